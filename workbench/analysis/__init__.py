@@ -1,0 +1,1 @@
+"""Check, profile, bench, compare and tune. Plain data comes out."""

@@ -1,0 +1,28 @@
+"""The element types that MLX and Metal share."""
+
+import mlx.core as mx
+
+# Spelled as MLX spells them in the signatures that it writes.
+METAL_NAMES: dict[mx.Dtype, str] = {
+    mx.bool_: "bool",
+    mx.int8: "int8_t",
+    mx.int16: "int16_t",
+    mx.int32: "int32_t",
+    mx.int64: "int64_t",
+    mx.uint8: "uint8_t",
+    mx.uint16: "uint16_t",
+    mx.uint32: "uint32_t",
+    mx.uint64: "uint64_t",
+    mx.float16: "float16_t",
+    mx.bfloat16: "bfloat16_t",
+    mx.float32: "float",
+    mx.complex64: "complex64_t",
+}
+
+
+def name_of(dtype: mx.Dtype) -> str:
+    """``"float32"`` for ``mx.float32``."""
+    return str(dtype).rpartition(".")[2]
+
+
+BY_NAME: dict[str, mx.Dtype] = {name_of(dtype): dtype for dtype in METAL_NAMES}

@@ -1,0 +1,69 @@
+"""Finds the devices, and the engine of each.
+
+An engine's package has ``discover() -> list[Engine]``, which is quick and quiet, and
+``why_absent() -> str``.
+"""
+
+import os
+import threading
+from importlib import import_module
+
+from workbench.engines.base import Device, Engine
+from workbench.errors import LaunchError, did_you_mean
+
+KINDS = ("metal", "cuda", "cpu")  # In order of preference.
+
+_found: dict[str, list[Engine]] = {}
+_finding = threading.RLock()
+
+
+def _engines(kind: str) -> list[Engine]:
+    if kind not in _found:
+        with _finding:
+            if kind not in _found:
+                _found[kind] = import_module(f"workbench.engines.{kind}").discover()
+    return _found[kind]
+
+
+def active() -> list[Engine]:
+    """The engines found so far. Only they can hold memory or queued launches."""
+    return [engine for engines in tuple(_found.values()) for engine in engines]
+
+
+def devices() -> list[Device]:
+    """Every device that can run a kernel, best first."""
+    return [engine.device for kind in KINDS for engine in _engines(kind)]
+
+
+def default_device() -> Device:
+    """The device that ``WORKBENCH_DEVICE`` names, or else the best one."""
+    return engine_for(None).device
+
+
+def select(device: Device | str) -> None:
+    """Make ``device`` the default."""
+    os.environ["WORKBENCH_DEVICE"] = str(engine_for(device).device)
+
+
+def engine_for(device: Device | str | None) -> Engine:
+    if device is None:
+        device = os.environ.get("WORKBENCH_DEVICE", "").strip()
+        if not device:
+            return next(engines[0] for kind in KINDS if (engines := _engines(kind)))
+    label = str(device).strip().lower() if isinstance(device, Device | str) else repr(device)
+    kind, colon, number = (part.strip() for part in label.partition(":"))
+    if kind not in KINDS or (colon and not number.isdecimal()):
+        raise LaunchError(
+            f"unknown device {str(device)!r}.{did_you_mean(kind, KINDS)} {_present()}"
+        )
+    engines, index = _engines(kind), int(number or 0)
+    if not engines:
+        reason = import_module(f"workbench.engines.{kind}").why_absent()
+        raise LaunchError(f"device {label!r} is not available: {reason} {_present()}")
+    if index >= len(engines):
+        raise LaunchError(f"there is no device {label!r}. {_present()}")
+    return engines[index]
+
+
+def _present() -> str:
+    return f"This machine has: {', '.join(map(str, devices()))}."

@@ -1,0 +1,108 @@
+"""The protocol that the Metal, CUDA and CPU engines share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+
+from workbench.launch import Constants, Launch, Parameter, Source, Storage
+
+
+@dataclass(frozen=True)
+class Device:
+    """Somewhere that kernels run.
+
+    ``info`` is plain data. It has ``architecture``, ``max_buffer_length``,
+    ``max_recommended_working_set_size``, ``max_threads_per_threadgroup``,
+    ``max_threadgroup_memory`` and ``simd_width``, and whatever else the device tells.
+    """
+
+    kind: str  # "metal", "cuda" or "cpu".
+    name: str
+    memory_size: int
+    info: Mapping[str, Any] = field(compare=False, repr=False)
+    index: int = 0
+
+    def __str__(self) -> str:
+        """The label that ``device=`` takes."""
+        return f"cuda:{self.index}" if self.kind == "cuda" else self.kind
+
+
+class Usage(NamedTuple):
+    """The bytes that an engine holds, which MLX's counters do not see."""
+
+    buffers: int = 0
+    cache: int = 0
+    workers: int = 0  # Host memory of its worker processes.
+
+
+class Staged(ABC):
+    """A launch on private copies of its arguments, already on the device, to run many times."""
+
+    wall_time = False  # Whether `run` times the wait, for want of the device's own clock.
+
+    @abstractmethod
+    def run(self, repeats: int = 1) -> float:
+        """Launch ``repeats`` times back to back, and return the seconds that took in all."""
+
+    @abstractmethod
+    def results(self) -> dict[str, mx.array]:
+        """By name, copies of the outputs and of the arrays that the kernel may write in place."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Engine(ABC):
+    """Runs launches on one device, in order. Any thread may call it."""
+
+    device: Device
+    lazy = False  # Whether a body's outputs are computed only when MLX evaluates them.
+
+    @abstractmethod
+    def kernels(self, source: Source) -> tuple[str, ...]:
+        """The host names of the file's kernels."""
+
+    @abstractmethod
+    def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
+        """The buffers that the kernel takes under these constants, in slot order."""
+
+    @abstractmethod
+    def prepare(self, launch: Launch) -> Mapping[str, Any]:
+        """Compile without running, in parallel if threads call it so.
+
+        Returns what the device tells of the kernel: any of ``threadgroup_bytes``,
+        ``max_threads``, ``registers``, ``spill_bytes`` and ``occupancy``.
+        """
+
+    @abstractmethod
+    def run(self, launch: Launch) -> list[mx.array]:
+        """Launch, and return an array for each `Output`. With none to return, it may queue."""
+
+    @abstractmethod
+    def stage(self, launch: Launch) -> Staged:
+        """Copy the arguments to the device, also those that are resident on another."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Storage: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the queued launches, announce them, and raise any fault."""
+
+    def usage(self) -> Usage:
+        """Cheap, and never waits for a launch: the sampler's thread calls it."""
+        return Usage()
+
+    def telemetry(self) -> Mapping[str, float]:
+        """Any of ``load`` (0 to 1), ``watts``, ``celsius`` and ``memory_used``, for the sampler."""
+        return {}
+
+    def clear_cache(self) -> None:  # noqa: B027
+        """Give back the memory that `usage` calls cache."""
+
+
+# Turns a call's arguments and launch options into a launch, without running it.
+Plan = Callable[..., tuple[Engine, Launch]]

@@ -1,0 +1,1 @@
+"""Metal text: signatures, lowering to C++, Apple's rules, diagnostics and the library."""

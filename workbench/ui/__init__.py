@@ -1,0 +1,1 @@
+"""Magics, widgets and plots, with no logic of their own."""
