@@ -1,0 +1,238 @@
+// Binds a kernel's parameters to a launch, and tells their types. Lowered text ends in
+//   using __wb_entry = __wb::Entry<&kernel, one binder for each parameter>;
+#pragma once
+
+// `.xy` where the text also declares a member of that name.
+#define __WB_MEMBER_OR_SWIZZLE(function, name, swizzle, ...)                                  \
+  template <class T>                                                                          \
+  __WB_INLINE constexpr auto function(T&& v) -> decltype((v.name)) {                          \
+    return v.name;                                                                            \
+  }                                                                                           \
+  template <class T>                                                                          \
+  __WB_INLINE constexpr auto function(T&& v) -> decltype(v.template swizzle<__VA_ARGS__>()) { \
+    return v.template swizzle<__VA_ARGS__>();                                                 \
+  }
+
+namespace __wb {
+
+// A threadgroup variable's initialiser, which every thread runs.
+template <class T>
+__WB_INLINE void initialize(T& variable, const T& value) {
+  variable = value;
+}
+template <class T, unsigned long count>
+__WB_INLINE void initialize(T (&variable)[count], const T (&value)[count]) {
+  for (unsigned long i = 0; i < count; ++i) initialize(variable[i], value[i]);
+}
+template <class T>
+using Same = T;
+
+namespace entry {
+
+// Numbered as `_DTYPES` in lower.py. Zero is a struct or void.
+template <class T>
+struct Element {
+  static constexpr unsigned code = 0;
+};
+#define __WB_ELEMENT(type, number)           \
+  template <>                                \
+  struct Element<type> {                     \
+    static constexpr unsigned code = number; \
+  };
+// clang-format off
+__WB_ELEMENT(bool, 1) __WB_ELEMENT(char, 2) __WB_ELEMENT(signed char, 2) __WB_ELEMENT(short, 3)
+__WB_ELEMENT(int, 4) __WB_ELEMENT(long, 5) __WB_ELEMENT(unsigned char, 6)
+__WB_ELEMENT(unsigned short, 7) __WB_ELEMENT(unsigned, 8) __WB_ELEMENT(unsigned long, 9)
+__WB_ELEMENT(half, 10) __WB_ELEMENT(bfloat, 11) __WB_ELEMENT(float, 12)
+#undef __WB_ELEMENT
+template <class T, int n> struct Element<metal::vec<T, n>> : Element<T> {};
+template <class T, int n> struct Element<metal::packed_vec<T, n>> : Element<T> {};
+template <class T> struct Element<metal::_atomic<T>> : Element<T> {};
+template <class T, unsigned long n> struct Element<T[n]> : Element<T> {};
+
+template <class T> struct Plain { using type = T; static constexpr bool writable = true; };
+template <class T> struct Plain<const T> { using type = T; static constexpr bool writable = false; };
+template <class T> struct Plain<volatile T> : Plain<T> {};
+template <class T> struct Plain<const volatile T> : Plain<const T> {};
+
+template <class T> constexpr unsigned size_of = sizeof(T);
+template <> constexpr unsigned size_of<void> = 1;
+// clang-format on
+
+template <class T, bool is_pointer>
+struct Pointee {
+  using Bare = typename Plain<T>::type;
+  static constexpr unsigned code = Element<Bare>::code, size = size_of<Bare>;
+  static constexpr bool writable = Plain<T>::writable, pointer = is_pointer, memory = true;
+};
+
+// How a parameter of type P takes an address.
+template <class P>
+struct Memory : Pointee<P, false> {
+  static constexpr bool memory = false;
+};
+template <class T>
+struct Memory<T*> : Pointee<T, true> {
+  static __WB_INLINE T* at(void* address) { return static_cast<T*>(address); }
+};
+template <class T>
+struct Memory<T&> : Pointee<T, false> {
+  static __WB_INLINE T& at(void* address) { return *static_cast<T*>(address); }
+};
+
+// How a parameter of type P takes a position.
+template <class P>
+struct Position {
+  static __WB_INLINE P of(unsigned x, unsigned, unsigned) { return P(x); }
+};
+template <class T>
+struct Position<metal::vec<T, 2>> {
+  static __WB_INLINE auto of(unsigned x, unsigned y, unsigned) {
+    return metal::vec<T, 2>(T(x), T(y));
+  }
+};
+template <class T>
+struct Position<metal::vec<T, 3>> {
+  static __WB_INLINE auto of(unsigned x, unsigned y, unsigned z) {
+    return metal::vec<T, 3>(T(x), T(y), T(z));
+  }
+};
+
+struct Binder {
+  static constexpr bool buffer = false, threadgroup = false;
+  static constexpr int slot = -1;
+};
+
+}  // namespace entry
+
+// `index` is -1 where the text gives none. A function constant may leave the buffer out.
+template <int index, bool present = true>
+struct Buffer : entry::Binder {
+  static constexpr bool buffer = present;
+  static constexpr int slot = index;
+
+  template <class P, int position>
+  static __WB_INLINE P bind(const Place&, void* const* buffers, void* const*) {
+    return entry::Memory<P>::at(present ? buffers[position] : nullptr);
+  }
+};
+
+template <int number>
+struct Threadgroup : entry::Binder {
+  static constexpr bool threadgroup = true;
+
+  template <class P, int>
+  static __WB_INLINE P bind(const Place&, void* const*, void* const* threadgroups) {
+    return entry::Memory<P>::at(threadgroups[number]);
+  }
+};
+
+namespace attribute {
+
+__WB_INLINE unsigned parts(const unsigned (&size)[3], unsigned width) {
+  return (size[0] * size[1] * size[2] + width - 1) / width;
+}
+
+#define __WB_ATTRIBUTE(name, value)                                            \
+  struct name : entry::Binder {                                                \
+    static __WB_INLINE unsigned along(const Place& p, int d) { return value; } \
+    template <class P, int>                                                    \
+    static __WB_INLINE P bind(const Place& p, void* const*, void* const*) {    \
+      return entry::Position<P>::of(along(p, 0), along(p, 1), along(p, 2));    \
+    }                                                                          \
+  };
+__WB_ATTRIBUTE(dispatch_quadgroups_per_threadgroup, parts(p.threadgroup, 4))
+__WB_ATTRIBUTE(dispatch_simdgroups_per_threadgroup, parts(p.threadgroup, 32))
+__WB_ATTRIBUTE(dispatch_threads_per_threadgroup, p.threadgroup[d])
+__WB_ATTRIBUTE(grid_origin, 0)
+__WB_ATTRIBUTE(grid_size, p.grid[d])
+__WB_ATTRIBUTE(quadgroup_index_in_threadgroup, p.index / 4)
+__WB_ATTRIBUTE(quadgroups_per_threadgroup, parts(p.group_size, 4))
+__WB_ATTRIBUTE(simdgroup_index_in_threadgroup, p.index / 32)
+__WB_ATTRIBUTE(simdgroups_per_threadgroup, parts(p.group_size, 32))
+__WB_ATTRIBUTE(thread_execution_width, 32)
+__WB_ATTRIBUTE(thread_index_in_quadgroup, p.index % 4)
+__WB_ATTRIBUTE(thread_index_in_simdgroup, p.index % 32)
+__WB_ATTRIBUTE(thread_index_in_threadgroup, p.index)
+__WB_ATTRIBUTE(thread_position_in_grid, p.group[d] * p.threadgroup[d] + p.thread[d])
+__WB_ATTRIBUTE(thread_position_in_threadgroup, p.thread[d])
+__WB_ATTRIBUTE(threadgroup_position_in_grid, p.group[d])
+__WB_ATTRIBUTE(threadgroups_per_grid, p.groups[d])
+__WB_ATTRIBUTE(threads_per_grid, p.grid[d])
+__WB_ATTRIBUTE(threads_per_simdgroup, 32)
+__WB_ATTRIBUTE(threads_per_threadgroup, p.group_size[d])
+#undef __WB_ATTRIBUTE
+
+}  // namespace attribute
+
+namespace entry {
+
+template <int count>
+struct Slots {
+  int slot[count + 1];      // By parameter: its buffer index, or -1.
+  int position[count + 1];  // By parameter: how many buffers have a lower index.
+};
+
+// A buffer with no index takes the first that is free.
+template <class... B>
+constexpr Slots<sizeof...(B)> assign_slots() {
+  constexpr int count = sizeof...(B);
+  const bool buffer[] = {B::buffer..., false};
+  Slots<count> s = {{(B::buffer ? B::slot : -1)..., -1}, {}};
+  for (int i = 0, next = 0; i < count; ++i) {
+    for (; buffer[i] && s.slot[i] < 0; ++next) {
+      bool taken = false;
+      for (int j = 0; j < count; ++j) taken = taken || s.slot[j] == next;
+      if (!taken) s.slot[i] = next;
+    }
+  }
+  for (int i = 0; i < count; ++i) {
+    for (int j = 0; j < count; ++j) s.position[i] += buffer[j] && s.slot[j] < s.slot[i];
+  }
+  return s;
+}
+
+template <class... B>
+constexpr Slots<sizeof...(B)> slots = assign_slots<B...>();
+
+// One word for each parameter and field, after a first word that keeps the whole from being zero.
+template <int count>
+struct Reflection {
+  unsigned words[1 + 3 * count];
+};
+
+template <int... i>
+struct Indices {};
+template <int count, int... i>
+struct Count : Count<count - 1, count - 1, i...> {};
+template <int... i>
+struct Count<0, i...> {
+  using type = Indices<i...>;
+};
+
+template <class Function, Function kernel, class Numbers, class... B>
+struct Call;
+
+template <class... P, void (*kernel)(P...), int... i, class... B>
+struct Call<void (*)(P...), kernel, Indices<i...>, B...> {
+  static_assert(((!(B::buffer || B::threadgroup) || Memory<P>::memory) && ...),
+                "a kernel's parameter must be a pointer, a reference or a thread attribute");
+
+  static constexpr int buffer_count = (0 + ... + B::buffer);
+  static constexpr int threadgroup_count = (0 + ... + B::threadgroup);
+  static constexpr Reflection<sizeof...(P)> reflection = {
+      {1, unsigned(slots<B...>.slot[i] + 1)..., Memory<P>::size...,
+       (Memory<P>::code * 4 + Memory<P>::pointer * 2 + Memory<P>::writable)...}};
+
+  static __WB_INLINE void run(const Place& place, void* const* buffers, void* const* threadgroups) {
+    kernel(B::template bind<P, slots<B...>.position[i]>(place, buffers, threadgroups)...);
+  }
+};
+
+}  // namespace entry
+
+template <auto kernel, class... B>
+using Entry =
+    entry::Call<decltype(kernel), kernel, typename entry::Count<sizeof...(B)>::type, B...>;
+
+}  // namespace __wb

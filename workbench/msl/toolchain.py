@@ -1,0 +1,145 @@
+"""Runs clang and its linker, from the ziglang wheel, within limits of time and memory."""
+
+import contextlib
+import importlib.util
+import os
+import selectors
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from workbench import cache as store
+from workbench.errors import CompileError, WorkbenchError
+
+LIBRARY = Path(__file__).parent / "library"
+
+LANGUAGE = (
+    "-std=c++17",
+    "-nostdinc",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-fsigned-char",
+    "-Xclang",
+    "-ffloat16-excess-precision=none",
+    "-Xclang",
+    "-fbfloat16-excess-precision=none",
+    "-ftemplate-depth=512",
+    "-ftemplate-backtrace-limit=0",
+    "-ferror-limit=5",
+    "-fno-color-diagnostics",
+    "-fno-diagnostics-show-line-numbers",
+    "-fno-crash-diagnostics",
+    "-Wno-everything",
+    f"-I{LIBRARY}",
+)
+
+MAX_MEMORY = 1 << 30
+MAX_OUTPUT = 64 << 20
+MAX_SECONDS = 120  # Of the processor, so that a busy machine refuses nothing more.
+_POLL_SECONDS = 0.2
+
+
+class ToolError(CompileError):
+    """A tool failed. Its log is still to be parsed."""
+
+
+@cache
+def zig_path() -> Path | None:
+    spec = importlib.util.find_spec("ziglang")
+    return Path(spec.origin).with_name("zig") if spec and spec.origin else None
+
+
+@cache
+def identity() -> str:
+    """Changes when the compiler or the library does."""
+    path = zig_path()
+    return store.digest(path, path and path.stat().st_size, LANGUAGE, store.fingerprint(LIBRARY))
+
+
+def zig(*args: str | Path, stdin: str | None = None) -> str:
+    path = zig_path()
+    if path is None:
+        raise WorkbenchError("the CPU engine needs clang. Install it with: pip install ziglang")
+    return run([path, *args], stdin)
+
+
+def precompiled(text: str, flags: Sequence[str]) -> Path:
+    """A precompiled header of ``text``, for ``-include-pch`` under the same flags."""
+    key = store.digest("pch", identity(), text, tuple(flags))
+
+    def build(path: Path) -> None:
+        # With no times in it, touching a header or reinstalling does not spoil it.
+        options = ("-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates")
+        zig("clang", *flags, *options, "-x", "c++-header", header, "-o", path)
+
+    header = store.entry(key, ".h", lambda path: path.write_bytes(text.encode()))
+    return store.entry(key, ".pch", build)
+
+
+def run(command: Sequence[str | Path], stdin: str | None = None, seconds: int = MAX_SECONDS) -> str:
+    """What the command prints. A runaway macro or template costs seconds, not the machine."""
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
+        given.write((stdin or "").encode(errors="replace"))
+        given.seek(0)
+        with subprocess.Popen(command, stdin=given, stdout=output, stderr=subprocess.PIPE) as tool:
+            try:
+                said = _wait(tool, seconds, output.fileno())
+            except BaseException:
+                for member in _family(tool.pid):
+                    with contextlib.suppress(psutil.Error):
+                        member.kill()
+                raise
+        if tool.returncode:
+            said = said or f"error: the compiler stopped with status {tool.returncode}"
+            raise ToolError(said.strip()[:2000], log=said)
+        output.seek(0)
+        return output.read().decode(errors="replace")
+
+
+def _wait(tool: subprocess.Popen[bytes], seconds: int, output: int) -> str:
+    """The tool's log, which ends when the tool does."""
+    assert tool.stderr is not None
+    log, due = bytearray(), time.monotonic() + _POLL_SECONDS
+    with selectors.DefaultSelector() as selector:
+        selector.register(tool.stderr, selectors.EVENT_READ)
+        while True:
+            if selector.select(_POLL_SECONDS):
+                if not (more := os.read(tool.stderr.fileno(), 1 << 16)):
+                    return log.decode(errors="replace")
+                log += more
+            if time.monotonic() > due:
+                _check_limits(tool.pid, seconds, len(log) + os.fstat(output).st_size)
+                due = time.monotonic() + _POLL_SECONDS
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    try:
+        return [process := psutil.Process(pid), *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def _check_limits(pid: int, seconds: int, written: int) -> None:
+    memory, spent = 0, 0.0
+    for member in _family(pid):
+        with contextlib.suppress(psutil.Error):
+            memory += member.memory_info().rss
+            spent += sum(member.cpu_times()[:2])
+    if memory > MAX_MEMORY:
+        limit = f"{MAX_MEMORY >> 30} GB of memory"
+    elif spent > seconds:
+        limit = f"{seconds} seconds"
+    elif written > MAX_OUTPUT:
+        limit = f"{MAX_OUTPUT >> 20} MB of text"
+    else:
+        return
+    raise CompileError(
+        f"compiling this needs more than {limit}",
+        hint="Look for a macro, a template or an unrolled loop that grows without bound.",
+    )
