@@ -127,7 +127,8 @@ class Notebook:
     def theme(self, scheme):
         """Switch to ``"light"`` or ``"dark"``."""
         self.page.emulate_media(color_scheme=scheme)
-        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {scheme.title()}']")
+        themed = f"body[data-jp-theme-name='JupyterLab {scheme.title()}']"
+        self.page.wait_for_selector(themed, state="attached")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 
