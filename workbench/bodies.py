@@ -1,0 +1,71 @@
+"""Launches of a body, for `wb.kernel` and for the emulated `mx.fast.metal_kernel`."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from workbench.buffer import Buffer
+from workbench.launch import Argument, Body, Bytes, Input, Layout, Source
+from workbench.msl import signature
+from workbench.msl.signature import InputType, Part
+
+
+class Specialised(NamedTuple):
+    """A body as a whole file, for one set of types."""
+
+    body: Body
+    source: Source
+    entry: str
+    layouts: tuple[tuple[Part, ...], ...]  # For each input.
+
+    def arguments(self, values: Sequence[mx.array | Buffer]) -> list[Argument]:
+        """Those that come before the outputs."""
+        arguments: list[Argument] = []
+        contiguous = self.body.contiguous
+        for name, value, parts in zip(self.body.inputs, values, self.layouts, strict=True):
+            if isinstance(value, Buffer):
+                arguments.append(value._resident(name, writable=False))
+                arguments += [Bytes(f"{name}_{p}", _layout(value.shape, p)) for p in parts]
+            else:
+                arguments.append(given := Input(name, value, contiguous))
+                if parts:
+                    arguments += [Layout(f"{name}_{part}", given, part) for part in parts]
+        return arguments
+
+
+def specialise(
+    bare: Body,
+    defines: tuple[tuple[str, str], ...],
+    inputs: Sequence[mx.array | Buffer],
+    outputs: Sequence[mx.Dtype],
+) -> Specialised:
+    """``bare`` holds the user's own name and texts."""
+    types = tuple(InputType.of(value.dtype, value.shape) for value in inputs)
+    return _specialise(bare, repr(bare.template), defines, types, tuple(outputs))
+
+
+@lru_cache(maxsize=512)
+def _specialise(
+    bare: Body,
+    _template: str,  # As keys, True and 1 are the same.
+    defines: tuple[tuple[str, str], ...],
+    inputs: tuple[InputType, ...],
+    outputs: tuple[mx.Dtype, ...],
+) -> Specialised:
+    body = signature.marked(bare, defines)
+    entry, text = signature.whole_file(body, inputs, outputs)
+    texts = ("source", bare.source), ("header", bare.header)
+    source = Source(signature.GENERATED + text, texts, math=body.math, preamble=True)
+    pairs = zip(body.inputs, inputs, strict=True)
+    layouts = tuple(signature.layout_parts(body, name, kind) for name, kind in pairs)
+    return Specialised(body, source, entry, layouts)
+
+
+def _layout(shape: tuple[int, ...], part: Part) -> bytes:
+    if part == "strides":
+        return np.array([math.prod(shape[i + 1 :]) for i in range(len(shape))], np.int64).tobytes()
+    return np.array(shape if part == "shape" else len(shape), np.int32).tobytes()

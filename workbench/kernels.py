@@ -1,0 +1,200 @@
+"""`wb.kernel`: a kernel from a body, as `mx.fast.metal_kernel` takes one."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+
+from workbench import options as checked
+from workbench.bodies import Specialised, specialise
+from workbench.buffer import Buffer, engine_of
+from workbench.engines.base import Engine
+from workbench.errors import LaunchError, did_you_mean
+from workbench.launch import Body, Launch, Output, Size
+from workbench.msl import tokens
+from workbench.msl.includes import clean
+from workbench.msl.signature import ATTRIBUTES
+from workbench.options import Options
+from workbench.runnable import NothingToRun, Runnable
+from workbench.values import check_fits, shown, to_array, to_dtype, to_number, to_shape
+
+Value = mx.array | Buffer
+
+_RESERVED = frozenset(
+    {"kernel", "device", "constant", "thread", "threadgroup", "vertex", "fragment", *ATTRIBUTES}
+    | {"bool", "char", "short", "int", "uint", "long", "half", "bfloat", "float", "double", "void"}
+    | {"auto", "case", "class", "const", "default", "new", "signed", "template", "this", "union"}
+)
+
+
+class _Prepared(NamedTuple):
+    """All of a launch that follows from its options and its inputs' types and shapes."""
+
+    specialised: Specialised
+    outputs: tuple[Output, ...]
+    grid: Size
+    threadgroup: Size
+    timeout: float | None
+    doubts: tuple[str, ...]
+
+
+class Kernel(Runnable):
+    """Call it with its inputs and any launch options, and it returns its outputs."""
+
+    def __init__(self, bare: Body) -> None:
+        super().__init__(bare.name)
+        self._bare = bare
+        self._default_t = (
+            "T" not in bare.inputs + bare.outputs
+            and "T" in tokens.identifiers(bare.source)
+            and not tokens.declares(bare.source, "T")
+            and not tokens.declares(bare.header, "T")
+        )
+
+    source = property(lambda self: self._bare.source, doc="The body, as it was given.")
+    header = property(lambda self: self._bare.header, doc="The text that comes before it.")
+    inputs = property(lambda self: self._bare.inputs, doc="The inputs' names.")
+    outputs = property(lambda self: self._bare.outputs, doc="The outputs' names.")
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+    def export(self, **options: Any) -> str:
+        """Python source that defines this function with plain MLX. ``options`` become defaults."""
+        from workbench.export import export
+
+        return export(self._bare, self._default_t, checked.merged(self._defaults, options))
+
+    def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+        names = self._bare.inputs
+        if len(args) != len(names) or not checked.NAMES.issuperset(options):
+            named = checked.split(options, names)
+            args = checked.in_order(self.name, "input", names, args, named)
+            options = {name: value for name, value in options.items() if name not in named}
+        values = [
+            value if isinstance(value, Buffer) else to_array(value, f"input {name!r}")
+            for name, value in zip(names, args, strict=True)
+        ]
+        engine = engine_of(options.pop("device", None), values)
+        stream = options.pop("stream", None)
+        key = engine, checked.frozen(options), *[(v.dtype, v.shape) for v in values]
+        prepared = self._remembered.get(key) or self._remember(
+            key, self._prepare(engine, values, options)
+        )
+        special, outputs, grid, threadgroup, timeout, doubts = prepared
+        arguments = (*special.arguments(values), *outputs)
+        where = self.name, special.source, special.entry, arguments, grid, threadgroup
+        return engine, Launch(*where, (), (), timeout, stream, special.body, doubts)
+
+    def _prepare(self, engine: Engine, values: Sequence[Value], options: Options) -> _Prepared:
+        checked.refuse(
+            options, checked.FILE_ONLY, "is for whole files. A body takes template= and defines=."
+        )
+        outputs = self._outputs(values, options)
+        for output in outputs:
+            check_fits(f"output {output.name!r}", output.shape, output.dtype, engine.device)
+        template = checked.template(options.get("template"))
+        defines = checked.defines(options.get("defines"))
+        taken = dict.fromkeys(self.inputs, "an input") | dict.fromkeys(self.outputs, "an output")
+        for kind, names in (("a template argument", template), ("a define", dict(defines))):
+            for name in names:
+                if taken.setdefault(name, kind) != kind:
+                    raise LaunchError(f"{name!r} is both {taken[name]} and {kind}. Rename one.")
+        if self._default_t and "T" not in taken:
+            template = {"T": (values[0] if values else outputs[0]).dtype, **template}
+
+        sizes = [math.prod(output.shape) for output in outputs]
+        every = sizes + [math.prod(value.shape) for value in values]
+        grid, threadgroup, doubts = checked.geometry(options, sizes[0], max(every), 0 in every)
+        timeout = checked.timeout(options.get("timeout"))
+        if 0 in grid or not any(sizes):
+            filled = [mx.full(out.shape, mx.array(out.init or 0, out.dtype)) for out in outputs]
+            raise NothingToRun(self.name, filled)
+        bare = dataclasses.replace(self._bare, template=tuple(template.items()))
+        special = specialise(bare, defines, values, [output.dtype for output in outputs])
+        return _Prepared(special, outputs, grid, threadgroup, timeout, doubts)
+
+    def _outputs(self, values: Sequence[Value], options: Options) -> tuple[Output, ...]:
+        def each(option: str, convert: Callable[[Any, str], Any]) -> Iterable[Any]:
+            for name, value in self._by_output(option, options.get(option)).items():
+                if value is not None:
+                    yield convert(value, f"the {option} of {name!r}")
+                elif values:
+                    yield getattr(values[0], option)
+                else:
+                    raise LaunchError(
+                        f"{self.name} has no input to take the {option} of {name!r} from."
+                        f" Give {option}=."
+                    )
+
+        inits = self._by_output("init", options.get("init")).items()
+        columns = zip(inits, each("shape", to_shape), each("dtype", to_dtype), strict=True)
+        return tuple(
+            Output(name, shape, dtype, init)
+            if init is None
+            else Output(name, shape, dtype, to_number(init, dtype, f"init= for output {name!r}"))
+            for (name, init), shape, dtype in columns
+        )
+
+    def _by_output(self, option: str, value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            return dict.fromkeys(self.outputs, value)
+        for name in value.keys() - self.outputs:
+            raise LaunchError(
+                f"{option}= names {shown(name)}, but the outputs are {', '.join(self.outputs)}."
+                + did_you_mean(str(name), self.outputs)
+            )
+        return {name: value.get(name) for name in self.outputs}
+
+
+def kernel(
+    source: str,
+    inputs: Sequence[str] | str = (),
+    outputs: Sequence[str] | str = (),
+    *,
+    name: str = "kernel",
+    header: str = "",
+    atomic: bool = False,
+    contiguous: bool = True,
+    math: str = "safe",
+) -> Kernel:
+    """Make a kernel from the body of a Metal function. It compiles when it is first called.
+
+    ``inputs`` and ``outputs`` name the arrays that the body uses. ``header`` comes before the
+    function. With ``atomic`` the outputs are atomics. Without ``contiguous`` the inputs keep their
+    own strides. ``math`` is ``"safe"``, ``"relaxed"`` or ``"fast"``.
+    """
+    source, header = clean(source, "source"), clean(header or "", "header")
+    if "kernel" in source and tokens.is_whole_file(source):
+        raise LaunchError(
+            "this source is a whole Metal file, and wb.kernel takes only a function's body."
+            " Use wb.compile(source)."
+        )
+    inputs, outputs = _names(inputs, "input"), _names(outputs, "output")
+    if not outputs:
+        raise LaunchError("a kernel needs at least one output, such as outputs=['out'].")
+    seen = set()
+    for array in inputs + outputs:
+        if array in seen:
+            raise LaunchError(
+                f"{array!r} is named twice among the inputs and outputs. Inputs are read-only:"
+                " to update an array in place, use wb.compile and a wb.Buffer."
+            )
+        seen.add(array)
+    name, mode = checked.identifier(name, "the kernel's name"), checked.math_mode(math)
+    return Kernel(
+        Body(name, source, header, inputs, outputs, (), bool(atomic), bool(contiguous), mode)
+    )
+
+
+def _names(given: Any, noun: str) -> tuple[str, ...]:
+    if isinstance(given, str):
+        given = given.replace(",", " ").split()
+    if not isinstance(given, Iterable):
+        raise LaunchError(f"{noun}s must be a list of names, not {shown(given)}.")
+    names = tuple(checked.identifier(name, f"the {noun}") for name in given)
+    for name in _RESERVED.intersection(names):
+        raise LaunchError(f"the {noun} {name!r} has a name that Metal reserves. Rename it.")
+    return names
