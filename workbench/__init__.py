@@ -17,6 +17,7 @@ _HOMES = {
     "LaunchError": "errors",
     "WorkbenchError": "errors",
     "capture": "tracing",
+    "captures": "tracing",
     "compare": "analysis.compare",
     "compile": "library",
     "dashboard": "ui.dashboard",

@@ -16,7 +16,8 @@ class Device:
 
     ``info`` is plain data. It has ``architecture``, ``max_buffer_length``,
     ``max_recommended_working_set_size``, ``max_threads_per_threadgroup``,
-    ``max_threadgroup_memory`` and ``simd_width``, and whatever else the device tells.
+    ``max_threadgroup_memory``, ``simd_width`` and whatever else the device tells.
+    ``unified_memory`` is False for a card with memory of its own.
     """
 
     kind: str  # "metal", "cuda" or "cpu".

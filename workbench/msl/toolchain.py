@@ -34,6 +34,7 @@ LANGUAGE = (
     "-ferror-limit=5",
     "-fno-color-diagnostics",
     "-fno-diagnostics-show-line-numbers",
+    "-fno-elide-type",
     "-fno-crash-diagnostics",
     "-Wno-everything",
     f"-I{LIBRARY}",
@@ -63,10 +64,19 @@ def identity() -> str:
 
 
 def zig(*args: str | Path, stdin: str | None = None) -> str:
-    path = zig_path()
-    if path is None:
+    """What ``zig clang ...`` or another of its tools prints."""
+    return run([_require_zig(), *args], stdin)
+
+
+def complaints(*args: str | Path, stdin: str) -> str:
+    """The log of a tool, whether it fails or not."""
+    return _execute([_require_zig(), *args], stdin, MAX_SECONDS)[2]
+
+
+def _require_zig() -> Path:
+    if (path := zig_path()) is None:
         raise WorkbenchError("the CPU engine needs clang. Install it with: pip install ziglang")
-    return run([path, *args], stdin)
+    return path
 
 
 def precompiled(text: str, flags: Sequence[str]) -> Path:
@@ -84,6 +94,16 @@ def precompiled(text: str, flags: Sequence[str]) -> Path:
 
 def run(command: Sequence[str | Path], stdin: str | None = None, seconds: int = MAX_SECONDS) -> str:
     """What the command prints. A runaway macro or template costs seconds, not the machine."""
+    status, output, log = _execute(command, stdin, seconds)
+    if status:
+        log = log or f"error: the compiler stopped with status {status}"
+        raise ToolError(log.strip()[:2000], log=log)
+    return output
+
+
+def _execute(
+    command: Sequence[str | Path], stdin: str | None, seconds: int
+) -> tuple[int, str, str]:
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write((stdin or "").encode(errors="replace"))
         given.seek(0)
@@ -95,11 +115,8 @@ def run(command: Sequence[str | Path], stdin: str | None = None, seconds: int = 
                     with contextlib.suppress(psutil.Error):
                         member.kill()
                 raise
-        if tool.returncode:
-            said = said or f"error: the compiler stopped with status {tool.returncode}"
-            raise ToolError(said.strip()[:2000], log=said)
         output.seek(0)
-        return output.read().decode(errors="replace")
+        return tool.returncode, output.read().decode(errors="replace"), said
 
 
 def _wait(tool: subprocess.Popen[bytes], seconds: int, output: int) -> str:

@@ -15,17 +15,20 @@
 
 namespace __wb {
 
-// A threadgroup variable's initialiser, which every thread runs.
 template <class T>
-__WB_INLINE void initialize(T& variable, const T& value) {
+__WB_INLINE void assign(T& variable, const T& value) {
   variable = value;
 }
 template <class T, unsigned long count>
-__WB_INLINE void initialize(T (&variable)[count], const T (&value)[count]) {
-  for (unsigned long i = 0; i < count; ++i) initialize(variable[i], value[i]);
+__WB_INLINE void assign(T (&variable)[count], const T (&value)[count]) {
+  for (unsigned long i = 0; i < count; ++i) assign(variable[i], value[i]);
 }
+
+// A threadgroup variable's initialiser, which every thread runs.
 template <class T>
-using Same = T;
+__WB_INLINE void initialize(T& variable, const T& value) {
+  assign(variable, value);
+}
 
 namespace entry {
 

@@ -1,0 +1,159 @@
+"""Reads what clang, Apple's compiler or NVRTC said, and puts it at the user's own line."""
+
+import difflib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.errors import CompileError
+from workbench.launch import Source
+from workbench.msl import hints
+from workbench.msl.tokens import tokenize
+from workbench.msl.toolchain import LIBRARY
+
+_HEAD = re.compile(
+    r"(?:(?P<file>.+?)(?::(?P<line>\d+)(?::\d+)?|\((?P<row>\d+)\)): |[\w.-]+: )?"
+    r"(?:fatal |catastrophic )?(?P<level>error|warning|note)(?: #[\w-]+)?: (?P<message>.*)"
+)
+_NVRTC_CONTEXT = re.compile(r"(?:instantiation|generation) of .* at line (\d+)(?: of (.+?))?\s*$")
+_CARET = re.compile(r"[ \t~]*\^[ ~^]*")
+_SPACES = {"1": "device", "2": "constant", "3": "threadgroup"}
+_WIDTH = 120
+# The compiler's spelling of what lowering and the library wrote, and Metal's.
+_SPELLINGS = [
+    (r"__WB_(DEVICE|CONSTANT|THREADGROUP)_SPACE", lambda m: m[1].lower()),
+    (r"__attribute__\(\(address_space\(([123])\)\)\)", lambda m: _SPACES[m[1]]),
+    (r"address space '([123])'", lambda m: f"address space '{_SPACES[m[1]]}'"),
+    (r"generic address space", "address space 'thread'"),
+    (r"\bconst constant\b", "constant"),
+    (r"\b__msl::|\b__wb::", ""),
+    (r"\b_Float16\b", "half"),
+    (r"\b__bf16\b", "bfloat"),
+    (r"\b(?:metal::)?(?:__types::)?vec<(?:(u)nsigned )?(\w+), (\d)(?:, false)?>", r"\1\2\3"),
+    (r"\bconstant (\w+) const\b", r"constant \1"),
+    (r"'([^']*)' \(aka '\1'\)", r"'\1'"),
+    (r" \[-W[\w,+=-]+\]$", ""),
+]
+
+
+@dataclass
+class Diagnostic:
+    level: str
+    message: str
+    file: str | None
+    line: int | None
+    seen: str = ""  # The line as the compiler saw it.
+    span: tuple[int, int] | None = None  # What it marked there.
+    notes: list["Diagnostic"] = field(default_factory=list)
+
+
+def parse(log: str) -> list[Diagnostic]:
+    """The errors and warnings of a log, each with its notes."""
+    found: list[Diagnostic] = []
+    last, previous = None, ""
+    for text in log.splitlines():
+        if not text.startswith(" ") and (head := _HEAD.fullmatch(text[:4000])):
+            number = head["line"] or head["row"]
+            last = Diagnostic(
+                head["level"], _respell(head["message"]), head["file"], number and int(number)
+            )
+            (found[-1].notes if last.level == "note" and found else found).append(last)
+        elif last and last.span is None and _CARET.fullmatch(text):
+            last.seen, last.span = previous, (len(text) - len(text.lstrip()), len(text.rstrip()))
+        elif last and (context := _NVRTC_CONTEXT.search(text[:4000])):
+            file = context[2] or last.file
+            found[-1].notes.append(Diagnostic("note", "requested here", file, int(context[1])))
+        previous = text
+    return found
+
+
+def compile_error(log: str, source: Source) -> CompileError:
+    """The first error of a compiler's log."""
+    errors = [found for found in parse(log) if found.level == "error"]
+    if not errors:
+        return CompileError(log.strip()[:2000] or "the compiler failed and said nothing", log=log)
+    return error_from(errors[0], source, log)
+
+
+def error_from(found: Diagnostic, source: Source, log: str) -> CompileError:
+    place = found
+    if not is_users(found.file):
+        # Inside a template of the library, the line to mend is the one that called for it.
+        callers = (n for n in found.notes if is_users(n.file) and "candidate" not in n.message)
+        place = next(callers, found)
+    file, line = place.file, place.line
+    if file == "<generated>":
+        # The function around a body closes right after the body's last line.
+        text = dict(source.texts).get("source", "").rstrip()
+        at_end = "expected" in found.message and text
+        file, line = ("source", text.count("\n") + 1) if at_end else (None, None)
+    elif file is not None and not is_users(file) and not Path(file).is_file():
+        file, line = None, None
+    shown = excerpt(source, file, line, place.seen, place.span) if file and line else ""
+    context = [note.message for note in found.notes]
+    own = _line_of(source, file, line) if file and line else None
+    message = hints.reword(found.message)
+    return CompileError(
+        message, file, line, shown, hints.hint(message, source, own or "", context), log
+    )
+
+
+def is_users(file: str | None) -> bool:
+    """Whether the user wrote this file, and not MLX, Apple or the workbench."""
+    if file is None or "/" not in file:
+        return file in ("source", "header", "defines")
+    is_ours = file.startswith(str(LIBRARY.parents[1])) and not file.endswith(".metal")
+    return not (is_ours or "mlx/backend/metal/kernels/" in file or file.startswith("/System/"))
+
+
+def excerpt(source: Source, file: str, line: int, seen: str, span: tuple[int, int] | None) -> str:
+    """The user's line, marked where ``span`` marks ``seen``, which is that line once expanded."""
+    text = _line_of(source, file, line)
+    if text is None or not text.strip():
+        return ""
+    text = text.expandtabs(4).rstrip()
+    start, end = (span and _align(seen, span, text)) or (len(text) - len(text.lstrip()), len(text))
+    if len(text) > _WIDTH:
+        cut = max(0, start - _WIDTH // 2)
+        text, start, end = text[cut : cut + _WIDTH], start - cut, min(end - cut, _WIDTH)
+    margin = f"  {line} | "
+    return f"{margin}{text}\n{'| ':>{len(margin)}}{' ' * start}^{'~' * (end - start - 1)}"
+
+
+def _line_of(source: Source, file: str, line: int) -> str | None:
+    text = dict(source.texts).get(file)
+    if file == "defines":
+        text = "\n".join(f"#define {name} {value}" for name, value in source.defines)
+    elif text is None:
+        try:
+            text = Path(file).read_text(encoding="utf-8-sig", errors="replace")
+        except (OSError, ValueError):
+            return None
+    lines = text.split("\n")
+    return lines[line - 1] if 0 < line <= len(lines) else None
+
+
+def _align(seen: str, span: tuple[int, int], text: str) -> tuple[int, int] | None:
+    """The span of ``text`` whose tokens match those that ``span`` covers in ``seen``."""
+    theirs, ours = (tokenize(line.replace("#", " ")[:4000]) for line in (seen, text))
+    if not theirs or not ours:
+        return None
+    marked = [i for i, t in enumerate(theirs) if t.end > span[0] and t.start < span[1]]
+    if not marked and span[0] >= theirs[-1].end:  # Something is missing at the end.
+        return ours[-1].end, ours[-1].end + 1
+    marked = marked or [next(i for i, t in enumerate(theirs) if t.start >= span[0])]
+    matcher = difflib.SequenceMatcher(None, [t.text for t in theirs], [t.text for t in ours], False)
+    covered: list[int] = []
+    for operation, a, b, c, d in matcher.get_opcodes():
+        hits = [i for i in marked if a <= i < b]
+        if operation == "equal":
+            covered += [i - a + c for i in hits]
+        elif hits:
+            covered += range(c, d)
+    return (ours[covered[0]].start, ours[covered[-1]].end) if covered else None
+
+
+def _respell(message: str) -> str:
+    for pattern, spelling in _SPELLINGS:
+        message = re.sub(pattern, spelling, message)  # type: ignore[call-overload]
+    return message

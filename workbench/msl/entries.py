@@ -1,0 +1,175 @@
+"""Finds a file's kernels, and writes the C++ that binds one of them to a launch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from workbench.errors import did_you_mean
+from workbench.msl.syntax import SPACES, Attribute, Declaration, Syntax
+
+THREAD_ATTRIBUTES = (
+    "dispatch_quadgroups_per_threadgroup",
+    "dispatch_simdgroups_per_threadgroup",
+    "dispatch_threads_per_threadgroup",
+    "grid_origin",
+    "grid_size",
+    "quadgroup_index_in_threadgroup",
+    "quadgroups_per_threadgroup",
+    "simdgroup_index_in_threadgroup",
+    "simdgroups_per_threadgroup",
+    "thread_execution_width",
+    "thread_index_in_quadgroup",
+    "thread_index_in_simdgroup",
+    "thread_index_in_threadgroup",
+    "thread_position_in_grid",
+    "thread_position_in_threadgroup",
+    "threadgroup_position_in_grid",
+    "threadgroups_per_grid",
+    "threads_per_grid",
+    "threads_per_simdgroup",
+    "threads_per_threadgroup",
+)
+_MEMORY_ATTRIBUTES = ("buffer", "threadgroup", "function_constant", "maybe_unused")
+
+
+class Kernel(NamedTuple):
+    declaration: Declaration  # Where it gets its host name.
+    definition: Declaration  # The same, or the template that it instantiates.
+
+
+class Declared(NamedTuple):
+    """A kernel's parameter that refers to memory."""
+
+    name: str
+    space: str  # "device", "constant" or "threadgroup".
+    slot: int  # Of threadgroup memory. The compiler works out those of buffers.
+    optional: bool  # A function constant may leave it out.
+    position: int  # Among all the kernel's parameters.
+
+
+def is_instantiation(syntax: Syntax, found: Declaration) -> bool:
+    return syntax.words[found.head] == "template" and found.name >= 0 and not found.is_class
+
+
+def find_kernels(syntax: Syntax) -> dict[str, Kernel]:
+    """By host name."""
+    words, kernels = syntax.words, dict[str, Kernel]()
+    templates: dict[str, list[Declaration]] = {}
+    for found in syntax.declarations:
+        if found.owner or found.is_class or found.name < 0:
+            continue
+        name, definition = words[found.name], found
+        if words[found.start] == "template" and found.head > found.start + 3:
+            templates.setdefault(name, []).extend([found] * (found.body >= 0))
+            continue
+        if is_instantiation(syntax, found) and templates.get(name):
+            definition = _instantiated(syntax, found, templates[name])
+        if definition.body < 0 or not (_is_kernel(syntax, found) or _is_kernel(syntax, definition)):
+            continue
+        host_name = "::".join((*found.namespace, "".join(words[found.name : _name_end(found)])))
+        for attribute in _head_attributes(syntax, found):
+            if attribute.name == "host_name":
+                host_name = "".join(token.text.strip('"') for token in attribute.arguments)
+        if host_name in kernels:
+            raise syntax.error(found.name, f"there is already a kernel named {host_name!r}")
+        kernels[host_name] = Kernel(found, definition)
+    return kernels
+
+
+def bind(syntax: Syntax, out: Sequence[str], kernel: Kernel) -> tuple[str, list[Declared]]:
+    """The definition of ``__wb_entry``, and the parameters that refer to memory."""
+    binders, memory, opener = [], list[Declared](), kernel.definition.parameters
+    spans = syntax.split(opener + 1, syntax.partner[opener])
+    for position, (start, end) in enumerate(spans):
+        if syntax.words[start:end] == ["void"]:
+            break
+        attributes = {found.name: found for found in syntax.attributes_in(start, end)}
+        _check_attributes(syntax, attributes)
+        if known := next((name for name in attributes if name in THREAD_ATTRIBUTES), None):
+            binders.append(f"__wb::attribute::{known}")
+            continue
+        space = next((word for word in syntax.words[start:end] if word in SPACES), "device")
+        condition, slot = attributes.get("function_constant"), -1
+        if space == "threadgroup" or "threadgroup" in attributes:
+            space, taken = "threadgroup", [item.slot for item in memory if item.slot >= 0]
+            slot = min(set(range(len(taken) + 1)).difference(taken))
+            if "threadgroup" in attributes:
+                slot = _number(syntax, attributes["threadgroup"])
+            binders.append(f"__wb::Threadgroup<{len(taken)}>")
+        else:
+            index = _argument(attributes["buffer"]) if "buffer" in attributes else "-1"
+            present = _argument(condition) if condition else "true"
+            binders.append(f"__wb::Buffer<int({index}), bool({present})>")
+        at = syntax.parameter_name(start, end)
+        name = syntax.words[at] if at >= 0 else f"parameter_{position + 1}"
+        memory.append(Declared(name, space, slot, condition is not None, position))
+    arguments = ", ".join([_address(syntax, out, kernel.declaration), *binders])
+    namespace = "::".join(kernel.declaration.namespace)
+    text = f"using __wb_entry = __wb::Entry<{arguments}>;"
+    if namespace:
+        text = f"namespace {namespace} {{ {text} }} using {namespace}::__wb_entry;"
+    return text, memory
+
+
+def _head_attributes(syntax: Syntax, found: Declaration) -> list[Attribute]:
+    return syntax.attributes_in(found.start, _name_end(found))
+
+
+def _is_kernel(syntax: Syntax, found: Declaration) -> bool:
+    named = (attribute.name for attribute in _head_attributes(syntax, found))
+    return "kernel" in (*syntax.words[found.head : found.name], *named)
+
+
+def _name_end(found: Declaration) -> int:
+    """Just past the name and its template arguments."""
+    return found.parameters if found.parameters >= 0 else found.end - 1
+
+
+def _instantiated(syntax: Syntax, found: Declaration, templates: list[Declaration]) -> Declaration:
+    def arity(function: Declaration) -> int:
+        return len(syntax.split(function.parameters + 1, syntax.partner[function.parameters]))
+
+    fitting = [each for each in templates if found.parameters < 0 or arity(each) == arity(found)]
+    nearest = [each for each in fitting if each.namespace == found.namespace]
+    return (nearest or fitting or templates)[-1]
+
+
+def _address(syntax: Syntax, out: Sequence[str], found: Declaration) -> str:
+    """The kernel's address, cast to its type to choose among overloads and deduce arguments."""
+    first = found.name
+    while syntax.words[first - 1] == "::" and syntax.is_name(first - 2):
+        first -= 2
+    name = " ".join(out[first : _name_end(found)])
+    if found.parameters < 0:
+        return f"static_cast<{' '.join(out[found.head + 1 : first])}*>(&{name})"
+    parameters = " ".join(out[found.parameters : syntax.partner[found.parameters] + 1])
+    return f"static_cast<void (*){parameters}>(&{name})"
+
+
+def _argument(attribute: Attribute) -> str:
+    return " ".join(token.text for token in attribute.arguments)
+
+
+def _number(syntax: Syntax, attribute: Attribute) -> int:
+    """An attribute's argument: a number, or a name that is defined as one."""
+    text, words = _argument(attribute).strip("() "), syntax.words
+    for index, word in enumerate(words[:-3] if text.isidentifier() else ()):
+        if word == text and words[index + 1] == "=" and words[index + 3] in (";", ",", "}"):
+            text = words[index + 2]
+            break
+    if not (digits := text.rstrip("uU")).isdecimal() or len(digits) > 9:
+        raise syntax.error(
+            attribute.token,
+            f"off a Mac, the index in [[{attribute.name}(n)]] must be a number or a named number",
+        )
+    return int(digits)
+
+
+def _check_attributes(syntax: Syntax, attributes: dict[str, Attribute]) -> None:
+    known = THREAD_ATTRIBUTES + _MEMORY_ATTRIBUTES
+    for name, attribute in attributes.items():
+        if name not in known:
+            raise syntax.error(
+                attribute.token,
+                f"[[{name}]] is not an attribute that a kernel's parameter can have off a Mac",
+                did_you_mean(name, known).strip(),
+            )

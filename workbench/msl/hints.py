@@ -1,0 +1,145 @@
+"""What to do about a compiler's complaint. The same advice serves clang, NVRTC and Apple."""
+
+import re
+from collections.abc import Sequence
+
+from workbench.launch import Source
+
+ONLY_ON_A_MAC = "Only a Mac has them. The file's other kernels still run here."
+LESS_THREADGROUP_MEMORY = "Use a smaller tile, or half in place of float."
+
+_SMALL_INPUTS = (
+    "MLX passes an input of fewer than 8 elements as `constant`, and a larger one as `device`."
+    " Make the pointer's type a template parameter or `auto`, so that it takes both."
+)
+_FROM_CUDA = {
+    "threadIdx": "thread_position_in_threadgroup",
+    "blockIdx": "threadgroup_position_in_grid",
+    "blockDim": "threads_per_threadgroup",
+    "gridDim": "threadgroups_per_grid",
+    "warpSize": "threads_per_simdgroup",
+    "__syncthreads": "threadgroup_barrier(mem_flags::mem_threadgroup)",
+    "__syncwarp": "simdgroup_barrier(mem_flags::mem_none)",
+    "__shared__": "threadgroup",
+    "__global__": "kernel",
+    "__shfl_sync": "simd_shuffle",
+    "__shfl_down_sync": "simd_shuffle_down",
+    "__shfl_xor_sync": "simd_shuffle_xor",
+    "atomicAdd": "atomic_fetch_add_explicit(&x, value, memory_order_relaxed)",
+}
+_C_MATHS = re.compile(r"(exp2?|log(?:2|10)?|r?sqrt|pow|a?(?:sin|cos|tan)h?|fabs|fm(?:ax|in|a))f")
+_UNKNOWN = re.compile(
+    r"""(?:undeclared identifier|unknown type name) '(\w+)'|identifier "(\w+)" is"""
+)
+_TO_BFLOAT = re.compile(
+    r"(?:assigning to|cannot initialize .*? of type) '[^']*bfloat[^']*'(?: \(aka '[^']*'\))?"
+    r" (?:from incompatible|with an? [lr]value of) type '(?:const |device )*(float|half)'"
+    r"|implicit conversion loses floating-point precision: '(?:const )?(\w+)'.* to .*bfloat"
+)
+_VECTOR = r"'(?:const )?(?:bool|u?char|u?short|u?int|u?long|half|bfloat|float)[234]'"
+_ADVICE = [
+    ("'double' is not", "Apple's GPUs have no 64-bit floats. Use float."),
+    ("'long long' is not", "Use long, which has 64 bits."),
+    ("is a keyword in Metal", "Choose another name."),
+    (
+        "must have explicit address space",
+        "Say where it points: `device` for an array, `threadgroup` for shared memory, `thread`"
+        " for a local variable or `constant`. `auto` takes the space of its initialiser.",
+    ),
+    (
+        r"member reference base type '[^']*\*[^']*' is not a structure|must have class type",
+        "An array is a plain pointer here. Its sizes are in NAME_shape[0], NAME_shape[1], ...,"
+        " for an input; threads_per_grid.x is the size of the grid.",
+    ),
+    (
+        r"subscripted value is not an array|indirection requires pointer",
+        "A scalar input is a value, not an array: use it with no index.",
+    ),
+    (
+        r"metal_tensor|MetalPerformancePrimitives",
+        "Tensor ops cannot run off a Mac. Use simdgroup_matrix.",
+    ),
+    (
+        r"'(cmath|cstd\w+|math\.h|std\w+\.h|algorithm|vector|iostream)' file not found",
+        "Metal has no C or C++ library. Use <metal_stdlib>.",
+    ),
+    (r"file not found|No such file", "Name its folder in include=[...]."),
+    (r"#include nested", "The files include each other. Give each a `#pragma once`."),
+    (
+        rf"(?:conversion|convert|initialize|assign|invalid operands).*{_VECTOR}.*{_VECTOR}",
+        "Metal does not convert between vector types by itself. Write it out, as in float4(v).",
+    ),
+    (
+        r"array subscript is not an integer|no viable conversion from 'uint3'|operator\[\]",
+        "A position has three components. Take one, as in thread_position_in_grid.x.",
+    ),
+    (r"instantiation (?:depth )?exceeded|recursive template", "A template recurses without end."),
+]
+
+
+def reword(message: str) -> str:
+    """One wording for what each compiler says in its own way."""
+    if match := _TO_BFLOAT.search(message):
+        source = "half" if "half" in match.groups() else "float"
+        return f"cannot assign a {source} to a bfloat"
+    if match := re.fullmatch(
+        r"(?:use of undeclared|no member named) '__(?:get|ref)'(?: in (.*))?", message
+    ):
+        return f"{match[1] or 'this'} is not a vector, so it has no swizzles"
+    return message
+
+
+def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()) -> str:
+    """Advice on ``message``, which is about the user's ``line``; or "" if there is none."""
+    said = " ".join([message, *notes])
+    if message.endswith("to a bfloat"):
+        value = re.search(r"(?<![=!<>])=(?!=)\s*([^;]+);", line)
+        is_template = source.preamble and "typename T" in source.text
+        cast = f"{'T' if is_template else 'bfloat'}({value[1] if value else '...'})"
+        other = "" if is_template else " In a template, write T(...)."
+        return f"Metal does not narrow to bfloat by itself. Write {cast}.{other}"
+    if match := _UNKNOWN.search(message):
+        return _for_unknown(match[1] or match[2], message, source)
+    if re.search(r"read-only variable|const-qualified type|modifiable lvalue", message) or (
+        re.search("no viable overloaded", message) and "'this' argument has type 'const" in said
+    ):
+        if source.preamble:
+            return (
+                "Inputs are read-only. Write to an output or, to update an array in place, pass a"
+                " wb.Buffer to a kernel of a whole file."
+            )
+        return "It is const or `constant`. A buffer that is written must be `device`."
+    if re.search(r"address space|'[^']*\b(?:device|constant|threadgroup) [^']*[*&]", said) and (
+        "explicit address space" not in message and not message.startswith("member reference")
+    ):
+        if source.preamble and "constant" in said and "device" in said:
+            return _SMALL_INPUTS
+        return (
+            "A pointer or reference keeps its address space. Declare both in the same one, or"
+            " make the type a template parameter."
+        )
+    if "redefinition of" in message or "cannot be redeclared" in message:
+        return (
+            "If these differ only in address space: off a Mac, such overloads must have the same"
+            " body. Give them different names."
+        )
+    return next((advice for pattern, advice in _ADVICE if re.search(pattern, message)), "")
+
+
+def _for_unknown(name: str, message: str, source: Source) -> str:
+    if name in _FROM_CUDA:
+        return f"That is CUDA's. In Metal, write {_FROM_CUDA[name]}."
+    if name == "std":
+        return "Metal has no std. Its functions are in metal::, as in metal::max."
+    if match := _C_MATHS.fullmatch(name.lstrip("_")):
+        return f"Metal's maths functions are overloaded. Write {match[1]}."
+    if "did you mean 'metal::" in message:
+        return "Add `using namespace metal;` after `#include <metal_stdlib>`."
+    if not source.preamble:
+        return ""
+    if name.endswith(("_shape", "_strides", "_ndim")):
+        return "Only an input with at least one dimension has a _shape, _strides and _ndim."
+    return (
+        f"If {name} is an array or a number of yours, list it with -i (inputs=) or -o (outputs=)."
+        f" A constant can be given as -D {name}=... (defines=)."
+    )

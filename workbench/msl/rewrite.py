@@ -1,0 +1,175 @@
+"""Rewrites what C++ cannot say, token by token, keeping every line where it was."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from workbench.msl import swizzles, threadgroup
+from workbench.msl.syntax import SPACES, Declaration, Syntax
+from workbench.msl.tokens import line_mark
+
+_FLOAT = re.compile(
+    r"((?:[\d']*\.[\d']*|[\d']+(?=e))(?:e[+-]?\d+)?|0x[\da-f'.]+p[+-]?\d+)(f|h|bf|)", re.IGNORECASE
+)
+_LONG_LONG = re.compile("ll(?=u?$)", re.IGNORECASE)
+_UNROLL = re.compile(
+    r"#\s*pragma\s+(?:unroll|clang\s+loop\s+unroll(?:_count)?)\s*\(?\s*(\d+|full|enable|)\s*\)?\s*"
+)
+_PACK = re.compile(r"#\s*pragma\s+pack\b.*")
+
+
+class Rewritten:
+    """The C++ for some Metal: one piece of text in ``out`` for each token.
+
+    Address spaces are erased or, if ``marked``, spelled as the macros of ``spaces.h``.
+    """
+
+    def __init__(self, syntax: Syntax, marked: bool = False) -> None:
+        self.syntax, self.marked = syntax, marked
+        self.out = [token.text for token in syntax.tokens]
+        self._rewrite_words()
+        for declaration in syntax.declarations:
+            self._rewrite_head(declaration)
+        threadgroup.rewrite(syntax, self.out)
+        self._definitions = sorted(swizzles.rewrite(syntax, self.out))
+        self._twins = self._marked_methods() if marked else self._find_twins()
+
+    def render(self, out: Sequence[str], omitted: Iterable[Declaration] = ()) -> str:
+        """The text of ``out``, which is this one's own or an edited copy."""
+        syntax, parts = self.syntax, [f"{definition}\n" for definition in self._definitions]
+        skips = {found.start: found.end for found in (*self._twins, *omitted)}
+        file, line, index, end = "", 0, 0, 0
+        while index < len(out):
+            if index in skips:
+                index = skips[index]
+                continue
+            token = syntax.tokens[index]
+            for pragma in syntax.pragmas.get(index, ()):
+                if text := _portable(pragma.text):
+                    parts.append(f"\n{text}")
+                    file = ""
+            if token.file != file or not 0 <= token.line - line < 8:
+                parts.append(f"\n{line_mark(token.line, token.file)}\n")
+            elif token.line > line:
+                parts.append("\n" * (token.line - line))
+            elif token.start > end or out[index] != token.text:
+                parts.append(" ")
+            parts.append(out[index])
+            file, line, end, index = token.file, token.line, token.end, index + 1
+        return "".join(parts) + "\n"
+
+    def _rewrite_words(self) -> None:
+        syntax, words, out = self.syntax, self.syntax.words, self.out
+        for index, token in enumerate(syntax.tokens):
+            word = token.text
+            if token.kind == "number":
+                out[index] = _literal(word)
+            elif word in SPACES and out[index] and words[index - 1] not in ("::", ".", "->"):
+                is_const = "const" in (words[index - 1], words[index + 1], words[index + 2])
+                out[index] = "const" if word == "constant" and not is_const else ""
+                if self.marked and word != "thread":
+                    out[index] += f" __WB_{word.upper()}_SPACE "
+                    self._mark_cast(index)
+            elif word == "coherent" and words[index + 1 : index + 4] == ["(", "device", ")"]:
+                out[index : index + 4] = [""] * 4
+            elif word == "restrict" and words[index - 1] == "*" and syntax.is_name(index + 1):
+                out[index] = "__restrict"
+
+    def _mark_cast(self, index: int) -> None:
+        """A C-style cast may change an address space in C++, so send it through a check."""
+        syntax, words = self.syntax, self.syntax.words
+        opener = index - 1 - (words[index - 1] in ("const", "volatile"))
+        if words[opener] != "(" or (syntax.is_name(opener - 1) and words[opener - 1] != "return"):
+            return
+        closer = syntax.partner[opener]
+        is_cast = syntax.is_name(closer + 1) or words[closer + 1] in ("(", "&")
+        if is_cast and words[closer - 1] == "*" and words[opener:closer].count("*") == 1:
+            self.out[closer] = f")(__wb::{words[index]}_pointer)"
+
+    def _rewrite_head(self, found: Declaration) -> None:
+        syntax, words, out = self.syntax, self.syntax.words, self.out
+        specifiers = range(found.head, found.name)
+        said = {words[index] for index in specifiers}
+        for index in specifiers:
+            if words[index] == "kernel":
+                out[index] = ""
+        # What is inline is compiled only if the chosen kernel reaches it.
+        if found.body >= 0 and not found.is_class and not found.owner and found.name >= 0:
+            if not said & {"inline", "static", "constexpr", "extern", "alignas"}:
+                out[found.head] = "inline " + out[found.head]
+        elif found.owner and found.parameters < 0 and {"static", "constant"} <= said:
+            has_value = "=" in words[found.name : found.end]
+            if has_value and not said & {"constexpr", "inline"}:
+                out[found.head] = "constexpr " + out[found.head]
+        for index in self._qualifiers(found):
+            owner = found.owner
+            is_constructor = owner is not None and words[found.name] == words[owner.name]
+            if is_constructor or syntax.words[index] != "constant" or self.marked:
+                out[index] = ""
+
+    def _qualifiers(self, found: Declaration) -> list[int]:
+        """The address spaces after a method's parameters."""
+        if found.parameters < 0:
+            return []
+        index, indices = self.syntax.partner[found.parameters] + 1, []
+        while (word := self.syntax.words[index]) in SPACES or word in ("const", "volatile"):
+            indices += [index] * (word in SPACES)
+            index += 1
+        return indices
+
+    def _marked_methods(self) -> list[Declaration]:
+        """clang has no address spaces for methods, so their bodies would seem to be wrong."""
+        words = self.syntax.words
+        return [
+            found
+            for found in self.syntax.declarations
+            if any(words[index] != "thread" for index in self._qualifiers(found))
+        ]
+
+    def _find_twins(self) -> list[Declaration]:
+        """Overloads that differ from an earlier one only in address spaces."""
+        words, by_name, twins = self.syntax.words, dict[object, list[Declaration]](), []
+        for found in self.syntax.declarations:
+            if found.parameters >= 0 or found.is_class:
+                by_name.setdefault((found.namespace, found.owner, words[found.name]), []).append(
+                    found
+                )
+        for overloads in by_name.values():
+            seen: dict[tuple[str, ...], list[str]] = {}
+            for found in overloads if len(overloads) > 1 else ():
+                spaces = [word for word in words[found.start : found.end] if word in SPACES]
+                if seen.setdefault(self._essence(found), spaces) != spaces:
+                    twins.append(found)
+        return twins
+
+    def _essence(self, found: Declaration) -> tuple[str, ...]:
+        """A declaration's C++, whatever its parameters are called and wherever `const` stands."""
+        syntax, names = self.syntax, {}
+        if found.parameters >= 0:
+            for start, end in syntax.split(found.parameters + 1, syntax.partner[found.parameters]):
+                if (name := syntax.parameter_name(start, end)) >= 0:
+                    names[syntax.words[name]] = f"#{len(names)}"
+        essence, const = [], False
+        for index in range(found.start, found.end):
+            text = self.out[index].strip()
+            if text == "const":
+                const = True
+            elif text:
+                if const and not syntax.is_name(index) and text not in ("::", "<"):
+                    essence.append("const")
+                    const = False
+                is_member = syntax.words[index - 1] in (".", "->", "::")
+                essence.append(text if is_member else names.get(text, text))
+        return tuple(essence)
+
+
+def _literal(number: str) -> str:
+    if not (match := _FLOAT.fullmatch(number)):
+        return _LONG_LONG.sub("l", number)
+    return {"h": "half({}f)", "bf": "bfloat({}f)"}.get(match[2].lower(), "{}f").format(match[1])
+
+
+def _portable(pragma: str) -> str:
+    """The pragma as both clang and NVRTC take it, or "" for one that is only advice."""
+    if match := _UNROLL.fullmatch(pragma):
+        return f"#pragma unroll {match[1] if match[1].strip('0').isdigit() else ''}"
+    return pragma if _PACK.fullmatch(pragma) else ""
