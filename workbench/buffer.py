@@ -23,6 +23,7 @@ class Buffer:
     A NumPy structured array is held as its bytes, and ``np.asarray`` gives the records back.
     """
 
+    _held: Storage | None
     _records: np.dtype | None = None
 
     def __init__(self, array: Any, device: Device | str | None = None) -> None:
@@ -133,7 +134,7 @@ class Buffer:
         self, engine: Engine, storage: Storage, shape: tuple[int, ...], dtype: mx.Dtype
     ) -> None:
         self._engine, self._shape, self._dtype, self._size = engine, shape, dtype, math.prod(shape)
-        self._held: Storage | None = storage
+        self._held = storage
         self._free = weakref.finalize(self, storage.close)
         self._free.atexit = False
 

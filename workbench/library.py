@@ -80,8 +80,9 @@ class FileKernel(Runnable):
                 raise NothingToRun(self.name, [])
         if vectors:
             doubts += tuple(arguments.doubts(parameters, args))
+        constants, memory, timeout = rest
         where = self.name, source, self.name, bound, grid, threadgroup
-        return engine, Launch(*where, *rest, stream, None, doubts)
+        return engine, Launch(*where, constants, memory, timeout, stream, None, doubts)
 
     def _prepare(self, engine: Engine, options: Options, named: Options) -> _Prepared:
         checked.refuse(

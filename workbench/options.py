@@ -1,7 +1,7 @@
 """Checks the launch options that both kernel forms share."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import mlx.core as mx
@@ -66,7 +66,7 @@ def merged(defaults: Options, given: Options) -> dict[str, Any]:
     return result
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> object:
     """A cache key that tells 1 from 1.0 and True. What it cannot vouch for never matches."""
     kind = type(value)
     if kind in _PLAIN:

@@ -138,7 +138,7 @@ def run_now(run: Callable[[Launch], list[mx.array]], launch: Launch) -> list[mx.
         )
 
     # MLX would take the outputs for constants, and their gradient for zero.
-    tie = mx.custom_function(lambda *_: outputs)
+    tie: Any = mx.custom_function(lambda *_: outputs)
     tie.vjp(refuse)
     tie.jvp(refuse)
     return tie(*arrays)

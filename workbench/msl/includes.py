@@ -118,7 +118,8 @@ class _Walk:
                 f" {MAX_DEPTH} deep, at {path}. Give each header a #pragma once."
             )
         self.open.append((path, branches))
-        pieces, position, floor = [], 0, len(branches)
+        pieces: list[str] = []
+        position, floor = 0, len(branches)
         for directive in directives[1:-1] if guard not in (None, "once") else directives:
             word, rest, start, end, file, line = directive
             if word in ("endif", "else") or word.startswith("elif"):
@@ -190,7 +191,7 @@ class _Walk:
             if spelling[:1] not in ('"', "<"):
                 self.unsure = True
                 return None
-        beside = [Path(path).parent] if spelling[0] == '"' and Path(path).is_absolute() else []
+        beside = [str(Path(path).parent)] if spelling[0] == '"' and Path(path).is_absolute() else []
         for folder in (*beside, *self.folders):
             candidate = Path(folder, spelling[1:-1])
             if os.path.isfile(candidate):  # noqa: PTH113  (False, not an error, for a bad name)
@@ -206,7 +207,7 @@ class _Walk:
 
 @lru_cache(maxsize=256)
 def _scan(text: str, path: str) -> tuple[tuple[_Directive, ...], str | None]:
-    """The directives, and the guard: ``"once"``, the macro of an `#ifndef` round it all, or None."""
+    """The directives, and the guard: ``"once"``, the macro of an enclosing `#ifndef`, or None."""
     if not any(word in text for word in ("include", "import", "once", "endif", "define")):
         return (), None
     tokens = tokenize(text, path)
