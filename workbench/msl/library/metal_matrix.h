@@ -13,13 +13,14 @@ struct matrix {
 
   template <class U, __impl::if_scalar<U> = 0>
   __WB_INLINE constexpr matrix(U diagonal) : columns{} {
+    for (auto& column : columns) column = 0;  // NVRTC takes `{}` to leave a union unset.
     for (int i = 0; i < Columns && i < Rows; ++i) columns[i][i] = T(diagonal);
   }
 
   template <class... U, enable_if_t<sizeof...(U) == Columns * Rows &&
                                         ((__impl::lanes<__impl::operand<U>> == 0) && ...),
                                     int> = 0>
-  __WB_INLINE constexpr matrix(U... scalars) : columns{} {
+  __WB_INLINE constexpr matrix(U... scalars) : matrix(0) {
     const T each[] = {T(scalars)...};
     for (int i = 0; i < Columns * Rows; ++i) columns[i / Rows][i % Rows] = each[i];
   }
@@ -79,7 +80,7 @@ struct matrix {
   }
 
   friend __WB_INLINE constexpr __row operator*(__column v, const matrix& m) {
-    __row product{};
+    __row product = 0;
     for (int i = 0; i < Columns; ++i) product[i] = dot(v, m[i]);
     return product;
   }
@@ -89,7 +90,7 @@ struct matrix {
 
   template <int K>
   __WB_INLINE constexpr matrix<T, K, Rows> operator*(const matrix<T, K, Columns>& m) const {
-    matrix<T, K, Rows> product{};
+    matrix<T, K, Rows> product(0);
     for (int i = 0; i < K; ++i) product[i] = *this * m[i];
     return product;
   }
@@ -97,7 +98,7 @@ struct matrix {
 
 template <class T, int Columns, int Rows>
 __WB_INLINE constexpr matrix<T, Rows, Columns> transpose(matrix<T, Columns, Rows> m) {
-  matrix<T, Rows, Columns> result{};
+  matrix<T, Rows, Columns> result(0);
   for (int i = 0; i < Columns; ++i)
     for (int j = 0; j < Rows; ++j) result[j][i] = m[i][j];
   return result;

@@ -45,6 +45,16 @@ __WB_INLINE constexpr auto joined(const T& first, const Rest&... rest) {
 
 }  // namespace __impl
 
+// The operand of a cast, such that clang accepts it between half and bfloat.
+template <class T>
+__WB_INLINE constexpr decltype(auto) __castable(T&& value) {
+  if constexpr (__impl::among<remove_cvref_t<T>, half, bfloat>) {
+    return float(value);
+  } else {
+    return static_cast<T&&>(value);
+  }
+}
+
 namespace __types {
 
 // clang-format off
