@@ -1,0 +1,107 @@
+"""Sends a body to MLX, and what MLX cannot run to Metal's own API."""
+
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import mlx.core as mx
+
+from workbench.engines.base import Device, Engine, Staged, Usage
+from workbench.engines.metal import lazy
+from workbench.engines.metal.ioreg import Registry
+from workbench.errors import LaunchError, WorkbenchWarning
+from workbench.launch import (
+    MAX_THREADGROUP_BYTES,
+    MAX_THREADS,
+    SIMD_WIDTH,
+    Constants,
+    Launch,
+    Parameter,
+    Source,
+    Storage,
+)
+
+if TYPE_CHECKING:
+    from workbench.engines.metal.direct import DirectRoute
+
+
+class MetalEngine(Engine):
+    """Modules that need PyObjC are imported where they are used: it is slow to import."""
+
+    lazy = True
+
+    def __init__(self) -> None:
+        self._registry = Registry()
+        self._lazy = lazy.LazyRoute()
+        self._direct: DirectRoute | None = None
+        self._starting = threading.Lock()
+        info = dict(mx.device_info(mx.DeviceType.gpu)) | {
+            "max_threads_per_threadgroup": MAX_THREADS,
+            "max_threadgroup_memory": MAX_THREADGROUP_BYTES,
+            "simd_width": SIMD_WIDTH,
+        }
+        if cores := self._registry.number("gpu-core-count"):
+            info["cores"] = cores
+        self.device = Device("metal", str(info["device_name"]), int(info["memory_size"]), info)
+
+    def kernels(self, source: Source) -> tuple[str, ...]:
+        from workbench.engines.metal import pipelines
+
+        return pipelines.kernels(source)
+
+    def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
+        from workbench.engines.metal import pipelines
+
+        return pipelines.signature(source, entry, constants).parameters
+
+    def prepare(self, launch: Launch) -> Mapping[str, Any]:
+        return self._route().prepare(launch) if lazy.obstacle(launch) else lazy.prepare(launch)
+
+    def run(self, launch: Launch) -> list[mx.array]:
+        if launch.timeout is not None:
+            message = "a Mac's GPU cannot be stopped, so timeout= has no effect on it."
+            warnings.warn(message, WorkbenchWarning, stacklevel=3)
+        if not (obstacle := lazy.obstacle(launch)):
+            return self._lazy.run(launch)
+        if (inputs := lazy.inputs_of(launch)) and lazy.is_traced(inputs):
+            raise LaunchError(
+                f"{launch.name} runs outside MLX's graph, because {obstacle}. So mx.compile,"
+                " mx.vmap and mx.grad cannot trace it. Call it outside them."
+            )
+        return self._route().run(launch)
+
+    def stage(self, launch: Launch) -> Staged:
+        return self._route().stage(launch) if lazy.obstacle(launch) else lazy.LazyStaged(launch)
+
+    def allocate(self, nbytes: int) -> Storage:
+        return self._route().allocate(nbytes)
+
+    def synchronize(self) -> None:
+        """Lazy launches are MLX's to wait for, on the thread that made them."""
+        if self._direct:
+            self._direct.queue.wait()
+
+    def usage(self) -> Usage:
+        return self._direct.usage() if self._direct else Usage()
+
+    def telemetry(self) -> Mapping[str, float]:
+        """For the whole GPU, with other programs' work."""
+        found: dict[str, float] = {}
+        if (percent := self._registry.number("Device Utilization %")) is not None:
+            found["load"] = min(percent / 100, 1.0)
+        if (used := self._registry.number("In use system memory")) is not None:
+            found["memory_used"] = used
+        return found
+
+    def clear_cache(self) -> None:
+        if self._direct:
+            self._direct.clear_cache()
+
+    def _route(self) -> "DirectRoute":
+        with self._starting:
+            if self._direct is None:
+                from workbench.engines.metal.direct import DirectRoute
+
+                self._direct = DirectRoute()
+            return self._direct

@@ -1,0 +1,240 @@
+"""Runs a body through `mx.fast.metal_kernel`: in MLX's graph, with no copy."""
+
+import inspect
+import math
+import struct
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import mlx.core as mx
+
+from workbench import events
+from workbench.engines.base import Staged
+from workbench.engines.metal import failures
+from workbench.engines.metal.gathering import gather
+from workbench.errors import LaunchError, WorkbenchWarning
+from workbench.launch import MAX_BUFFERS, MAX_THREADS, Body, Input, Launch, Output, Resident, Source
+
+_ALWAYS_ALLOWED = 256  # Threads in a group, however many registers each needs.
+_BATCH_BYTES = 1 << 28  # Of the outputs that one evaluation holds while it is timed.
+
+Call = Callable[[], list[mx.array]]
+
+
+def obstacle(launch: Launch) -> str:
+    """Why MLX cannot run this launch, or "" if it can."""
+    if launch.body is None:
+        return "it is a whole file"
+    inits = set()
+    for argument in launch.arguments:
+        if type(argument) is Output and argument.init is not None:
+            inits.add(_as_float32(argument))
+        elif isinstance(argument, Resident):
+            return "it takes a Buffer"
+    if None in inits or len(inits) > 1:
+        return "MLX fills all outputs from one float32, which cannot hold its init="
+    return ""
+
+
+def is_traced(arrays: Sequence[mx.array]) -> bool:
+    """Whether `mx.compile`, `mx.grad` or the like traces them. If not, they start to evaluate."""
+    try:
+        mx.async_eval([mx.stop_gradient(array) for array in arrays])
+    except ValueError as error:
+        if "transformation" not in str(error):
+            raise
+        return True
+    return False
+
+
+def inputs_of(launch: Launch) -> list[mx.array]:
+    return [argument.array for argument in launch.arguments if type(argument) is Input]
+
+
+class LazyRoute:
+    def __init__(self) -> None:
+        self._proven: dict[Source, int] = {}  # The largest threadgroup that each is known to allow.
+        self._warned: set[tuple[str, tuple[str, ...]]] = set()
+
+    def run(self, launch: Launch) -> list[mx.array]:
+        start = time.perf_counter()
+        try:
+            outputs = _call(launch)()
+        except ValueError as error:
+            raise failures.from_mlx(error, launch) or error from None
+        if len(launch.arguments) > MAX_BUFFERS:
+            self._warn_of_copies(launch)
+        seconds = time.perf_counter() - start
+        if math.prod(launch.threadgroup) > self._proven.get(launch.source, 0):
+            self._prove(launch, outputs)
+        if events.listeners:
+            details = {"grid": launch.grid, "threadgroup": launch.threadgroup, "enqueued": True}
+            events.announce(events.Event("launch", launch.name, start, seconds, "metal", details))
+        return outputs
+
+    def _prove(self, launch: Launch, outputs: list[mx.array]) -> None:
+        """MLX compiles when it evaluates, which may be far from the call that is at fault."""
+        if is_traced(inputs := inputs_of(launch)):
+            return
+        mx.eval(inputs)  # Their errors are not this kernel's.
+        with events.timed("compile", launch.name, "metal"), _translated(launch):
+            mx.eval(outputs)
+        if len(self._proven) > 4096:
+            self._proven.clear()
+        self._proven[launch.source] = max(math.prod(launch.threadgroup), _ALWAYS_ALLOWED)
+
+    def _warn_of_copies(self, launch: Launch) -> None:
+        kernel = launch.name, launch.body.inputs if launch.body else ()
+        if kernel not in self._warned:
+            self._warned.add(kernel)
+            warnings.warn(
+                f"{launch.name} takes {len(launch.arguments)} buffers and Metal allows"
+                f" {MAX_BUFFERS}, so its inputs are copied into slabs at each call."
+                " A wb.Buffer is moved only once.",
+                WorkbenchWarning,
+                stacklevel=5,
+            )
+
+
+def prepare(launch: Launch) -> dict[str, int]:
+    """Ask for an impossible threadgroup: MLX compiles, refuses, and names the kernel's limit."""
+    blanks = tuple(
+        a._replace(array=mx.zeros(_token_shape(a.array), a.array.dtype))
+        if type(a) is Input
+        else a._replace(shape=(1,), init=None)
+        if type(a) is Output
+        else a
+        for a in launch.arguments
+    )
+    probe = launch._replace(
+        arguments=blanks, grid=(1, 1, 1), threadgroup=(MAX_THREADS + 1, 1, 1), stream=None
+    )
+    with events.timed("compile", launch.name, "metal"), _translated(launch):
+        try:
+            mx.eval(_call(probe)())
+        except ValueError as error:
+            if not (match := failures.THREAD_LIMIT.search(str(error))):
+                raise
+            if math.prod(launch.threadgroup) <= int(match[1]):
+                return {"max_threads": int(match[1])}
+            raise
+    return {}
+
+
+def _token_shape(array: mx.array) -> tuple[int, ...]:
+    """A small shape for which MLX writes the same signature."""
+    return (min(max(array.size, 1), 8),) if array.ndim else ()
+
+
+class LazyStaged(Staged):
+    """MLX has no GPU clock, so a batch is built first and then timed from start to wait."""
+
+    wall_time = True
+
+    def __init__(self, launch: Launch) -> None:
+        arguments = tuple(
+            a._replace(array=mx.contiguous(a.array)) if type(a) is Input and a.contiguous else a
+            for a in launch.arguments
+        )
+        self._launch = launch._replace(arguments=arguments)
+        self._outputs = [a for a in arguments if type(a) is Output]
+        self._last: list[mx.array] = []
+        self._call: Call | None = _call(self._launch, eager=True)
+
+    def run(self, repeats: int = 1) -> float:
+        if self._call is None:
+            raise LaunchError("this staged launch is closed.")
+        nbytes = sum(math.prod(output.shape) * output.dtype.size for output in self._outputs)
+        step = max(_BATCH_BYTES // max(nbytes, 1), 1)
+        stream = self._launch.stream or mx.DeviceType.gpu
+        with _translated(self._launch):
+            batches = [
+                [self._call() for _ in range(min(step, repeats - done))]
+                for done in range(0, repeats, step)
+            ]
+            self._last = batches[0][0]
+            mx.synchronize(stream)
+            start = time.perf_counter()
+            while batches:
+                mx.async_eval(batches.pop())
+            mx.eval(self._last)  # It waits without holding the GIL.
+            mx.synchronize(stream)
+            return time.perf_counter() - start
+
+    def results(self) -> dict[str, mx.array]:
+        return {
+            output.name: array for output, array in zip(self._outputs, self._last, strict=False)
+        }
+
+    def close(self) -> None:
+        self._call, self._last, self._launch = None, [], self._launch._replace(arguments=())
+
+
+def _call(launch: Launch, eager: bool = False) -> Call:
+    """``eager`` computes the inputs now, so that calls do no more than launch."""
+    body, inputs = launch.body, inputs_of(launch)
+    assert body is not None
+    outputs = [argument for argument in launch.arguments if type(argument) is Output]
+    init = next((output.init.real for output in outputs if output.init is not None), None)
+    scatter = None
+    if len(launch.arguments) > MAX_BUFFERS:
+        body, inputs, outputs, scatter = gather(launch, body)
+    if eager:
+        mx.eval(inputs)
+    kernel = _kernel(body)
+
+    def call() -> list[mx.array]:
+        arrays = kernel(
+            inputs=inputs,
+            output_shapes=[output.shape for output in outputs],
+            output_dtypes=[output.dtype for output in outputs],
+            grid=launch.grid,
+            threadgroup=launch.threadgroup,
+            template=body.template,
+            init_value=init,
+            stream=launch.stream,
+        )
+        return scatter(arrays) if scatter else arrays
+
+    return call
+
+
+@lru_cache(maxsize=1024)
+def _kernel(body: Body) -> Any:
+    # The real one, also while `emulate` stands in for it.
+    return inspect.unwrap(mx.fast.metal_kernel)(
+        name=body.name,
+        input_names=body.inputs,
+        output_names=body.outputs,
+        source=_ascii(body.source),
+        header=_ascii(body.header),
+        ensure_row_contiguous=body.contiguous,
+        atomic_outputs=body.atomic,
+        **({} if body.math == "safe" else {"compile_options": {"math_mode": body.math}}),
+    )
+
+
+def _ascii(text: str) -> str:
+    """MLX hands its text to Foundation as ASCII. These escapes are right in names and comments."""
+    return (
+        text if text.isascii() else "".join(c if c < "\x80" else f"\\U{ord(c):08x}" for c in text)
+    )
+
+
+def _as_float32(output: Output) -> bytes | None:
+    """The float32 that gives the output its init, if there is one."""
+    packed = struct.pack("f", output.init.real)
+    exact = mx.issubdtype(output.dtype, mx.inexact) or struct.unpack("f", packed)[0] == output.init
+    return packed if exact and not output.init.imag else None
+
+
+@contextmanager
+def _translated(launch: Launch) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise failures.from_mlx(error, launch) or error from None

@@ -1,0 +1,235 @@
+"""Compiles whole files with Apple's compiler, and reads what it tells of their kernels."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+
+from workbench import events
+from workbench.dtypes import name_of
+from workbench.engines.metal import failures
+from workbench.engines.metal.api import Metal, device, objc, reason
+from workbench.engines.metal.layouts import number_bytes
+from workbench.errors import CompileError, LaunchError, did_you_mean
+from workbench.launch import Constants, Parameter, Source
+from workbench.msl import includes, packing, tokens
+from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, outline
+
+_SCALARS = {
+    "Bool": mx.bool_,
+    "Char": mx.int8,
+    "UChar": mx.uint8,
+    "Short": mx.int16,
+    "UShort": mx.uint16,
+    "Int": mx.int32,
+    "UInt": mx.uint32,
+    "Long": mx.int64,
+    "ULong": mx.uint64,
+    "Half": mx.float16,
+    "BFloat": mx.bfloat16,
+    "Float": mx.float32,
+}
+# The element type and count of each `MTLDataType` that is a scalar or a vector.
+_TYPES = {
+    getattr(Metal, f"MTLDataType{name}{count if count > 1 else ''}"): (dtype, count)
+    for name, dtype in _SCALARS.items()
+    for count in (1, 2, 3, 4)
+}
+
+
+class Pipeline(NamedTuple):
+    state: Any
+    max_threads: int
+    static_bytes: int  # Of threadgroup memory.
+    buffers: tuple[tuple[Parameter, bool], ...]  # Each with whether the kernel uses it.
+    threadgroups: dict[
+        int, tuple[str, bool]
+    ]  # The same for each `[[threadgroup(n)]]`, by its name.
+
+
+class Signature(NamedTuple):
+    parameters: tuple[Parameter, ...]
+    packed: KernelDeclaration | None  # Its declaration, if it takes more than Metal allows.
+
+
+@lru_cache(maxsize=256)
+def kernels(source: Source) -> tuple[str, ...]:
+    with objc.autorelease_pool():
+        library = _library(source, _texts(source)[1])
+        return tuple(
+            str(name)
+            for name in library.functionNames()
+            if library.newFunctionWithName_(name).functionType() == Metal.MTLFunctionTypeKernel
+        )
+
+
+@lru_cache(maxsize=1024)
+def signature(source: Source, entry: str, constants: Constants) -> Signature:
+    """Reflection gives the types. Only the text tells references, and the slots before packing."""
+    written, accepted = _texts(source)
+    try:
+        kernel = outline(written).definition(entry)
+    except CompileError:
+        kernel = None
+    packed = kernel if kernel and written is not accepted and packing.oversized(kernel) else None
+    found = _packed_buffers(source, entry, constants, packed) if packed else None
+    if found is None:
+        declared = {buffer.name: buffer for buffer in kernel.buffers} if kernel else {}
+        buffers = pipeline(source, entry, constants).buffers
+        found = ((parameter, used, declared.get(parameter.name)) for parameter, used in buffers)
+    parameters = [
+        parameter._replace(pointer=not (buffer and buffer.reference))
+        for parameter, used, buffer in found
+        if used or not buffer or not buffer.condition or dict(constants).get(buffer.condition)
+    ]
+    return Signature(tuple(sorted(parameters, key=lambda parameter: parameter.slot)), packed)
+
+
+def _packed_buffers(
+    source: Source, entry: str, constants: Constants, kernel: KernelDeclaration
+) -> Iterator[tuple[Parameter, bool, BufferDeclaration | None]]:
+    declared = {buffer.name: buffer for buffer in kernel.buffers}
+    for first in range(0, len(kernel.buffers), packing.WINDOW):
+        text = packing.exposed(outline(_texts(source)[0]), first)
+        for parameter, used in _pipeline(source, text, entry, constants).buffers:
+            if buffer := declared.get(parameter.name):
+                yield parameter._replace(slot=buffer.slot or 0), used, buffer
+
+
+@lru_cache(maxsize=1024)
+def pipeline(
+    source: Source, entry: str, constants: Constants, slabs: tuple[packing.Slab, ...] = ()
+) -> Pipeline:
+    written, text = _texts(source)
+    if slabs and (kernel := outline(written).definition(entry)):
+        text = packing.pack(outline(written), kernel.name, slabs)
+    return _pipeline(source, text, entry, constants)
+
+
+@lru_cache(maxsize=256)
+def _texts(source: Source) -> tuple[str, str]:
+    """The file as written, and as Apple's compiler accepts it: the same, unless it is packed."""
+    written = includes.inline(source)
+    try:
+        _library(source, written)
+    except CompileError:
+        if (packed := packing.exposed(outline(written), 0)) == written:
+            raise
+    else:
+        return written, written
+    _library(source, packed)
+    return written, packed
+
+
+@lru_cache(maxsize=256)
+def _library(source: Source, text: str) -> Any:
+    with objc.autorelease_pool(), events.timed("compile", source.texts[0][0], "metal"):
+        library, error = device().newLibraryWithSource_options_error_(text, _options(source), None)
+        if library is None:  # There is an error for mere warnings too.
+            raise failures.not_compiled(reason(error), source)
+        return library
+
+
+def _options(source: Source) -> Any:
+    """As MLX sets them, so that a text means the same by either way to the GPU."""
+    options = Metal.MTLCompileOptions.alloc().init()
+    version = "4_0" if objc.macos_available(26) else "3_2" if objc.macos_available(15) else "3_1"
+    options.setLanguageVersion_(getattr(Metal, f"MTLLanguageVersion{version}"))
+    if objc.macos_available(15):
+        options.setMathMode_(getattr(Metal, f"MTLMathMode{source.math.title()}"))
+    elif source.math == "relaxed":
+        raise failures.no_relaxed_math()
+    else:
+        options.setFastMathEnabled_(source.math == "fast")
+    return options
+
+
+@lru_cache(maxsize=1024)
+def _pipeline(source: Source, text: str, entry: str, constants: Constants) -> Pipeline:
+    library = _library(source, text)
+    with objc.autorelease_pool(), events.timed("compile", entry, "metal"):
+        function = library.newFunctionWithName_(entry)
+        if function is None:
+            hint = did_you_mean(entry, kernels(source))
+            raise LaunchError(f"the file has no kernel {entry!r}.{hint}")
+        declared = {str(k): v for k, v in function.functionConstantsDictionary().items()}
+        _check_names(text, entry, declared, constants)
+        if declared:
+            values = _values(declared, constants)
+            function, error = library.newFunctionWithName_constantValues_error_(entry, values, None)
+            if function is None:
+                raise failures.not_loaded(entry, reason(error))
+        wanted = Metal.MTLPipelineOptionBindingInfo | Metal.MTLPipelineOptionBufferTypeInfo
+        make = device().newComputePipelineStateWithFunction_options_reflection_error_
+        state, reflection, error = make(function, wanted, None, None)
+        if state is None:
+            raise failures.not_loaded(entry, reason(error))
+        limits = state.maxTotalThreadsPerThreadgroup(), state.staticThreadgroupMemoryLength()
+        return Pipeline(state, *limits, *_reflect(entry, reflection))
+
+
+def _check_names(text: str, entry: str, declared: dict[str, Any], constants: Constants) -> None:
+    given = dict(constants)
+    for name in given.keys() - declared.keys():
+        if name not in tokens.identifiers(text):  # Else it may be another kernel's.
+            hint = did_you_mean(name, declared)
+            raise LaunchError(f"the file has no function constant {name!r}.{hint}")
+    for name, constant in declared.items():
+        if constant.required() and name not in given:
+            raise LaunchError(
+                f"{entry} needs the function constant {name!r}. Give constants={{{name!r}: ...}}."
+            )
+
+
+def _values(declared: dict[str, Any], constants: Constants) -> Any:
+    values = Metal.MTLFunctionConstantValues.alloc().init()
+    for name, value in constants:
+        if (constant := declared.get(name)) is not None:
+            data = _constant_bytes(name, value, *_TYPES[constant.type()])
+            values.setConstantValue_type_atIndex_(data, constant.type(), constant.index())
+    return values
+
+
+def _constant_bytes(name: str, value: Any, dtype: mx.Dtype, count: int) -> bytes:
+    numbers = list(value) if isinstance(value, tuple) else [value]
+    fits = len(numbers) == count
+    if not mx.issubdtype(dtype, mx.floating):
+        low, high = (0, 1) if dtype == mx.bool_ else (mx.iinfo(dtype).min, mx.iinfo(dtype).max)
+        fits &= all(low <= number <= high and number == int(number) for number in numbers)
+    if not fits:
+        kind = f"{count} × {name_of(dtype)}" if count > 1 else name_of(dtype)
+        raise LaunchError(f"the function constant {name!r} is {kind}, which cannot hold {value!r}.")
+    return number_bytes(numbers + [0] * (count == 3), dtype)  # Three take the room of four.
+
+
+def _reflect(entry: str, reflection: Any) -> tuple[tuple[tuple[Parameter, bool], ...], dict]:
+    buffers, threadgroups = [], {}
+    for binding in reflection.bindings():
+        name, index, used = str(binding.name()), int(binding.index()), bool(binding.isUsed())
+        if not binding.isArgument():
+            continue
+        if binding.type() == Metal.MTLBindingTypeBuffer:
+            writable = binding.access() != Metal.MTLBindingAccessReadOnly
+            dtype, size = _element(binding), max(int(binding.bufferDataSize()), 1)
+            buffers.append((Parameter(name, index, writable, dtype, size, True), used))
+        elif binding.type() == Metal.MTLBindingTypeThreadgroupMemory:
+            threadgroups[index] = name, used
+        elif used:
+            raise LaunchError(
+                f"the parameter {name!r} of {entry} is a texture, a sampler or the like."
+                " The workbench passes only buffers."
+            )
+    return tuple(buffers), threadgroups
+
+
+def _element(binding: Any) -> mx.Dtype | None:
+    kind = binding.bufferDataType()
+    if kind == Metal.MTLDataTypeStruct and (struct := binding.bufferStructType()):
+        members = struct.members()
+        if len(members) == 1 and str(members[0].name()).startswith("__"):  # As in an atomic.
+            array = members[0].arrayType()
+            kind = array.elementType() if array else members[0].dataType()
+    elif kind == Metal.MTLDataTypeArray and (pointer := binding.bufferPointerType()):
+        kind = array.elementType() if (array := pointer.elementArrayType()) else kind
+    return _TYPES[kind][0] if kind in _TYPES else None
