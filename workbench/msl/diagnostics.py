@@ -53,10 +53,8 @@ def parse(log: str) -> list[Diagnostic]:
     last, previous = None, ""
     for text in log.splitlines():
         if not text.startswith(" ") and (head := _HEAD.fullmatch(text[:4000])):
-            number = head["line"] or head["row"]
-            last = Diagnostic(
-                head["level"], _respell(head["message"]), head["file"], number and int(number)
-            )
+            number = int(head["line"] or head["row"] or 0) or None
+            last = Diagnostic(head["level"], _respell(head["message"]), head["file"], number)
             (found[-1].notes if last.level == "note" and found else found).append(last)
         elif last and last.span is None and _CARET.fullmatch(text):
             last.seen, last.span = previous, (len(text) - len(text.lstrip()), len(text.rstrip()))

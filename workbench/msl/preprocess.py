@@ -35,12 +35,13 @@ def preprocess(source: Source) -> tuple[str, str]:
     lines += [_BOUNDARY, '#line 1 "defines"']
     lines += [f"#define {name} {value}" for name, value in source.defines]
     lines += ['#line 1 "source"', source.text, ""]
-    folders = [*source.include, MLX_INCLUDE, toolchain.LIBRARY / "include", _empty_headers()]
+    folders = [*source.include, MLX_INCLUDE, _empty_headers()]
     # In a folder of its own, so that nothing is included from the working folder by accident.
     with tempfile.TemporaryDirectory(prefix="workbench-") as scratch:
-        main, macros = Path(scratch, "main"), toolchain.LIBRARY / "macros.h"
+        main = Path(scratch, "main")
         main.write_bytes("\n".join(lines).encode(errors="replace"))
-        flags = ["-E", "-x", "c++", "-std=c++17", "-undef", "-nostdinc", "-w", "-imacros", macros]
+        flags = ["-E", "-x", "c++", "-std=c++17", "-undef", "-nostdinc", "-w"]
+        flags += ["-imacros", str(toolchain.LIBRARY / "macros.h")]
         flags += [f"-I{folder}" for folder in folders]
         try:
             text = toolchain.run([*_preprocessor(), *flags, main], seconds=_SECONDS)
@@ -67,7 +68,7 @@ def _preprocessor() -> list[str | Path]:
 
 def _empty_headers() -> Path:
     folder = cache.folder() / f"headers-{cache.digest(_HEADERS)}"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in _HEADERS:
-        (folder / f"metal_{name}").write_bytes(b"")
+    (folder / "simd").mkdir(parents=True, exist_ok=True)
+    for name in ("simd/simd.h", *(f"metal_{name}" for name in _HEADERS)):
+        (folder / name).write_bytes(b"")
     return folder

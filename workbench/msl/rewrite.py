@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from workbench.msl import swizzles, threadgroup
+from workbench.msl import casts, swizzles, threadgroup
 from workbench.msl.syntax import SPACES, Declaration, Syntax
 from workbench.msl.tokens import line_mark
 
@@ -29,6 +29,7 @@ class Rewritten:
         self._rewrite_words()
         for declaration in syntax.declarations:
             self._rewrite_head(declaration)
+        casts.rewrite(syntax, self.out)
         threadgroup.rewrite(syntax, self.out)
         self._definitions = sorted(swizzles.rewrite(syntax, self.out))
         self._twins = self._marked_methods() if marked else self._find_twins()
@@ -143,7 +144,7 @@ class Rewritten:
 
     def _essence(self, found: Declaration) -> tuple[str, ...]:
         """A declaration's C++, whatever its parameters are called and wherever `const` stands."""
-        syntax, names = self.syntax, {}
+        syntax, names = self.syntax, dict[str, str]()
         if found.parameters >= 0:
             for start, end in syntax.split(found.parameters + 1, syntax.partner[found.parameters]):
                 if (name := syntax.parameter_name(start, end)) >= 0:

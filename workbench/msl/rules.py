@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 from workbench import cache
 from workbench.errors import CompileError
@@ -12,15 +13,12 @@ from workbench.msl.diagnostics import Diagnostic
 from workbench.msl.lower import Lowered
 
 _LIBRARY = '#include "target.h"\n#include "metal.h"\n'
-_POINTER = r"'([^']*[*\]][^']*)'(?: \(aka '([^']*)'\))?"
-_CONVERSIONS = re.compile(
-    rf"cannot initialize .*?of type {_POINTER} with an [lr]value of type {_POINTER}"
-    rf"|assigning {_POINTER} to {_POINTER} changes address space.*"
-    rf"|(?:reinterpret|static)_cast from {_POINTER} to {_POINTER} is not allowed"
-)
-_CAST = re.compile(rf"no matching conversion for C-style cast from {_POINTER} to '(\w+)_pointer'")
+_TYPE = re.compile(r"'([^']*)'(?: \(aka '([^']*)'\))?")
+_CONVERSION = re.compile(r"cannot initialize|assigning|(reinterpret|static)_cast from")
+_CAST = re.compile(r"no matching conversion for C-style cast from (('[^']*').*) to '(\w+)_pointer'")
 _REFERENCE = re.compile(r"binding reference of type '(?!const)[^']*'.* changes address space")
-_CALL = re.compile(r"no matching (?:member )?function for call to '(\w+)'")
+_CALL = re.compile(r"no matching (?:member function|function|constructor) for .*? ('[^']*').*")
+_CANDIDATE = re.compile(r"candidate(?!.* provided|.*the implicit)")  # Of the right length.
 _WRONG_SPACE = re.compile(
     r"cannot pass pointer to address space '\w+' as a pointer to address space"
     r"|cannot bind reference in address space '\w+' to object in address space"
@@ -83,38 +81,35 @@ def _mismatch(found: Diagnostic) -> Diagnostic | None:
     """The error, if it is certain to be one address space passed as another."""
     if not diagnostics.is_users(found.file):
         return None
-    if match := _CONVERSIONS.fullmatch(found.message):
-        first, first_aka, second, second_aka = _pair(match)
-        types = first_aka or first, second_aka or second
-        is_literal = any("char[" in name for name in types)
-        return found if _space(types[0]) != _space(types[1]) and not is_literal else None
-    if match := _CAST.fullmatch(found.message):
-        found.message = f"cannot cast '{match[1]}' to a pointer in the {match[3]} address space"
-        found.notes.clear()
+    if _REFERENCE.match(found.message) or (
+        _CONVERSION.match(found.message) and _spaces_differ(found.message)
+    ):
         return found
-    if _REFERENCE.match(found.message):
-        return found
+    if (match := _CAST.fullmatch(found.message)) and re.search(r"[*\]]", match[1]):
+        message = f"cannot cast {match[2]} to a pointer in the {match[3]} address space"
+        return replace(found, message=message, notes=[])
     if match := _CALL.fullmatch(found.message):
-        candidates = [note for note in found.notes if note.message.startswith("candidate")]
-        fitting = [note for note in candidates if " provided" not in note.message]
-        if fitting and all(
-            diagnostics.is_users(note.file)
-            and _WRONG_SPACE.search(note.message)
-            and "char" not in note.seen
-            for note in fitting
-        ):
-            reason = fitting[0].message.partition(": ")[2]
-            found.message = f"cannot call '{match[1]}': {reason}"
-            return found
+        if "constructor" in found.message and "cannot bind" in str(found.notes):
+            return None  # A copy out of another address space, which Metal allows.
+        candidates = [note for note in found.notes if _CANDIDATE.match(note.message)]
+        if candidates and all(map(_takes_another_space, candidates)):
+            reason = candidates[0].message.partition(": ")[2]
+            return replace(found, message=f"cannot call {match[1]}: {reason}")
     return None
 
 
-def _pair(match: re.Match[str]) -> tuple[str, ...]:
-    """The four groups of whichever alternative matched."""
-    groups = match.groups()
-    return next(groups[i : i + 4] for i in range(0, len(groups), 4) if groups[i])
+def _takes_another_space(note: Diagnostic) -> bool:
+    # A string literal is `constant` in Metal, and in no address space here.
+    takes_text = re.search(r"\bchar\b", note.seen)
+    wrong = _WRONG_SPACE.search(note.message) or _spaces_differ(note.message)
+    return diagnostics.is_users(note.file) and bool(wrong) and not takes_text
 
 
-def _space(pointer: str) -> str:
-    found = _SPACE.search(pointer)
-    return found[1] if found else "thread"
+def _spaces_differ(message: str) -> bool:
+    """Whether the message names two pointers or arrays, which are in different address spaces."""
+    types = [spelled_out or name for name, spelled_out in _TYPE.findall(message)]
+    pointers = [
+        name for name in types if name.endswith(("*", "]", "*const")) and "char[" not in name
+    ]
+    spaces = {found[1] if (found := _SPACE.search(name)) else "thread" for name in pointers}
+    return len(pointers) == len(spaces) == 2

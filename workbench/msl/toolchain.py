@@ -137,7 +137,8 @@ def _wait(tool: subprocess.Popen[bytes], seconds: int, output: int) -> str:
 
 def _family(pid: int) -> list[psutil.Process]:
     try:
-        return [process := psutil.Process(pid), *process.children(recursive=True)]
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
     except psutil.Error:
         return []
 

@@ -30,6 +30,11 @@ __WB_INLINE void initialize(T& variable, const T& value) {
   assign(variable, value);
 }
 
+// What a cast to T goes through.
+template <class T>
+using Via =
+    metal::conditional_t<metal::is_same_v<T, half> || metal::is_same_v<T, bfloat>, float, T>;
+
 namespace entry {
 
 // Numbered as `_DTYPES` in lower.py. Zero is a struct or void.
