@@ -1,0 +1,191 @@
+"""Who keeps arrays alive: variables, and the places that a notebook does not show."""
+
+import gc
+import sys
+import types
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+
+from workbench.dtypes import name_of
+from workbench.errors import WorkbenchError
+from workbench.monitor.reach import Search
+
+CAVEAT = (
+    "Sizes are logical: a lazy array takes no memory yet, and a slice may pin a larger array."
+    " An array with several holders counts for each."
+)
+_UNDERSCORES = ("_", "__", "___")
+_LAST_ERROR = ("last_exc", "last_type", "last_value", "last_traceback")
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A name that keeps arrays or Buffers alive."""
+
+    name: str
+    nbytes: int  # Logical: shapes times item sizes.
+    count: int  # Of arrays and Buffers.
+    description: str
+    hidden: bool  # IPython or Python keeps it, not a variable of the user's.
+    shared: int  # The part of `nbytes` that another holder keeps alive too.
+    complete: bool  # False if it was too large to search to the end.
+
+
+class Holders(list[Holder]):
+    """The holders, largest first. It keeps no array alive itself."""
+
+    def __init__(self, found: Iterable[Holder], namespace: Mapping[str, Any]) -> None:
+        super().__init__(found)
+        self._namespace = namespace
+
+    def release(self) -> list[str]:
+        """Let go of the hidden holders, and return their names. Variables stay as they are."""
+        names = _release(self._namespace)
+        gc.collect()  # A traceback's frames lie in cycles.
+        return names
+
+    def __repr__(self) -> str:
+        rows = [
+            f"{h.name:<24} {h.nbytes:>15,} bytes  {h.description}{' (hidden)' * h.hidden}"
+            for h in self
+        ]
+        return "\n".join([*rows, CAVEAT]) if rows else "Nothing holds an array."
+
+
+class _Root(NamedTuple):
+    name: str
+    objects: list[Any]
+    release: Callable[[], None] | None = None  # Only a hidden holder has one.
+
+
+def holders(namespace: Mapping[str, Any] | None = None) -> Holders:
+    """Who keeps arrays alive, largest first. Nothing lazy is evaluated.
+
+    ``namespace`` is a dict of variables, by default the caller's ``globals()``.
+    """
+    if namespace is None:
+        namespace = sys._getframe(1).f_globals
+    if not isinstance(namespace, Mapping):
+        raise WorkbenchError(
+            f"holders takes a dict of variables, such as globals(), not {type(namespace).__name__}."
+        )
+    search = Search(namespace)
+    held = [
+        (root, sizes, search.complete)
+        for root in _roots(namespace)
+        if (sizes := _sizes(search, root)) or not search.complete
+    ]
+    owners = Counter(key for _, sizes, _ in held for key in sizes)
+    found = [
+        Holder(
+            name=root.name,
+            nbytes=sum(sizes.values()),
+            count=len(sizes),
+            description=_describe(root.objects[0], len(sizes)),
+            hidden=root.release is not None,
+            shared=sum(size for key, size in sizes.items() if owners[key] > 1),
+            complete=complete,
+        )
+        for root, sizes, complete in held
+    ]
+    return Holders(sorted(found, key=lambda holder: -holder.nbytes), namespace)
+
+
+def variables(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The names that are the user's own: no output history, nor IPython's other fittings."""
+    shell, outputs = _shell(namespace), _outputs(namespace)
+    fittings = shell.user_ns_hidden if shell else {}
+    history = {f"_{number}": value for number, value in outputs.items()}
+    if outputs or shell:
+        history.update({name: namespace.get(name) for name in (*_UNDERSCORES, "Out", "_oh")})
+    return {
+        str(name): value
+        for name, value in list(namespace.items())
+        if name != "__builtins__"
+        and not any(name in known and known[name] is value for known in (fittings, history))
+    }
+
+
+def _sizes(search: Search, root: _Root) -> dict[int, int]:
+    reached = search.reach(root.objects)
+    sizes = {id(x): x.nbytes for x in reached if type(x) is not types.FunctionType}
+    return {key: size for key, size in sizes.items() if size}
+
+
+def _describe(value: Any, count: int) -> str:
+    kind = type(value)
+    if kind is mx.array:
+        return f"{name_of(value.dtype)} [{', '.join(map(str, value.shape))}]"
+    name = type.__dict__["__name__"].__get__(kind)
+    return f"{name}, {count:,} arrays" if count > 1 else name
+
+
+def _release(namespace: Mapping[str, Any]) -> list[str]:
+    search = Search(namespace)
+    hidden = [root for root in _roots(namespace) if root.release and _sizes(search, root)]
+    for root in hidden:
+        assert root.release
+        root.release()
+    return [root.name for root in hidden]
+
+
+def _shell(namespace: Mapping[str, Any]) -> Any:
+    getter = namespace.get("get_ipython")
+    return getter.__self__ if type(getter) is types.MethodType else None
+
+
+def _outputs(namespace: Mapping[str, Any]) -> dict[int, Any]:
+    outputs = namespace.get("_oh", namespace.get("Out"))
+    return outputs if type(outputs) is dict else {}
+
+
+def _roots(namespace: Mapping[str, Any]) -> Iterator[_Root]:
+    own = variables(namespace)
+    for name, value in own.items():
+        yield _Root(name, [value])
+    shell, outputs = _shell(namespace), _outputs(namespace)
+    # IPython keeps each of these names in up to three places.
+    scopes: list[Any] = [namespace]
+    if shell:
+        scopes += [shell.user_ns, shell.user_ns_hidden, vars(shell.displayhook)]
+    for number, value in list(outputs.items()):
+        yield _Root(f"Out[{number}]", [value], partial(_forget, number, outputs, scopes, shell))
+    for name in _UNDERSCORES:
+        values = [scope[name] for scope in scopes if name in scope]
+        if values and name not in own:
+            yield _Root(name, values, partial(_blank, name, scopes))
+    errors = [getattr(sys, name, None) for name in ("last_value", *_LAST_ERROR)]
+    if shell:
+        errors.append(getattr(shell.InteractiveTB, "tb", None))
+    if errors := [error for error in errors if error is not None]:
+        yield _Root("last traceback", errors, partial(_forget_error, shell))
+
+
+def _forget(number: int, outputs: dict[int, Any], scopes: list[Any], shell: Any) -> None:
+    value = outputs.pop(number)
+    for scope in scopes:
+        if isinstance(scope, MutableMapping) and scope.get(f"_{number}") is value:
+            del scope[f"_{number}"]
+    if (last := shell and shell.last_execution_result) and last.result is value:
+        last.result = None
+
+
+def _blank(name: str, scopes: list[Any]) -> None:
+    # Deleting it, or leaving the copies unequal, would make IPython stop setting it.
+    for scope in scopes:
+        if isinstance(scope, MutableMapping) and name in scope:
+            scope[name] = ""
+
+
+def _forget_error(shell: Any) -> None:
+    for name in _LAST_ERROR:
+        vars(sys).pop(name, None)
+    if shell:
+        shell.InteractiveTB.tb = None
+        if shell.last_execution_result and shell.last_execution_result.error_in_exec:
+            shell.last_execution_result = None

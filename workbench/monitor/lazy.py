@@ -1,0 +1,75 @@
+"""Puts lazy work where it belongs: a block's own inside it, and its inputs' before it."""
+
+import ast
+import re
+import types
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import mlx.core as mx
+
+from workbench.monitor.holders import variables
+from workbench.monitor.reach import Search
+
+
+class LazyWork:
+    """Make one before ``code`` runs. It keeps no array alive.
+
+    Evaluate `inputs` before the block and `made` after it. Earlier arrays that the code does not
+    read are in neither, and stay lazy.
+    """
+
+    def __init__(self, namespace: Mapping[str, Any], code: str = "") -> None:
+        self._namespace = namespace
+        everything = Search(namespace).reach(variables(namespace).values())
+        self._earlier = weakref.WeakValueDictionary({id(x): x for x in _arrays(everything)})
+        self._inputs = weakref.WeakValueDictionary({id(x): x for x in self._read_by(code)})
+
+    def inputs(self) -> list[mx.array]:
+        """The earlier arrays that the code reads, also through the notebook's functions."""
+        return list(self._inputs.values())
+
+    def made(self, *results: object) -> list[mx.array]:
+        """The new arrays in the variables and ``results``, and the inputs, which `+=` changes."""
+        now = Search(self._namespace).reach([*results, *variables(self._namespace).values()])
+        return [x for x in _arrays(now) if id(x) in self._inputs or id(x) not in self._earlier]
+
+    def _read_by(self, code: str) -> Iterator[mx.array]:
+        namespace, search = self._namespace, Search(self._namespace)
+        names, done = _names_read(code), set[str]()
+        own = variables(namespace)
+        while names := names - done:
+            done |= names
+            reached = search.reach(own[name] for name in names if name in own)
+            yield from _arrays(reached)
+            names = {
+                name
+                for item in reached
+                if type(item) is types.FunctionType and item.__globals__ is namespace
+                for name in _globals_of(item.__code__)
+            }
+
+
+def _arrays(items: Iterable[Any]) -> Iterator[mx.array]:
+    return (item for item in items if issubclass(type(item), mx.array))
+
+
+def _names_read(code: str) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError):  # A magic: any word may be a variable.
+        return set(re.findall(r"\w+", code))
+    changed = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    return {
+        node.id
+        for node in nodes
+        if isinstance(node, ast.Name) and (isinstance(node.ctx, ast.Load) or node in changed)
+    }
+
+
+def _globals_of(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _globals_of(constant)
