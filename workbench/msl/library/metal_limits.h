@@ -63,8 +63,13 @@ struct limits<T, 0> {
 
 }  // namespace __impl
 
-// A vector has the limits of its elements, which convert to it.
+// Libraries specialise these two, by Apple's names, for types of their own. A vector has the limits
+// of its elements, which convert to it.
 template <class T>
-struct numeric_limits : __impl::limits<__impl::element<T>> {};
+struct _numeric_limits_impl : __impl::limits<__impl::element<T>> {};
+struct _fp_numeric_limits_impl_base : __impl::limits<float> {};
+
+template <class T>
+struct numeric_limits : _numeric_limits_impl<remove_cv_t<T>> {};
 
 }  // namespace metal

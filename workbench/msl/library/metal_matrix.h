@@ -133,4 +133,6 @@ __WB_MATRICES(float, 2) __WB_MATRICES(float, 3) __WB_MATRICES(float, 4)
 #undef __WB_MATRIX
 #undef __WB_MATRICES
 
-        namespace simd = metal;
+        namespace simd {
+  using namespace metal;
+}

@@ -1,17 +1,21 @@
 // Scalar types and type traits.
 #pragma once
 
-typedef unsigned char uchar, uint8_t;
-typedef unsigned short ushort, uint16_t;
-typedef unsigned int uint, uint32_t;
-typedef unsigned long ulong, uint64_t, uintptr_t;
-typedef signed char int8_t;
-typedef short int16_t;
-typedef int int32_t;
-typedef long int64_t, intptr_t, ptrdiff_t;
-typedef unsigned long size_t;
+#define __WB_SCALARS                                        \
+  typedef unsigned char uchar, uint8_t;                     \
+  typedef unsigned short ushort, uint16_t;                  \
+  typedef unsigned int uint, uint32_t;                      \
+  typedef unsigned long ulong, uint64_t, uintptr_t, size_t; \
+  typedef signed char int8_t;                               \
+  typedef short int16_t;                                    \
+  typedef int int32_t;                                      \
+  typedef long int64_t, intptr_t, ptrdiff_t;
+__WB_SCALARS
 
 namespace metal {
+
+__WB_SCALARS
+#undef __WB_SCALARS
 
 // Vectors are built into Apple's compiler, so an argument of such a type must not lead a call into
 // namespace metal. A namespace of their own keeps it so.
@@ -58,14 +62,8 @@ template <class, class> constexpr bool is_same_v = false;
 template <class T> constexpr bool is_same_v<T, T> = true;
 template <class T, class U> struct is_same : bool_constant<is_same_v<T, U>> {};
 
-template <class... B> struct conjunction : bool_constant<(bool(B::value) && ...)> {};
-template <class... B> struct disjunction : bool_constant<(bool(B::value) || ...)> {};
-template <class B> struct negation : bool_constant<!B::value> {};
-template <class... B> constexpr bool conjunction_v = conjunction<B...>::value;
-template <class... B> constexpr bool disjunction_v = disjunction<B...>::value;
-template <class B> constexpr bool negation_v = !B::value;
-template <class... B> using _conjunction = conjunction<B...>;
-template <class... B> using _disjunction = disjunction<B...>;
+template <class... B> struct _conjunction : bool_constant<(bool(B::value) && ...)> {};
+template <class... B> struct _disjunction : bool_constant<(bool(B::value) || ...)> {};
 
 #define __WB_TRANSFORM(name, ...)                                \
   template <class T> struct name { using type = __VA_ARGS__; }; \

@@ -45,16 +45,6 @@ __WB_INLINE constexpr auto joined(const T& first, const Rest&... rest) {
 
 }  // namespace __impl
 
-// The operand of a cast, such that clang accepts it between half and bfloat.
-template <class T>
-__WB_INLINE constexpr decltype(auto) __castable(T&& value) {
-  if constexpr (__impl::among<remove_cvref_t<T>, half, bfloat>) {
-    return float(value);
-  } else {
-    return static_cast<T&&>(value);
-  }
-}
-
 namespace __types {
 
 // clang-format off
@@ -175,7 +165,8 @@ struct alignas(sizeof(T) * (Packed   ? 1
   template <class U, __impl::if_scalar<U> = 0>
   __WB_INLINE constexpr vec(U scalar) : vec(All(), T(__impl::route<T, U>(scalar))) {}
 
-  template <class... U, enable_if_t<(N > 1) && sizeof...(U) == N &&
+  // Braces may leave lanes out, which are then zero. C++ cannot tell braces from parentheses here.
+  template <class... U, enable_if_t<(sizeof...(U) > 1 && sizeof...(U) <= N) &&
                                         ((__impl::lanes<__impl::operand<U>> == 0) && ...),
                                     int> = 0>
   __WB_INLINE constexpr vec(U... scalars) : storage<T, N>{T(__impl::route<T, U>(scalars))...} {}
@@ -235,10 +226,14 @@ struct alignas(sizeof(T) * (Packed   ? 1
 }  // namespace __types
 }  // namespace metal
 
-// The names with vector_ and simd_ are those of <simd/simd.h>, which host code shares.
+// Each is also in namespace metal. Those with vector_ and simd_ are <simd/simd.h>'s.
 #define __WB_VECTOR(T, N)                                    \
   typedef metal::vec<T, N> T##N, vector_##T##N, simd_##T##N; \
-  typedef metal::packed_vec<T, N> packed_##T##N;
+  typedef metal::packed_vec<T, N> packed_##T##N;             \
+  namespace metal {                                          \
+  typedef vec<T, N> T##N;                                    \
+  typedef packed_vec<T, N> packed_##T##N;                    \
+  }
 #define __WB_VECTORS(T) __WB_VECTOR(T, 2) __WB_VECTOR(T, 3) __WB_VECTOR(T, 4)
 // clang-format off
 __WB_VECTORS(bool) __WB_VECTORS(char) __WB_VECTORS(uchar) __WB_VECTORS(short) __WB_VECTORS(ushort)
