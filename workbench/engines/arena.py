@@ -1,0 +1,175 @@
+"""Memory that workers share: blocks of one sparse file, so that none costs a file descriptor."""
+
+import atexit
+import contextlib
+import ctypes
+import fcntl
+import mmap
+import os
+import struct
+import sys
+import tempfile
+import threading
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from workbench.errors import LaunchError
+
+_MAX_SPARE_BLOCKS = 256
+_SMALL = 64 << 20  # Not worth asking the system whether it fits.
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_ssize_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
+_libc.munmap.argtypes = [ctypes.c_ssize_t] * 2
+
+
+@cache
+def memory_size() -> int:
+    """The host's memory, or the container's share of it."""
+    total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+class _Mapping:
+    """Lives as long as the arrays that view it. Python's own `mmap` would copy the descriptor."""
+
+    def __init__(self, file: int, offset: int, size: int) -> None:
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        address = _libc.mmap(0, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, offset)
+        if address == -1:
+            raise LaunchError(f"cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}.")
+        self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
+        self._release = _libc.munmap, address, size
+
+    def __del__(self) -> None:
+        if release := getattr(self, "_release", None):
+            release[0](*release[1:])
+
+
+class Block:
+    """Whole pages, zero at first, and freed when the last reference to them goes."""
+
+    def __init__(self, arena: "Arena", offset: int, size: int) -> None:
+        self.arena = arena
+        self.offset = offset
+        self.size = size
+        self.fresh = True  # Whether it is still all zeros.
+
+    @cached_property
+    def bytes(self) -> np.ndarray:
+        return np.asarray(_Mapping(self.arena.file, self.offset, self.size))
+
+    def read(self, into: memoryview) -> None:
+        """Like `write`, it maps nothing: a process may have only so many mappings."""
+        done = 0
+        while done < len(into):
+            done += os.preadv(self.arena.file, [into[done : done + 2**30]], self.offset + done)
+
+    def write(self, data: memoryview) -> None:
+        done = 0
+        while done < len(data):
+            done += os.pwrite(self.arena.file, data[done : done + 2**30], self.offset + done)
+
+    def __del__(self) -> None:
+        self.arena.punch(self.offset, self.size)
+
+
+class Arena:
+    """No offset is used twice, so a worker's stale mapping never shows another block."""
+
+    def __init__(self) -> None:
+        if hasattr(os, "memfd_create"):
+            self.file = os.memfd_create("metal-workbench")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self.file = os.dup(file.fileno())
+        self.inherited = False  # True in a forked child, where it is still the parent's.
+        self.spare_bytes = 0
+        self._end = 0
+        self._spare: list[Block] = []  # The one used longest ago is first.
+        self._lock = threading.RLock()
+
+    def allocate(self, nbytes: int) -> Block:
+        size = _whole_pages(nbytes)
+        with self._lock:
+            os.ftruncate(self.file, self._end + size)
+            self._end += size
+            return Block(self, self._end - size, size)
+
+    def borrow(self, nbytes: int) -> Block:
+        """A block that may hold anything. Used pages are many times quicker than new ones."""
+        size = _whole_pages(nbytes)
+        with self._lock:
+            for index in range(len(self._spare) - 1, -1, -1):
+                if self._spare[index].size == size:
+                    self.spare_bytes -= size
+                    return self._spare.pop(index)
+        return self.allocate(size)
+
+    def give_back(self, blocks: list[Block]) -> None:
+        with self._lock:
+            # Reversed, so that the same call again gets the same block for each argument.
+            for block in reversed(blocks):
+                block.fresh = False
+                self._spare.append(block)
+                self.spare_bytes += block.size
+            while len(self._spare) > _MAX_SPARE_BLOCKS or self.spare_bytes > memory_size() // 8:
+                self.spare_bytes -= self._spare.pop(0).size
+
+    def clear(self) -> None:
+        with self._lock:
+            self._spare.clear()
+            self.spare_bytes = 0
+
+    def require(self, nbytes: int, what: str) -> None:
+        """Refuse what does not fit, since the system would grant it and then kill a process."""
+        if nbytes < _SMALL:
+            return
+        free = min(psutil.virtual_memory().available, memory_size())
+        if nbytes > free + self.spare_bytes:
+            raise LaunchError(
+                f"not enough memory for {what}: {nbytes / 2**30:,.1f} GiB is needed, and"
+                f" {free / 2**30:,.1f} GiB of {memory_size() / 2**30:,.1f} GiB is free."
+            )
+        if nbytes > free:
+            self.clear()
+
+    def punch(self, offset: int, size: int) -> None:
+        if self.inherited:
+            return
+        if sys.platform == "darwin":
+            with contextlib.suppress(OSError):  # Not every file system has F_PUNCHHOLE.
+                fcntl.fcntl(self.file, 99, struct.pack("IIqq", 0, 0, offset, size))
+        else:
+            keep_size_and_punch = 3
+            span = ctypes.c_int64(offset), ctypes.c_int64(size)
+            _libc.fallocate(self.file, keep_size_and_punch, *span)
+
+
+_current: list[Arena] = []
+
+
+def shared() -> Arena:
+    """This process's arena."""
+    if not _current:
+        _current.append(Arena())
+    return _current[0]
+
+
+def _whole_pages(nbytes: int) -> int:
+    return max(1, -(-nbytes // mmap.PAGESIZE)) * mmap.PAGESIZE
+
+
+def _disown() -> None:
+    while _current:
+        _current.pop().inherited = True
+
+
+os.register_at_fork(after_in_child=_disown)
+atexit.register(_disown)  # The system frees it all, and `punch` may be gone by then.

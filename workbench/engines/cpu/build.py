@@ -1,0 +1,165 @@
+"""The steps from lowered text to a library: clang's front end, then its optimiser and a linker."""
+
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench import cache as store
+from workbench.engines.cpu.ir import Module
+from workbench.errors import CompileError
+from workbench.msl import rules, toolchain
+from workbench.msl.diagnostics import compile_error
+from workbench.msl.lower import Lowered
+
+FOLDER = Path(__file__).parent
+
+_HEADERS = '#include "target.h"\n#include "engine.h"\n#include "metal.h"\n'
+_COMMON = "-fPIC", "-fno-stack-protector", "-fstack-clash-protection", "-ffp-contract=on"
+_FRONT_END = (
+    "-O2",
+    "-fno-discard-value-names",
+    "-Xclang",
+    "-disable-llvm-passes",
+    # A GPU compiler does not punish these, and kernels that work there rely on it.
+    "-fwrapv",
+    "-fno-wrapv-pointer",
+    "-fno-strict-aliasing",
+    "-fno-finite-loops",
+    "-fno-strict-return",
+    "-fno-strict-float-cast-overflow",
+    "-fno-delete-null-pointer-checks",
+    "-Xclang",
+    "-no-enable-noundef-analysis",
+    # Without them, the order of a function's blocks is plainly that of its text.
+    "-Xclang",
+    "-disable-lifetime-markers",
+    f"-I{FOLDER / 'include'}",
+)
+
+
+class Target(NamedTuple):
+    """A machine to compile for."""
+
+    triple: str
+    cpu: str
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        tuning = "-march=" if self.triple.startswith("x86_64") else "-mcpu="
+        # The macro is there to change the keys of what is built with these flags.
+        return f"--target={self.triple}", tuning + self.cpu, *_COMMON, f"-D__WB_BUILD={_identity()}"
+
+    @property
+    def is_apple(self) -> bool:
+        return "apple" in self.triple
+
+
+HOST = Target(
+    f"{platform.machine()}-" + ("apple-macos13" if sys.platform == "darwin" else "linux-gnu"),
+    "native",
+)
+
+
+@cache
+def processor() -> dict[str, str]:
+    """What tells this kind of processor from others; ``model name`` is for people."""
+    if sys.platform == "darwin":
+        command = "/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"
+        return {
+            "model name": subprocess.run(command, capture_output=True, text=True).stdout.strip()
+        }
+    wanted = "model name|flags|Features|CPU implementer|CPU part"
+    try:
+        return dict(re.findall(rf"^({wanted})\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M))
+    except OSError:
+        return {"node": platform.node()}
+
+
+@cache
+def _identity() -> str:
+    return store.digest(toolchain.identity(), store.fingerprint(FOLDER), processor())
+
+
+def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST) -> Module:
+    """The kernel as LLVM's unoptimised code, with every way to launch it."""
+    options = *toolchain.LANGUAGE, *target.flags, *_FRONT_END, *flags
+    text = f'{lowered.text}\n#include "launchers.h"\n'
+
+    def compile() -> str:
+        try:
+            header = toolchain.precompiled(_HEADERS + lowered.preamble, options)
+            command = "clang", *options, "-include-pch", header, "-S", "-emit-llvm"
+            return toolchain.zig(*command, "-x", "c++", "-", "-o", "-", stdin=text)
+        except toolchain.ToolError as error:
+            raise compile_error(error.log, lowered.source) from None
+
+    with rules.enforced(lowered):
+        return Module(store.text(store.digest("ir", options, lowered.preamble, text), compile))
+
+
+def simplify(module: Module, target: Target = HOST) -> Module:
+    """With calls inlined and variables in registers, but loops left as loops."""
+    options = "-O1", "-fno-unroll-loops", "-fno-discard-value-names", "-S", "-emit-llvm"
+    command = "clang", *target.flags, *options, "-x", "ir", "-", "-o", "-"
+    return Module(toolchain.zig(*command, stdin=str(module)))
+
+
+def library(
+    key: object,
+    make: Callable[[], Module],
+    objects: Sequence[Path] = (),
+    optimisation: str = "-O3",
+    target: Target = HOST,
+) -> Path:
+    """A library of the module that ``make`` returns, which is called only if ``key`` is new."""
+
+    def build(path: Path) -> None:
+        code = path.with_suffix(".o")
+        command = "clang", *target.flags, optimisation, "-c", "-x", "ir", "-", "-o", code
+        try:
+            toolchain.zig(*command, stdin=str(make()))
+            _link([code, native(FOLDER / "runtime/builtins.cpp", target), *objects], path, target)
+        except toolchain.ToolError as error:
+            problem = re.search(r"error: (.*)", error.log)
+            reason = problem[1] if problem else error.message
+            raise CompileError(
+                f"the CPU engine cannot compile this: {reason}", log=error.log
+            ) from None
+
+    return store.entry(store.digest(key, target.flags, objects, optimisation), ".so", build)
+
+
+def native(source: Path, target: Target = HOST) -> Path:
+    """The object code of one of the package's own C++ files, which may include the runtime's."""
+    folders = FOLDER / "include", FOLDER / "runtime"
+    options = *toolchain.LANGUAGE, *target.flags, *(f"-I{folder}" for folder in folders)
+    options += "-O2", "-fno-strict-aliasing", "-fvisibility=hidden", "-c"
+    key = store.digest(source.name, store.fingerprint(source.parent), options)
+    return store.entry(key, ".o", lambda path: toolchain.zig("clang", *options, source, "-o", path))
+
+
+def runtime(target: Target = HOST) -> Path:
+    def build(path: Path) -> None:
+        _link([native(FOLDER / "runtime/runtime.cpp", target)], path, target)
+
+    return store.entry(store.digest("runtime", target.flags), ".so", build)
+
+
+def _link(objects: Sequence[Path], path: Path, target: Target) -> None:
+    """What it leaves undefined, the worker's own libc supplies."""
+    if target.is_apple:
+        options = (
+            "-dynamic",
+            "-fno-compiler-rt",
+            "-fallow-shlib-undefined",
+            "-target",
+            "aarch64-macos",
+        )
+        toolchain.zig("build-lib", *options, *objects, f"-femit-bin={path}")
+    else:
+        toolchain.zig("ld.lld", "-shared", "-Bsymbolic", "--threads=1", *objects, "-o", path)

@@ -1,0 +1,189 @@
+"""Runs Metal kernels as native code on the host's cores."""
+
+import platform
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import mlx.core as mx
+
+from workbench import events
+from workbench.engines import arena
+from workbench.engines.base import Device, Engine, Staged, Usage
+from workbench.engines.cpu import build
+from workbench.engines.cpu.program import Program, program
+from workbench.engines.cpu.runner import Dispatch, Runner, are_apart, cores
+from workbench.engines.host import Placed, Transfer
+from workbench.errors import LaunchError
+from workbench.launch import (
+    MAX_THREADGROUP_BYTES,
+    MAX_THREADS,
+    SIMD_WIDTH,
+    Constants,
+    InPlace,
+    Launch,
+    Output,
+    Parameter,
+    Resident,
+    Source,
+    Storage,
+)
+from workbench.msl.lower import kernel_names
+
+
+class CpuEngine(Engine):
+    def __init__(self) -> None:
+        memory, self._cores = arena.memory_size(), cores()
+        info = {
+            "architecture": platform.machine(),
+            "cores": self._cores,
+            "max_buffer_length": memory,
+            "max_recommended_working_set_size": memory,
+            "max_threads_per_threadgroup": MAX_THREADS,
+            "max_threadgroup_memory": MAX_THREADGROUP_BYTES,
+            "simd_width": SIMD_WIDTH,
+            "unified_memory": True,
+        }
+        name = build.processor().get("model name") or f"{platform.machine()} processor"
+        self.device = Device("cpu", name, memory, info)
+        self.runner = Runner()
+        self.held: dict[int, int] = {}  # The size of each open Storage.
+
+    def kernels(self, source: Source) -> tuple[str, ...]:
+        return kernel_names(source)
+
+    def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
+        return program(source, entry, constants).parameters
+
+    def prepare(self, launch: Launch) -> Mapping[str, Any]:
+        code = self._compile(launch, apart=True)[0]
+        return {"threadgroup_bytes": code.threadgroup_bytes, "max_threads": MAX_THREADS}
+
+    def run(self, launch: Launch) -> list[mx.array]:
+        transfer = Transfer(launch.arguments)
+        dispatch, code = self._dispatch(launch, transfer)
+        awaited = any(
+            type(argument) is Output or (type(argument) is InPlace and argument.writable)
+            for argument in launch.arguments
+        )
+        if not (awaited or code.prints or launch.timeout is not None):
+            dispatch.done = partial(self._finished, launch, transfer)
+            dispatch.queue()
+            return []
+        dispatch.done = partial(self._finished, launch, None)
+        dispatch.run()
+        transfer.write_back()
+        outputs = transfer.outputs()
+        transfer.close()
+        return outputs
+
+    def stage(self, launch: Launch) -> Staged:
+        transfer = Transfer(launch.arguments, private=True)
+        return CpuStaged(self._dispatch(launch, transfer)[0], transfer)
+
+    def allocate(self, nbytes: int) -> Storage:
+        return CpuStorage(self, nbytes)
+
+    def synchronize(self) -> None:
+        self.runner.worker.drain()
+
+    def interrupt(self) -> None:
+        self.runner.worker.interrupt()
+
+    def usage(self) -> Usage:
+        self.runner.worker.tidy()
+        spare, worker = arena.shared().spare_bytes, self.runner.worker.memory()
+        return Usage(sum(self.held.values()), spare, worker)
+
+    def clear_cache(self) -> None:
+        arena.shared().clear()
+
+    def _compile(self, launch: Launch, apart: bool) -> tuple[Program, Any, bytes]:
+        started = time.perf_counter()
+        code = program(launch.source, launch.entry, launch.constants)
+        shape = code.shape(launch, self._cores)
+        variant = code.variant(launch, apart)
+        if not code.has(variant):
+            code.library(variant)
+            seconds = time.perf_counter() - started
+            events.announce(events.Event("compile", launch.name, started, seconds, "cpu"))
+        return code, partial(code.library, variant), shape
+
+    def _dispatch(self, launch: Launch, transfer: Transfer) -> tuple[Dispatch, Program]:
+        pairs = zip(launch.arguments, transfer.places, strict=True)
+        places = [_resident(argument) if place is None else place for argument, place in pairs]
+        code, library, shape = self._compile(launch, are_apart(places))
+        return Dispatch(self.runner, launch, library, shape, places, code.prints), code
+
+    def _finished(
+        self, launch: Launch, transfer: Transfer | None, started: float, seconds: float
+    ) -> None:
+        if transfer:
+            transfer.close()
+        if events.listeners:
+            details = {"grid": launch.grid, "threadgroup": launch.threadgroup}
+            events.announce(events.Event("launch", launch.name, started, seconds, "cpu", details))
+
+
+class CpuStaged(Staged):
+    def __init__(self, dispatch: Dispatch, transfer: Transfer) -> None:
+        self._dispatch: Dispatch | None = dispatch
+        self._transfer = transfer
+
+    def run(self, repeats: int = 1) -> float:
+        if self._dispatch is None:
+            raise LaunchError("this staged launch is closed.")
+        return self._dispatch.run(repeats)
+
+    def results(self) -> dict[str, mx.array]:
+        return self._transfer.results()
+
+    def close(self) -> None:
+        self._dispatch = None
+        self._transfer.close()
+
+
+class CpuStorage(Storage):
+    """Queued launches refer to its block too, so the memory outlives `close` until they are done."""
+
+    device = "cpu"
+
+    def __init__(self, engine: CpuEngine, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self._engine = engine
+        self._block: arena.Block | None = None
+        arena.shared().require(nbytes, "this Buffer")
+        self._block = arena.shared().allocate(nbytes)
+        engine.held[id(self)] = nbytes
+
+    def block(self) -> arena.Block:
+        if self._block is None:
+            raise LaunchError("this Buffer is closed.")
+        if self._block.arena.inherited:
+            raise LaunchError("this Buffer belongs to the process that forked this one.")
+        return self._block
+
+    def read(self, into: memoryview) -> None:
+        self._engine.synchronize()
+        if into.nbytes:
+            self.block().read(into.cast("B")[: self.nbytes])
+
+    def write(self, data: memoryview) -> None:
+        self._engine.synchronize()
+        if data.nbytes:
+            self.block().write(data.cast("B")[: self.nbytes])
+
+    def close(self) -> None:
+        self._block = None
+        self._engine.held.pop(id(self), None)
+
+    __del__ = close
+
+
+def _resident(argument: Any) -> Placed:
+    assert type(argument) is Resident
+    storage = argument.storage
+    if not isinstance(storage, CpuStorage):
+        raise LaunchError(f"'{argument.name}' is on {storage.device}, but the launch is on cpu.")
+    return Placed(storage.block(), storage.nbytes, argument.writable)

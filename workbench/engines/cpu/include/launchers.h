@@ -1,0 +1,42 @@
+// The ways to run `__wb_entry`. The passes keep one of them.
+
+namespace __wb::cpu {
+
+// Each buffer is a parameter, so that the compiler can be told that no two overlap.
+template <class... Pointer>
+__attribute__((noinline, nodebug)) void each_thread(const Group& group,
+                                                    Pointer __restrict... pointers) {
+  void* const buffers[] = {pointers..., nullptr};
+  Place place = group.place;
+  const unsigned width = place.group_size[0], height = place.group_size[1];
+  for (unsigned z = 0; z < place.group_size[2]; ++z) {
+    for (unsigned y = 0; y < height; ++y) {
+      for (unsigned x = 0; x < width; ++x) {
+        place.thread[0] = x, place.thread[1] = y, place.thread[2] = z;
+        place.index = (z * height + y) * width + x;
+        __wb_entry::run(place, buffers, group.threadgroups);
+      }
+    }
+  }
+}
+
+template <int... i>
+__WB_INLINE void spread(const Group& group, entry::Indices<i...>) {
+  each_thread(group, group.buffers[i]...);
+}
+
+}  // namespace __wb::cpu
+
+extern "C" {
+
+auto __wb_reflection = __wb_entry::reflection;
+
+__attribute__((nodebug)) void __wb_group(__wb::Group* group) {
+  __wb::cpu::spread(*group, __wb::entry::Count<__wb_entry::buffer_count>::type());
+}
+
+__attribute__((nodebug)) void __wb_thread(__wb::Fiber* self) {
+  __wb_entry::run(self->place, self->group->buffers, self->group->threadgroups);
+}
+
+}  // extern "C"

@@ -1,0 +1,180 @@
+"""Small rewrites of the unoptimised code, which every way of running a kernel needs."""
+
+import re
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import count
+from typing import NamedTuple
+
+from workbench.engines.cpu.ir import NAME, Function, Module, leading_type, round_up
+from workbench.errors import CompileError
+
+MAX_INLINED_LINES = 200_000
+
+_INTEGER = r"i\d+|<\d+ x i\d+>"
+_RISKY = re.compile(
+    rf"  (%{NAME}) = ([su]div|[su]rem|shl|[al]shr)(?: exact| n[su]w)* ({_INTEGER})"
+    rf" (%{NAME}|[-\w]+), (%{NAME}|[-\w]+)(,.*)?$"
+)
+_NARROWING = re.compile(rf"  (%{NAME}) = fptrunc (float \S+) to bfloat(.*)")
+_RESULT = re.compile(r"  %retval = alloca (.*), align")
+_WIDE_ALIGNMENT = re.compile(r"\balign (?:16|32|64)\b")
+_LINKAGE = re.compile(r"^define (?:(?:linkonce_odr|weak_odr|internal|dso_local|hidden) )*")
+_COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[, ]|$)")
+
+
+class Variable(NamedTuple):
+    """A threadgroup variable."""
+
+    name: str
+    offset: int  # In the group's memory.
+    size: int
+
+
+def reflection(module: Module) -> list[int]:
+    return [int(word) for word in re.findall(r"i32 (-?\d+)", module.globals["__wb_reflection"])]
+
+
+def define_behaviour(module: Module) -> None:
+    """Give a value to what C++ leaves undefined and a GPU does not."""
+    for function in module.functions.values():
+        names = (f"%wb.{n}" for n in count())
+        function.lines = [new for line in function.lines for new in _defined(line, names)]
+        function.head = _WIDE_ALIGNMENT.sub("align 4", function.head)
+
+
+def _defined(line: str, names: Iterator[str]) -> Iterator[str]:
+    if risky := _RISKY.match(line):
+        result, operation, type, left, right, rest = risky.groups("")
+        bits = int(re.findall(r"i(\d+)", type)[0])
+
+        def constant(value: int) -> str:
+            return f"splat (i{bits} {value})" if type[0] == "<" else str(value)
+
+        safe, truth = next(names), type.replace(f"i{bits}", "i1")
+        if "sh" in operation:
+            yield f"  {safe} = and {type} {right}, {constant(bits - 1)}"
+        else:
+            yield f"  {(bad := next(names))} = icmp eq {type} {right}, {constant(0)}"
+            if operation[0] == "s":
+                yield f"  {safe}.a = icmp eq {type} {left}, {constant(-1 << bits - 1)}"
+                yield f"  {safe}.b = icmp eq {type} {right}, {constant(-1)}"
+                yield f"  {safe}.c = and {truth} {safe}.a, {safe}.b"
+                yield f"  {safe}.d = or {truth} {safe}.c, {bad}"
+                bad = f"{safe}.d"
+            yield f"  {safe} = select {truth} {bad}, {type} {constant(1)}, {type} {right}"
+        yield f"  {result} = {operation} {type} {left}, {safe}{rest}"
+    elif narrowing := _NARROWING.match(line):
+        # Some processors' own instruction flushes subnormals, and the rest have none.
+        yield f"  {(half := next(names))} = call i16 @__wb_narrow({narrowing[2]}){narrowing[3]}"
+        yield f"  {narrowing[1]} = bitcast i16 {half} to bfloat"
+    elif slot := _RESULT.match(line):
+        yield line
+        yield f"  store {slot[1]} zeroinitializer, ptr %retval, align 1"
+    elif " = alloca " in line:
+        yield line
+    else:
+        # x86 faults on a vector that is less aligned than the compiler was told.
+        yield _WIDE_ALIGNMENT.sub("align 4", line)
+
+
+def threadgroup_variables(module: Module, used: set[str]) -> list[Variable]:
+    """Lays out those that are among the names in ``used``."""
+    variables, end = [], 0
+    for name, line in module.globals.items():
+        if name in used and " thread_local " in line and "_ZGV" not in name:
+            size, _ = module.layout(leading_type(re.split(" global | constant ", line)[1]))
+            variables.append(Variable(name, end, size))
+            end = round_up(end + size, 16)
+    return variables
+
+
+def skip_constructors(module: Module) -> None:
+    """Threadgroup variables are never constructed: tell their guards that it has been done."""
+    for name, line in module.globals.items():
+        if "_ZGV" in name and " thread_local " in line:
+            module.globals[name] = f"@{name} = internal constant i64 1"
+
+
+def share(module: Module, variables: list[Variable]) -> None:
+    """Move threadgroup variables into the running group's memory."""
+    offsets = {variable.name: variable.offset for variable in variables}
+    address = re.compile(rf"call .*@llvm\.threadlocal\.address\.p0\(ptr [^@]*@({NAME})\)")
+
+    def moved(match: re.Match[str]) -> str:
+        name = match[1]
+        return f"call ptr @__wb_shared(i32 {offsets[name]})" if name in offsets else match[0]
+
+    for function in module.functions.values():
+        function.lines = [
+            address.sub(moved, line) if "threadlocal" in line else line for line in function.lines
+        ]
+
+
+def refuse_undefined(module: Module, used: set[str]) -> None:
+    """Nothing is linked to a kernel, so nothing else can define what it only declares."""
+    variables = (name for name, line in module.globals.items() if " = external " in line)
+    for name in (*module.declarations, *variables):
+        if name in used and not name.startswith("llvm."):
+            mangled = re.match(r"_Z[A-Z]*(\d+)(.*)", name)
+            plain = mangled[2][: int(mangled[1])] if mangled else name
+            raise CompileError(f"'{plain}' is declared and used, but never defined")
+
+
+def call_order(module: Module, names: set[str]) -> list[str] | None:
+    """These functions, each after those of them that it calls. None if any is recursive."""
+    graph = {name: names.intersection(module.functions[name].calls()) for name in sorted(names)}
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError:
+        return None
+
+
+def export(module: Module, entry: str, *kept: str) -> None:
+    """Keep only what ``entry`` needs, all private to it. ``kept`` are for later passes to call."""
+    module.keep([entry, *kept, "llvm.global_ctors"])
+    module.preface = [line for line in module.preface if not line.startswith("$")]
+    for name, line in module.globals.items():
+        if " comdat" in line and ' c"' not in line[line.rindex(" comdat") :]:
+            at = line.rindex(", comdat")
+            module.globals[name] = line[:at] + _COMDAT.sub("", line[at:])
+    for function in module.functions.values():
+        linkage = "define " if function.name in (entry, *kept) else "define internal "
+        function.head = _COMDAT.sub("", _LINKAGE.sub(linkage, function.head))
+
+
+def inline(module: Module, entry: str) -> bool:
+    """Inline all that ``entry`` calls, as a GPU compiler does, unless that would be vast."""
+    names = module.reachable([entry]) & module.functions.keys()
+    order, sizes = call_order(module, names), dict[str, int]()
+    for name in order or ():
+        function = module.functions[name]
+        sizes[name] = len(function.lines) + sum(sizes.get(call, 0) for call in function.calls())
+    if order is None or sizes[entry] > MAX_INLINED_LINES:
+        return False
+    fixed = [line.split()[1] for line in module.rest if re.search(r"\bnoinline\b", line)]
+    for name in names - {entry}:
+        function = module.functions[name]
+        if not any(f" {group} " in function.head for group in fixed):
+            add_attribute(function, "alwaysinline")
+    return True
+
+
+def add_attribute(function: Function, attribute: str) -> None:
+    function.head = re.sub(r" #\d+ ", rf" {attribute}\g<0>", function.head, count=1)
+
+
+def allow_overlap(module: Module) -> None:
+    """Withdraw the promise that the buffers are apart."""
+    for function in module.functions.values():
+        if "each_thread" in function.name:
+            function.head = function.head.replace(" noalias ", " ")
+
+
+def has_indirect_calls(module: Module, used: set[str]) -> bool:
+    """Whether the address of one of the user's functions is taken."""
+    lines = [module.globals[name] for name in used & module.globals.keys()]
+    for name in used & module.functions.keys():
+        lines += (line for line in module.functions[name].lines if "ptr @" in line)
+    taken = {name for line in lines for name in re.findall(rf"ptr @({NAME})(?![-\w$.(])", line)}
+    return any("combine_" not in name for name in taken & module.functions.keys())
