@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import mlx.core as mx
@@ -31,7 +32,7 @@ class Place:
         return self.output + (str(list(self.index)) if self.index else "")
 
     def __str__(self) -> str:
-        return f"{self.label} is {_number(self.got)}, not {_number(self.want)}"
+        return f"{self.label} is {number(self.got)}, not {number(self.want)}"
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,9 @@ def difference(
     apart. By default ``rtol`` suits the coarser of the two dtypes, and ``atol`` is ``rtol`` times
     the reference's median size: sums that cancel pass, and tiny values still count.
     """
+    for name, limit in (("rtol", rtol), ("atol", atol)):
+        if limit is not None and not (isinstance(limit, Real) and limit >= 0):
+            raise LaunchError(f"{name} must be a number that is not negative, not {limit!r}.")
     if isinstance(got, Mapping):
         outputs = dict(got)
     elif isinstance(got, tuple):
@@ -188,5 +192,5 @@ def _spacing_at_zero(dtype: np.dtype) -> float:
     return float(limits.smallest_subnormal if dtype == np.float16 else limits.smallest_normal)
 
 
-def _number(value: Any) -> str:
-    return f"{value:.7g}" if isinstance(value, float | complex) else str(value)
+def number(value: Any, digits: int = 7) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float | complex) else str(value)

@@ -1,0 +1,96 @@
+"""Launches a cell's kernel once, and notes what its card will show."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mlx.core as mx
+
+from workbench import events
+from workbench.buffer import Buffer
+from workbench.engines.base import Engine
+from workbench.errors import WorkbenchWarning
+from workbench.launch import InPlace, Input, Launch, Resident
+from workbench.options import constants
+from workbench.runnable import NothingToRun, Runnable
+from workbench.ui import cards, html
+
+_PREVIEWS = 8
+
+
+def launch(
+    kernel: Runnable, args: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[cards.Card, dict[str, Any]]:
+    """The card, and by name the outputs or the arrays that the kernel may have written."""
+    try:
+        engine, planned = kernel._plan(*args, **options)
+    except NothingToRun as nothing:
+        results = _by_name(kernel, tuple(nothing.outputs))
+        subtitle = "no thread ran, because the arrays are empty"
+        return cards.Card(kernel.name, subtitle, outputs=_previews(results)), results
+    resources, cautions = cards.resources(engine.prepare(planned))
+    # Earlier work must not count as this kernel's time.
+    mx.eval([argument.array for argument in planned.arguments if isinstance(argument, Input)])
+    engine.synchronize()
+
+    heard: list[events.Event] = []
+    with events.listen(heard.append), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", WorkbenchWarning)
+        start = time.perf_counter()
+        outputs = kernel(*args, **options)
+        mx.eval(outputs)
+        engine.synchronize()
+        timing = {"wall time": html.seconds(time.perf_counter() - start)}
+    for event in heard:
+        if event.kind == "launch" and not event.details.get("enqueued"):
+            timing = {"kernel time": html.seconds(event.duration)}
+    for warning in caught:
+        if issubclass(warning.category, WorkbenchWarning):
+            cautions.append(str(warning.message).removeprefix(f"{kernel.name}: "))
+        else:
+            warnings.warn_explicit(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )
+
+    results = _by_name(kernel, outputs) if planned.body else _written(planned, args, options)
+    facts = timing | cards.geometry(planned) | resources
+    card = cards.Card(kernel.name, cards.place(engine.device), facts, _previews(results), cautions)
+    return card, results
+
+
+def checked(kernel: Runnable, outputs: Any) -> tuple[cards.Card, dict[str, Any]]:
+    """As `launch`, for a kernel that ran only in the checker."""
+    results = _by_name(kernel, outputs)
+    subtitle = "ran only in the checker, which found errors"
+    return cards.Card(kernel.name, subtitle, outputs=_previews(results)), results
+
+
+def signature(engine: Engine, kernel: Any, options: Mapping[str, Any]) -> str:
+    """How to call a whole-file kernel."""
+    parameters = engine.parameters(
+        kernel._source_with(()), kernel.name, constants(options.get("constants"))
+    )
+    return f"{kernel.name}({''.join(f'{p.name}, ' for p in parameters)}grid=...)"
+
+
+def _by_name(kernel: Runnable, outputs: Any) -> dict[str, Any]:
+    arrays = outputs if isinstance(outputs, tuple) else (outputs,)
+    return dict(zip(getattr(kernel, "outputs", ()), arrays, strict=False))
+
+
+def _written(planned: Launch, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        argument.name: args[index] if index < len(args) else named[argument.name]
+        for index, argument in enumerate(planned.arguments)
+        if isinstance(argument, InPlace | Resident) and argument.writable
+    }
+
+
+def _previews(results: Mapping[str, Any]) -> list[cards.Preview]:
+    previews = [
+        cards.preview(name, value.array() if isinstance(value, Buffer) else value)
+        for name, value in list(results.items())[:_PREVIEWS]
+    ]
+    more = len(results) - len(previews)
+    return previews + [cards.Preview("…", f"and {more} more", "")] * bool(more)
