@@ -1,0 +1,389 @@
+"""PyObjC's `Metal` and `objc` modules for `fake_mac`, over the CPU engine.
+
+Names, numbers and return shapes follow Metal's headers and PyObjC's metadata. Where Metal's
+validation layer would abort, this asserts. A command buffer runs as late as it may.
+"""
+
+import math
+import re
+import threading
+import time
+from collections import deque, namedtuple
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
+
+import mlx.core as mx
+import numpy as np
+
+from workbench import engines, events
+from workbench.errors import CompileError, LaunchError
+from workbench.launch import InPlace, Launch, Source
+from workbench.msl.lower import lower
+
+TOO_MANY_BUFFERS = (
+    "program_source:40:20: error: 'buffer' attribute parameter is out of bounds:"
+    " must be between 0 and 30"
+)
+# Each vector's number follows its scalar's.
+SCALARS = {
+    "Float": (3, mx.float32),
+    "Half": (16, mx.float16),
+    "Int": (29, mx.int32),
+    "UInt": (33, mx.uint32),
+    "Short": (37, mx.int16),
+    "UShort": (41, mx.uint16),
+    "Char": (45, mx.int8),
+    "UChar": (49, mx.uint8),
+    "Bool": (53, mx.bool_),
+    "Long": (81, mx.int64),
+    "ULong": (85, mx.uint64),
+    "BFloat": (121, mx.bfloat16),
+}
+NUMBERS = {
+    f"MTLDataType{name}{lanes}": first + more
+    for name, (first, _) in SCALARS.items()
+    for more, lanes in enumerate(("", 2, 3, 4))
+} | {
+    "MTLDataTypeStruct": 1,
+    "MTLDataTypeArray": 2,
+    "MTLBindingAccessReadOnly": 0,
+    "MTLBindingTypeBuffer": 0,
+    "MTLBindingTypeThreadgroupMemory": 1,
+    "MTLCommandBufferStatusCompleted": 4,
+    "MTLCommandBufferStatusError": 5,
+    "MTLFunctionTypeKernel": 3,
+    "MTLLanguageVersion3_1": 196609,
+    "MTLLanguageVersion3_2": 196610,
+    "MTLLanguageVersion4_0": 262144,
+    "MTLMathModeSafe": 0,
+    "MTLMathModeRelaxed": 1,
+    "MTLMathModeFast": 2,
+    "MTLPipelineOptionBindingInfo": 1,
+    "MTLPipelineOptionBufferTypeInfo": 2,
+    "MTLPurgeableStateEmpty": 4,
+    "MTLResourceStorageModeShared": 0,
+}
+MTLSize = namedtuple("MTLSize", "width height depth")
+
+_CONSTANT = re.compile(r"constant\s+([a-z]+)(\d?)\s+(\w+)\s*\[\[\s*function_constant\((\d+)\)")
+_pools = threading.local()
+
+
+def modules(mac):
+    registered = {}
+    device = Device(mac, registered)
+    metal = SimpleNamespace(
+        MTLCopyAllDevices=lambda: [device],
+        MTLCreateSystemDefaultDevice=lambda: device,
+        MTLCompileOptions=_class(lambda: CompileOptions(mac)),
+        MTLFunctionConstantValues=_class(lambda: ConstantValues(registered)),
+        MTLSize=MTLSize,
+        **NUMBERS,
+    )
+    objc = SimpleNamespace(
+        autorelease_pool=_autorelease_pool,
+        macos_available=lambda major: mac.macos >= major,
+        registerMetaDataForSelector=lambda _, name, facts: registered.update({name: facts}),
+    )
+    return {"Metal": metal, "objc": objc}
+
+
+def unannounced():
+    """What the CPU engine does on a fake Mac's behalf is no event."""
+    return mock.patch.object(events, "announce", lambda _: None)
+
+
+@contextmanager
+def _autorelease_pool():
+    _pools.depth = getattr(_pools, "depth", 0) + 1
+    try:
+        yield
+    finally:
+        _pools.depth -= 1
+
+
+def _in_pool():
+    assert getattr(_pools, "depth", 0), "this leaks without an autorelease pool"
+
+
+def _class(make):
+    return SimpleNamespace(alloc=lambda: SimpleNamespace(init=make))
+
+
+def _object(**answers):
+    """An object whose methods give these answers."""
+    return SimpleNamespace(**{name: lambda v=value: v for name, value in answers.items()})
+
+
+def _modifier(registered, selector, argument):
+    return registered.get(selector, {}).get("arguments", {}).get(argument, {}).get("type_modifier")
+
+
+class CompileOptions:
+    def __init__(self, mac):
+        self.mac, self.math, self.version = mac, "fast", None
+
+    def setLanguageVersion_(self, version):
+        assert version <= (262144 if self.mac.macos >= 26 else 196609 + (self.mac.macos >= 15))
+        self.version = version
+
+    def setMathMode_(self, mode):
+        assert self.mac.macos >= 15
+        self.math = ("safe", "relaxed", "fast")[mode]
+
+    def setFastMathEnabled_(self, fast):
+        self.math = "fast" if fast else "safe"
+
+
+class ConstantValues:
+    def __init__(self, registered):
+        self.registered, self.given = registered, {}
+
+    def setConstantValue_type_atIndex_(self, data, kind, index):
+        if _modifier(self.registered, b"setConstantValue:type:atIndex:", 2) != b"n":
+            raise ValueError("depythonifying 'pointer', got 'bytes'")
+        first, dtype = max(
+            (pair for pair in SCALARS.values() if pair[0] <= kind), key=lambda p: p[0]
+        )
+        values = mx.array(list(data), mx.uint8).view(dtype).tolist()[: kind - first + 1]
+        self.given[index] = kind, values[0] if kind == first else tuple(values)
+
+
+class Device:
+    def __init__(self, mac, registered):
+        self.mac, self.registered, self.cpu = mac, registered, engines.engine_for("cpu")
+
+    def maxBufferLength(self):
+        return self.mac.info["max_buffer_length"]
+
+    def newBufferWithLength_options_(self, length, options):
+        assert options == 0
+        if not 0 < length <= self.maxBufferLength():
+            return None
+        self.mac.buffers.append(Buffer(length))
+        return self.mac.buffers[-1]
+
+    def newCommandQueue(self):
+        return CommandQueue(self)
+
+    def newLibraryWithSource_options_error_(self, text, options, error):
+        _in_pool()
+        assert error is None and options.version and '#include "' not in text
+        self.mac.texts.append(text)
+        try:
+            with unannounced():
+                library = Library(self.cpu, Source(text, (), math=options.math))
+        except CompileError as failure:
+            return None, _object(localizedDescription=failure.log or str(failure))
+        return library, _object(localizedDescription="program_source:1:1: warning: unused")
+
+    def newComputePipelineStateWithFunction_options_reflection_error_(
+        self, function, options, *out
+    ):
+        _in_pool()
+        assert out == (None, None) and options == 3
+        assert function.constants or not function.library.constants, "it is not specialised"
+        with unannounced():
+            state = PipelineState(self.mac, function)
+        selector = b"newComputePipelineStateWithFunction:options:reflection:error:"
+        if _modifier(self.registered, selector, 4) != b"o":
+            return state, None
+        return state, _object(bindings=list(state.bindings())), None
+
+
+class Buffer:
+    def __init__(self, length):
+        self.data, self.length = np.zeros(length, np.uint8), length
+
+    def contents(self):
+        return SimpleNamespace(as_buffer=lambda count: memoryview(self.data)[:count])
+
+    def setPurgeableState_(self, state):
+        assert state == NUMBERS["MTLPurgeableStateEmpty"]
+        self.data.fill(0xDD)
+        self.data = None
+
+
+class Library:
+    def __init__(self, cpu, source):
+        self.cpu, self.source, self.constants, ones = cpu, source, {}, []
+        firsts = {name.lower(): first for name, (first, _) in SCALARS.items()}
+        for scalar, lanes, name, index in _CONSTANT.findall(source.text):
+            optional = f"is_function_constant_defined({name})" in source.text
+            kind = firsts[scalar] + int(lanes or 1) - 1
+            self.constants[name] = _object(type=kind, index=int(index), required=not optional)
+            ones.append((name, (1,) * int(lanes) if lanes else 1))
+        self.all_on = {}
+        for name in cpu.kernels(source):
+            if len(lower(source, name, tuple(ones)).buffers) > 31:
+                raise CompileError("", log=TOO_MANY_BUFFERS)
+            self.all_on[name] = cpu.parameters(source, name, tuple(ones))
+            if any(parameter.slot > 30 for parameter in self.all_on[name]):
+                raise CompileError("", log=TOO_MANY_BUFFERS)
+
+    def functionNames(self):
+        return list(self.all_on)
+
+    def newFunctionWithName_(self, name):
+        return Function(self, name, ()) if name in self.all_on else None
+
+    def newFunctionWithName_constantValues_error_(self, name, values, error):
+        given = []
+        for key, constant in self.constants.items():
+            if constant.index() in values.given:
+                kind, value = values.given[constant.index()]
+                assert kind == constant.type()
+                given.append((key, value))
+        return Function(self, name, _Specialised(given)), None
+
+
+class _Specialised(tuple):
+    def __bool__(self):
+        return True
+
+
+class Function(namedtuple("Function", "library name constants")):
+    def functionType(self):
+        return NUMBERS["MTLFunctionTypeKernel"]
+
+    def functionConstantsDictionary(self):
+        return self.library.constants
+
+
+class PipelineState:
+    def __init__(self, mac, function):
+        self.mac, self.library = mac, function.library
+        self.key = function.library.source, function.name, tuple(function.constants)
+        self.parameters = self.library.cpu.parameters(*self.key)
+
+    def maxTotalThreadsPerThreadgroup(self):
+        return self.mac.max_threads
+
+    def staticThreadgroupMemoryLength(self):
+        return 0
+
+    def bindings(self):
+        """A buffer that a function constant leaves out is still listed, as unused."""
+        firsts = {dtype: first for first, dtype in SCALARS.values()}
+        used = {parameter.name: parameter for parameter in self.parameters}
+        for p in ({p.name: p for p in self.library.all_on[self.key[1]]} | used).values():
+            lanes = p.itemsize // p.dtype.size if p.dtype else 0
+            yield _object(
+                name=p.name,
+                index=p.slot,
+                type=0,
+                isUsed=p.name in used,
+                isArgument=True,
+                access=int(p.writable),
+                bufferDataType=firsts[p.dtype] + lanes - 1 if 0 < lanes <= 4 else 1,
+                bufferDataSize=p.itemsize,
+                bufferStructType=None,
+            )
+        for item in lower(*self.key).threadgroups:
+            yield _object(name=item.name, index=item.slot, type=1, isUsed=True, isArgument=True)
+
+
+class CommandQueue:
+    def __init__(self, device):
+        self.device, self.waiting, self.lock = device, deque(), threading.RLock()
+
+    def commandBuffer(self):
+        _in_pool()
+        if len(self.waiting) >= 64:
+            self.waiting[0].waitUntilCompleted()
+        return CommandBuffer(self)
+
+
+class CommandBuffer:
+    def __init__(self, queue):
+        self.queue, self.state, self.encoder, self.failure = queue, 0, None, None
+
+    def setLabel_(self, label):
+        self.label = label
+
+    def computeCommandEncoder(self):
+        self.encoder = Encoder()
+        return self.encoder
+
+    def commit(self):
+        assert self.state == 0 and self.encoder.ended
+        mac, self.state = self.queue.device.mac, 2
+        self.failure, mac.fail_next = mac.fail_next, None
+        self.queue.waiting.append(self)
+        mac.committed.append(self)
+
+    def waitUntilCompleted(self):
+        assert self.state >= 2
+        with self.queue.lock:
+            while self.state < 4:
+                self.queue.waiting.popleft().execute()
+
+    def execute(self):
+        self.start = time.perf_counter()
+        for dispatch in () if self.failure else self.encoder.dispatches:
+            with unannounced():
+                _run(*dispatch)
+        self.end, self.state = time.perf_counter(), 5 if self.failure else 4
+
+    def status(self):
+        return self.state
+
+    def error(self):
+        return self.failure and _object(localizedDescription=self.failure)
+
+    def GPUStartTime(self):
+        return self.start if self.state >= 4 else 0.0
+
+    def GPUEndTime(self):
+        return self.end if self.state >= 4 else 0.0
+
+
+class Encoder:
+    def __init__(self):
+        self.bound, self.lengths, self.dispatches, self.ended = {}, {}, [], False
+
+    def setComputePipelineState_(self, state):
+        self.pipeline = state
+
+    def setBuffer_offset_atIndex_(self, buffer, offset, index):
+        assert 0 <= index <= 30 and 0 <= offset < buffer.length and offset % 4 == 0
+        self.bound[index] = buffer, offset
+
+    def setBytes_length_atIndex_(self, data, length, index):
+        assert 0 <= index <= 30 and 0 < length <= min(len(data), 4096)
+        self.bound[index] = bytes(data[:length]), 0
+
+    def setThreadgroupMemoryLength_atIndex_(self, length, index):
+        assert length % 16 == 0 and 0 <= index <= 30
+        self.lengths[index] = length
+
+    def dispatchThreads_threadsPerThreadgroup_(self, grid, group):
+        assert isinstance(grid, MTLSize) and isinstance(group, MTLSize) and min(*grid, *group) > 0
+        assert math.prod(group) <= self.pipeline.maxTotalThreadsPerThreadgroup()
+        assert sum(self.lengths.values()) <= 32768
+        self.dispatches.append((self.pipeline, dict(self.bound), dict(self.lengths), grid, group))
+
+    def endEncoding(self):
+        self.ended = True
+
+
+def _run(state, bound, lengths, grid, group):
+    arguments = []
+    for parameter in state.parameters:
+        held, offset = bound[parameter.slot]
+        if isinstance(held, bytes):
+            assert not parameter.writable, "bytes are bound to an argument with write access"
+            data = np.frombuffer(held, np.uint8)
+        else:
+            assert held.data is not None, "a queued launch uses a purged buffer"
+            data = held.data[offset:]
+        arguments.append(InPlace(parameter.name, data, parameter.writable))
+    source, entry, constants = state.key
+    sizes = tuple(grid), tuple(group)
+    launch = Launch(entry, source, entry, tuple(arguments), *sizes, constants, (*lengths.items(),))
+    try:
+        state.library.cpu.run(launch)
+        state.library.cpu.synchronize()
+    except LaunchError as error:
+        raise AssertionError(f"Metal would not have told: {error}") from error
