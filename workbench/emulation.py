@@ -11,7 +11,7 @@ from typing import Any, Self
 import mlx.core as mx
 
 from workbench.bodies import specialise
-from workbench.engines import devices, engine_for
+from workbench.engines import engine_for
 from workbench.engines.base import Device
 from workbench.errors import CompileError, LaunchError
 from workbench.launch import MAX_BUFFERS, MAX_THREADS, Body, Launch, Output
@@ -215,12 +215,6 @@ def _check_limits(bare: Body, dtypes: Sequence[mx.Dtype], threads: int) -> None:
         raise CompileError(
             f"MLX makes {bare.name!r} part of a function's name. Use only letters, digits and _."
         )
-    for name, value in bare.template:
-        if isinstance(value, int) and value < 0:
-            raise CompileError(
-                f"template argument {name} is {value}, but MLX makes it part of a function's name,"
-                " where a minus sign cannot go. Pass it as an input."
-            )
 
 
 def _rounded(init: float | None, dtype: mx.Dtype) -> Any:
@@ -245,7 +239,6 @@ def _change_mlx(changes: ExitStack) -> None:
         changes.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
 
-    devices()  # They are found once, and that must be while MLX tells the truth.
     # The Metal engine finds MLX's own function as `__wrapped__`.
     replace(mx.fast, "metal_kernel", wraps(_metal_kernel)(lambda *a, **k: _Kernel(*a, **k)))
 

@@ -46,12 +46,7 @@ class Kernel(Runnable):
     def __init__(self, bare: Body) -> None:
         super().__init__(bare.name)
         self._bare = bare
-        self._default_t = (
-            "T" not in bare.inputs + bare.outputs
-            and "T" in tokens.identifiers(bare.source)
-            and not tokens.declares(bare.source, "T")
-            and not tokens.declares(bare.header, "T")
-        )
+        self._default_t = _needs_t(bare)
 
     source = property(lambda self: self._bare.source, doc="The body, as it was given.")
     header = property(lambda self: self._bare.header, doc="The text that comes before it.")
@@ -186,6 +181,23 @@ def kernel(
     name, mode = checked.identifier(name, "the kernel's name"), checked.math_mode(math)
     return Kernel(
         Body(name, source, header, inputs, outputs, (), bool(atomic), bool(contiguous), mode)
+    )
+
+
+def _needs_t(bare: Body) -> bool:
+    """Whether the body uses `T`, itself or through a macro, and sees no declaration of it."""
+    if "T" in bare.inputs + bare.outputs or "T" not in bare.source + bare.header:
+        return False
+    macros, outermost, depth = [], [], 0
+    for token in tokens.tokenize(bare.header):
+        depth += (token.text in ("{", "(")) - (token.text in ("}", ")"))
+        if token.kind == "directive":
+            macros.append(token.text)
+        elif not depth:
+            outermost.append(token.text)
+    seen = "\n".join([*macros, bare.source])
+    return "T" in tokens.identifiers(seen) and not any(
+        tokens.declares(text, "T") for text in (seen, " ".join(outermost))
     )
 
 

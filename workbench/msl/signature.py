@@ -77,7 +77,7 @@ def marked(body: Body, defines: Sequence[tuple[str, str]] = ()) -> Body:
     """The user's bare ``body`` with its defines, its `#line` marks and a name of its own."""
     header = "".join(f"#define {name} {text}\n" for name, text in defines)
     header += f'#line 1 "header"\n{body.header}\n\n{GENERATED}'
-    # MLX puts template values in the function's name, where a minus sign cannot go.
+    # Older MLX puts template values in the function's name as they are, minus signs too.
     negative = {name: v for name, v in body.template if isinstance(v, int) and v < 0}
     source = "".join(f"constexpr int {name} = {literal(v)};\n" for name, v in negative.items())
     source += f'#line 1 "source"\n{body.source}\n\n{GENERATED}'
@@ -98,7 +98,9 @@ def whole_file(
 ) -> tuple[str, str]:
     """The kernel's host name, and the text that follows MLX's preamble."""
     values = [_template_value(value) for _, value in body.template]
-    words = ["custom_kernel", body.name, *([""] if values else []), *values]
+    words = ["custom_kernel", body.name]
+    for (_, value), text in zip(body.template, values, strict=True):
+        words.append("ft"[value] if isinstance(value, bool) else text.replace("-", "_"))
     words += [METAL_NAMES[x.dtype] + ("s" if x.scalar else "c" * x.small) for x in inputs]
     entry = "_".join(words + [METAL_NAMES[dtype] for dtype in outputs])
 

@@ -1,0 +1,75 @@
+import re
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+import workbench as wb
+
+I = "uint i = thread_position_in_grid.x;\n"  # noqa: E741
+X = mx.arange(12.0).reshape(3, 4)
+
+
+@pytest.fixture(autouse=True)
+def emulation():
+    with wb.emulate():
+        yield
+
+
+def exported(kernel, name=None, **options):
+    text, namespace = kernel.export(**options), {}
+    assert "workbench" not in text
+    exec(text, namespace)
+    return namespace[name or kernel.name]
+
+
+def test_it_takes_what_the_kernel_takes():
+    add = exported(wb.kernel(I + "out[i] = T(a[i] + b);", ["a", "b"], ["out"], name="add"))
+    assert mx.array_equal(add(X, 2.0), X + 2)
+    assert mx.array_equal(add(b=2.0, a=np.array(X, float)), X + 2)
+    assert add(X, 2.0, shape=4, groups=1, threadgroup=3, init=-1).tolist() == [2, 3, 4, -1]
+    assert add(X[:0], 2.0).shape == (0, 4)
+
+
+def test_options_become_defaults():
+    source = I + "y[i] = scaled(x[i]) + N; n[0] = sizeof(D) + ON;"
+    header = "float scaled(float x) { return x * SCALE; }"
+    kernel = wb.kernel(source, "x", "y n", header=header).with_options(shape={"n": 1})
+    defines = {"SCALE": 0.1, "D": mx.int16, "ON": True}
+    function = exported(kernel, dtype={"n": np.int32}, defines=defines, template={"N": -2})
+    y, n = function(X)
+    np.testing.assert_allclose(y, X * 0.1 - 2, rtol=1e-6)
+    assert (n.dtype, n.tolist()) == (mx.int32, [3])
+    y, n = function(X, defines={"SCALE": -0.5, "D": mx.int64, "ON": False}, template={"N": 1})
+    assert (y.tolist(), n.tolist()) == ((1 - X / 2).tolist(), [8])
+
+
+def test_settings_and_the_default_threadgroup_carry_over():
+    source = """
+    #ifdef __FAST_MATH__
+    atomic_fetch_max_explicit(out, x_strides[0] * 10000 + threads_per_threadgroup.x * 100
+        + threads_per_threadgroup.y, memory_order_relaxed);
+    #endif"""
+    kernel = wb.kernel(source, "x", "out", atomic=True, contiguous=False, math="fast")
+    options = {"shape": 1, "dtype": "int32", "init": 0, "grid": (100, 3)}
+    assert exported(kernel)(X.T, **options).item() == kernel(X.T, **options).item() == 16403
+
+
+@pytest.mark.parametrize(("name", "defined"), [("max", "max"), ("mx", "mx"), ("def", "def_")])
+def test_any_text_and_any_names_stay_what_they_are(name, defined):
+    source = I + 'out[i] = in[i] + min + grid; // """ \\n $x {y} é ""'
+    kernel = wb.kernel(source, ["in", "min", "grid"], ["out"], name=name, header='// "')
+    assert mx.array_equal(exported(kernel, defined)(X, 1.0, 2.0), X + 3)
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "message"),
+    [
+        (31, {}, "takes 32 buffer slots, and plain MLX has 31"),
+        (1, {"init": 2**24 + 1}, "would round 16777217"),
+        (1, {"gird": 1}, "Did you mean 'grid'?"),
+    ],
+)
+def test_what_mlx_cannot_do_is_refused(count, options, message):
+    with pytest.raises(wb.LaunchError, match=re.escape(message)):
+        wb.kernel("", [f"x{n}" for n in range(count)], ["out"]).export(**options)
