@@ -3,6 +3,13 @@
 #define __METAL__ 1
 #define __METAL_VERSION__ 320
 #define __METAL_MACOS__ 1
+#define __APPLE__ 1
+#define __clang__ 1
+#define __LP64__ 1
+#define __LITTLE_ENDIAN__ 1
+#define __ORDER_LITTLE_ENDIAN__ 1234
+#define __ORDER_BIG_ENDIAN__ 4321
+#define __BYTE_ORDER__ __ORDER_LITTLE_ENDIAN__
 #define __HAVE_BFLOAT__ 1
 #define __HAVE_SIMDGROUP_MATRIX__ 1
 #define __METAL_PRECISE_MATH__ 0
