@@ -145,7 +145,7 @@ class _StandIn:
                 raise CompileError("", log=fake_metal.TOO_MANY_BUFFERS)
         except CompileError as error:
             head = "[metal::Device] Unable to build metal library from source\n"
-            raise _Deferred(RuntimeError(head + (error.log or str(error)))) from None
+            raise _Deferred(RuntimeError(head + fake_metal.log_of(error))) from None
         if (threads := math.prod(call["threadgroup"])) > self.mac.max_threads:
             raise _Deferred(
                 ValueError(

@@ -89,6 +89,11 @@ def modules(mac):
     return {"Metal": metal, "objc": objc}
 
 
+def log_of(error):
+    """What the CPU engine refuses with no compiler, Apple's compiler would have in its log."""
+    return error.log or f"{error.file}:{error.line}:1: error: {error.message}"
+
+
 def unannounced():
     """What the CPU engine does on a fake Mac's behalf is no event."""
     return mock.patch.object(events, "announce", lambda _: None)
@@ -175,7 +180,7 @@ class Device:
             with unannounced():
                 library = Library(self.cpu, Source(text, (), math=options.math))
         except CompileError as failure:
-            return None, _object(localizedDescription=failure.log or str(failure))
+            return None, _object(localizedDescription=log_of(failure))
         return library, _object(localizedDescription="program_source:1:1: warning: unused")
 
     def newComputePipelineStateWithFunction_options_reflection_error_(
@@ -210,11 +215,12 @@ class Library:
         self.cpu, self.source, self.constants, ones = cpu, source, {}, []
         firsts = {name.lower(): first for name, (first, _) in SCALARS.items()}
         for scalar, lanes, name, index in _CONSTANT.findall(source.text):
-            optional = f"is_function_constant_defined({name})" in source.text
-            kind = firsts[scalar] + int(lanes or 1) - 1
-            self.constants[name] = _object(type=kind, index=int(index), required=not optional)
+            self.constants[name] = {
+                "type": firsts[scalar] + int(lanes or 1) - 1,
+                "index": int(index),
+            }
             ones.append((name, (1,) * int(lanes) if lanes else 1))
-        self.all_on = {}
+        self.ones, self.all_on = ones, {}
         for name in cpu.kernels(source):
             if len(lower(source, name, tuple(ones)).buffers) > 31:
                 raise CompileError("", log=TOO_MANY_BUFFERS)
@@ -231,9 +237,9 @@ class Library:
     def newFunctionWithName_constantValues_error_(self, name, values, error):
         given = []
         for key, constant in self.constants.items():
-            if constant.index() in values.given:
-                kind, value = values.given[constant.index()]
-                assert kind == constant.type()
+            if constant["index"] in values.given:
+                kind, value = values.given[constant["index"]]
+                assert kind == constant["type"]
                 given.append((key, value))
         return Function(self, name, _Specialised(given)), None
 
@@ -248,7 +254,16 @@ class Function(namedtuple("Function", "library name constants")):
         return NUMBERS["MTLFunctionTypeKernel"]
 
     def functionConstantsDictionary(self):
-        return self.library.constants
+        constants = self.library.constants.items()
+        return {name: _object(**facts, required=self.needs(name)) for name, facts in constants}
+
+    def needs(self, constant):
+        others = tuple(pair for pair in self.library.ones if pair[0] != constant)
+        try:
+            lower(self.library.source, self.name, others)
+        except LaunchError:
+            return True
+        return False
 
 
 class PipelineState:
@@ -274,14 +289,13 @@ class PipelineState:
                 index=p.slot,
                 type=0,
                 isUsed=p.name in used,
-                isArgument=True,
                 access=int(p.writable),
                 bufferDataType=firsts[p.dtype] + lanes - 1 if 0 < lanes <= 4 else 1,
                 bufferDataSize=p.itemsize,
                 bufferStructType=None,
             )
         for item in lower(*self.key).threadgroups:
-            yield _object(name=item.name, index=item.slot, type=1, isUsed=True, isArgument=True)
+            yield _object(name=item.name, index=item.slot, type=1, isUsed=True)
 
 
 class CommandQueue:

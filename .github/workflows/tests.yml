@@ -39,3 +39,9 @@ jobs:
       # On a Mac this is what tests the real Metal, so it runs even after a failure above.
       - run: workbench selftest
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+      # `workbench lab` turns the capture layer on, and it wraps every Metal object.
+      - name: Run workbench selftest under the capture layer
+        run: workbench selftest
+        if: ${{ !cancelled() && steps.install.outcome == 'success' && runner.os == 'macOS' }}
+        env:
+          MTL_CAPTURE_ENABLED: "1"

@@ -223,3 +223,11 @@ def test_55_arrays_in_slabs_under_the_largest_buffer(mac):
         assert result.dtype == (mx.float32 if n % 3 else mx.int32)
         np.testing.assert_array_equal(result, expected)
     assert max(array.nbytes for array in mac.calls[0]["inputs"]) <= 2048
+
+
+def test_a_shortcut_is_given_only_once_the_kernel_has_compiled(mac, add):
+    launch = add._plan(X, X)[1]
+    assert mac.engine.shortcut(launch) is None
+    add(X, X)
+    np.testing.assert_array_equal(mac.engine.shortcut(launch)([mx.ones(64)] * 2)[0], np.full(64, 2))
+    assert mac.engine.shortcut(launch._replace(timeout=1)) is None

@@ -113,4 +113,4 @@ def _like(array: np.ndarray, span: Span) -> np.ndarray:
 
 def _typed(span: Span, dtype: mx.Dtype, shape: tuple[int, ...]) -> mx.array:
     words = np.frombuffer(span.memory, f"u{dtype.size}").reshape(shape)
-    return mx.array(words).view(dtype)
+    return mx.array(words).view(dtype)  # Not `mx.asarray`, which on a Mac would share the memory.

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import mlx.core as mx
@@ -70,6 +70,10 @@ class MetalEngine(Engine):
                 " mx.vmap and mx.grad cannot trace it. Call it outside them."
             )
         return self._route().run(launch)
+
+    def shortcut(self, launch: Launch) -> Callable[[Sequence[mx.array]], list[mx.array]] | None:
+        """Repeats a launch that has run, on inputs of the same types and shapes. It is silent."""
+        return self._lazy.shortcut(launch)
 
     def stage(self, launch: Launch) -> Staged:
         return self._route().stage(launch) if lazy.obstacle(launch) else lazy.LazyStaged(launch)

@@ -16,13 +16,13 @@ from workbench import events
 from workbench.engines.base import Staged
 from workbench.engines.metal import failures
 from workbench.engines.metal.gathering import gather
-from workbench.errors import LaunchError, WorkbenchWarning
+from workbench.errors import WorkbenchWarning
 from workbench.launch import MAX_BUFFERS, MAX_THREADS, Body, Input, Launch, Output, Resident, Source
 
 _ALWAYS_ALLOWED = 256  # Threads in a group, however many registers each needs.
 _BATCH_BYTES = 1 << 28  # Of the outputs that one evaluation holds while it is timed.
 
-Call = Callable[[], list[mx.array]]
+Call = Callable[[Sequence[mx.array]], list[mx.array]]
 
 
 def obstacle(launch: Launch) -> str:
@@ -63,7 +63,8 @@ class LazyRoute:
     def run(self, launch: Launch) -> list[mx.array]:
         start = time.perf_counter()
         try:
-            outputs = _call(launch)()
+            call, inputs = _bind(launch)
+            outputs = call(inputs)
         except ValueError as error:
             raise failures.from_mlx(error, launch) or error from None
         if len(launch.arguments) > MAX_BUFFERS:
@@ -76,12 +77,17 @@ class LazyRoute:
             events.announce(events.Event("launch", launch.name, start, seconds, "metal", details))
         return outputs
 
+    def shortcut(self, launch: Launch) -> Call | None:
+        plain = len(launch.arguments) <= MAX_BUFFERS and launch.timeout is None
+        proven = math.prod(launch.threadgroup) <= self._proven.get(launch.source, 0)
+        return _bind(launch)[0] if plain and proven and not obstacle(launch) else None
+
     def _prove(self, launch: Launch, outputs: list[mx.array]) -> None:
         """MLX compiles when it evaluates, which may be far from the call that is at fault."""
         if is_traced(inputs := inputs_of(launch)):
             return
         mx.eval(inputs)  # Their errors are not this kernel's.
-        with events.timed("compile", launch.name, "metal"), _translated(launch):
+        with events.timed("compile", launch.name, "metal", and_first_run=True), _translated(launch):
             mx.eval(outputs)
         if len(self._proven) > 4096:
             self._proven.clear()
@@ -115,7 +121,8 @@ def prepare(launch: Launch) -> dict[str, int]:
     )
     with events.timed("compile", launch.name, "metal"), _translated(launch):
         try:
-            mx.eval(_call(probe)())
+            call, inputs = _bind(probe)
+            mx.eval(call(inputs))
         except ValueError as error:
             if not (match := failures.THREAD_LIMIT.search(str(error))):
                 raise
@@ -143,17 +150,16 @@ class LazyStaged(Staged):
         self._launch = launch._replace(arguments=arguments)
         self._outputs = [a for a in arguments if type(a) is Output]
         self._last: list[mx.array] = []
-        self._call: Call | None = _call(self._launch, eager=True)
+        self._call, self._inputs = _bind(self._launch)
+        mx.eval(self._inputs)
 
     def run(self, repeats: int = 1) -> float:
-        if self._call is None:
-            raise LaunchError("this staged launch is closed.")
         nbytes = sum(math.prod(output.shape) * output.dtype.size for output in self._outputs)
         step = max(_BATCH_BYTES // max(nbytes, 1), 1)
         stream = self._launch.stream or mx.DeviceType.gpu
         with _translated(self._launch):
             batches = [
-                [self._call() for _ in range(min(step, repeats - done))]
+                [self._call(self._inputs) for _ in range(min(step, repeats - done))]
                 for done in range(0, repeats, step)
             ]
             self._last = batches[0][0]
@@ -171,36 +177,35 @@ class LazyStaged(Staged):
         }
 
     def close(self) -> None:
-        self._call, self._last, self._launch = None, [], self._launch._replace(arguments=())
+        vars(self).clear()
 
 
-def _call(launch: Launch, eager: bool = False) -> Call:
-    """``eager`` computes the inputs now, so that calls do no more than launch."""
-    body, inputs = launch.body, inputs_of(launch)
+def _bind(launch: Launch) -> tuple[Call, list[mx.array]]:
+    """MLX's kernel with all but its inputs given, and those inputs."""
+    body, inputs, scatter = launch.body, inputs_of(launch), None
     assert body is not None
     outputs = [argument for argument in launch.arguments if type(argument) is Output]
     init = next((output.init.real for output in outputs if output.init is not None), None)
-    scatter = None
     if len(launch.arguments) > MAX_BUFFERS:
         body, inputs, outputs, scatter = gather(launch, body)
-    if eager:
-        mx.eval(inputs)
-    kernel = _kernel(body)
+    kernel, template = _kernel(body), body.template
+    shapes, dtypes = [output.shape for output in outputs], [output.dtype for output in outputs]
+    grid, threadgroup, stream = launch.grid, launch.threadgroup, launch.stream
 
-    def call() -> list[mx.array]:
-        arrays = kernel(
-            inputs=inputs,
-            output_shapes=[output.shape for output in outputs],
-            output_dtypes=[output.dtype for output in outputs],
-            grid=launch.grid,
-            threadgroup=launch.threadgroup,
-            template=body.template,
+    def call(arrays: Sequence[mx.array]) -> list[mx.array]:
+        made = kernel(
+            inputs=arrays,
+            output_shapes=shapes,
+            output_dtypes=dtypes,
+            grid=grid,
+            threadgroup=threadgroup,
+            template=template,
             init_value=init,
-            stream=launch.stream,
+            stream=stream,
         )
-        return scatter(arrays) if scatter else arrays
+        return scatter(made) if scatter else made
 
-    return call
+    return call, inputs
 
 
 @lru_cache(maxsize=1024)

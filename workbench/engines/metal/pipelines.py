@@ -16,6 +16,7 @@ from workbench.launch import Constants, Parameter, Source
 from workbench.msl import includes, packing, tokens
 from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, outline
 
+_LANGUAGES = (27, "4_1"), (26, "4_0"), (15, "3_2")  # By the macOS that brought each.
 _SCALARS = {
     "Bool": mx.bool_,
     "Char": mx.int8,
@@ -134,7 +135,7 @@ def _library(source: Source, text: str) -> Any:
 def _options(source: Source) -> Any:
     """As MLX sets them, so that a text means the same by either way to the GPU."""
     options = Metal.MTLCompileOptions.alloc().init()
-    version = "4_0" if objc.macos_available(26) else "3_2" if objc.macos_available(15) else "3_1"
+    version = next((name for macos, name in _LANGUAGES if objc.macos_available(macos)), "3_1")
     options.setLanguageVersion_(getattr(Metal, f"MTLLanguageVersion{version}"))
     if objc.macos_available(15):
         options.setMathMode_(getattr(Metal, f"MTLMathMode{source.math.title()}"))
@@ -207,8 +208,6 @@ def _reflect(entry: str, reflection: Any) -> tuple[tuple[tuple[Parameter, bool],
     buffers, threadgroups = [], {}
     for binding in reflection.bindings():
         name, index, used = str(binding.name()), int(binding.index()), bool(binding.isUsed())
-        if not binding.isArgument():
-            continue
         if binding.type() == Metal.MTLBindingTypeBuffer:
             writable = binding.access() != Metal.MTLBindingAccessReadOnly
             dtype, size = _element(binding), max(int(binding.bufferDataSize()), 1)
