@@ -35,7 +35,7 @@ UNARY: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
     "cospi": (_cospi, 4),
     "exp10": (lambda x: 10**x, 4),
     "round": (lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x), 0),
-    "rsqrt": (lambda x: 1 / np.sqrt(x), 2),  # Early editions allow 2, and NVIDIA's cards need it.
+    "rsqrt": (lambda x: 1 / np.sqrt(x), 0),
     "sinpi": (_sinpi, 4),
     "tan": (np.tan, 6),
     "tanh": (np.tanh, 5),
@@ -88,8 +88,8 @@ def _maths(scalar: str, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Iterator
         Row("fmin3(x, y, z)", ordered[0], where=numbers),
         Row("fmod(x, y)", np.fmod(x, y), signed=True),
         Row("fract(x)", np.minimum(x - np.floor(x), below_one), via_float, where=finite),
-        Row("pow(x, y)", x**y, most, signed=True),
-        Row("powr(x, y)", x**y, most, where=(x > 0) & finite & np.isfinite(y)),
+        Row("pow(x, y)", x**y, 16, signed=True),
+        Row("powr(x, y)", x**y, 16, where=(x > 0) & finite & np.isfinite(y)),
     ):
         yield row._replace(metal=space + row.metal)
 
@@ -125,7 +125,7 @@ def operators(device: str, type: str) -> Checks:
         Row("x + y", x + y, signed=True),
         Row("x - y", x - y, signed=True),
         Row("x * y", x * y, signed=True),
-        Row("x / y", x / y, ulps=2.5, signed=True),
+        Row("x / y", x / y, signed=True),
         Row("-x", -x, signed=True),
         Row("x * T(2)", x * 2),
         Row("T(1) - x", 1 - x),
@@ -134,6 +134,8 @@ def operators(device: str, type: str) -> Checks:
         Row(f"half{n}(x)", x, format="half"),
         Row(f"bfloat{n}(x)", x, format="bfloat"),
         Row(f"bool{n}(x)", x != 0),
+        Row(f"int{n}(x) /* of NaN */", np.zeros(x.shape, int), where=np.isnan(x)),
+        Row(f"ulong{n}(x) /* of NaN */", np.zeros(x.shape, int), where=np.isnan(x)),
         *(
             Row(f"{name}{n}(x)", x.astype(np.int64), where=(low <= x) & (x < high))
             for name, low, high in (

@@ -70,9 +70,9 @@ template <typename T, int N>
 template [[host_name("triple_half")]] [[kernel]] void times<half, 3>(device half*, uint);
 template [[host_name("double_int")]] [[kernel]] decltype(times<int, 2>) times<int, 2>;
 
-#define FILL(name, value)                                                                     \
+#define FILL(name, value)                                                                      \
   kernel void fill_##name(device float* x [[buffer(0)]], uint i [[thread_position_in_grid]]) { \
-    x[i] = value;                                                                             \
+    x[i] = value;                                                                              \
   }
 
 #ifdef LEVEL
