@@ -70,8 +70,10 @@ class Rewritten:
                 if self.marked and word != "thread":
                     out[index] += f" __WB_{word.upper()}_SPACE "
                     self._mark_cast(index)
-            elif word == "coherent" and words[index + 1 : index + 4] == ["(", "device", ")"]:
-                out[index : index + 4] = [""] * 4
+            elif word == "coherent" and SPACES.intersection(words[index - 2 : index + 6]):
+                scoped = words[index + 1] == "(" and words[index + 3] == ")"
+                if scoped or syntax.is_name(index + 1):
+                    out[index : index + 1 + 3 * scoped] = [""] * (1 + 3 * scoped)
             elif word == "restrict" and words[index - 1] == "*" and syntax.is_name(index + 1):
                 out[index] = "__restrict"
 

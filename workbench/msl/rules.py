@@ -24,41 +24,42 @@ _WRONG_SPACE = re.compile(
     r"|cannot bind reference in address space '\w+' to object in address space"
     r"|cannot deduce a type for '\w+' that would make '[^']*(device|constant|threadgroup)"
 )
+_NARROWING = re.compile("implicit conversion loses.* to .*bfloat")
 _SPACE = re.compile(r"\b(device|constant|threadgroup)\b")
 
 
 @contextmanager
-def enforced(lowered: Lowered) -> Iterator[None]:
-    """Check while the block compiles. Every engine then gives the same `CompileError`."""
+def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
+    """Check while the block compiles. Every engine then gives the same `CompileError`.
+
+    ``always`` is for a compiler that may accept what clang would not, such as CUDA's own names.
+    """
     if toolchain.zig_path() is None:
         yield
         return
     with ThreadPoolExecutor(1) as pool:
-        verdict = pool.submit(_check, lowered)
+        verdict = pool.submit(_check, lowered, always or "bfloat" in lowered.text)
         try:
             yield
         except CompileError as error:
-            if not error.log or not (errors := _errors(_log(lowered.preamble, lowered.text))):
+            if not error.log or not (broken := _check(lowered, True)):
                 raise
-            # With `constant` erased to const, a wrong address space can look like a lost const.
-            first, broken = errors[0], verdict.result()
-            if broken and (broken.file, broken.line) == (first.file, first.line):
-                first = broken
-            raise diagnostics.error_from(first, lowered.source, error.log) from None
-        if (broken := verdict.result()) is not None:
+            raise diagnostics.error_from(broken, lowered.source, error.log) from None
+        if broken := verdict.result():
             raise diagnostics.error_from(broken, lowered.source, "")
 
 
-def _check(lowered: Lowered) -> Diagnostic | None:
-    if "bfloat" in lowered.text:
-        for found in diagnostics.parse(_log(lowered.preamble, lowered.text)):
-            narrows = re.match("implicit conversion loses.* to .*bfloat", found.message)
-            if narrows and diagnostics.is_users(found.file):
-                return found
+def _check(lowered: Lowered, erased_too: bool) -> Diagnostic | None:
     # Classes know nothing of clang's address spaces, so most errors of this pass mean nothing.
     preamble, text = lowered.marked()
     errors = _errors(_log(f'#include "spaces.h"\n{preamble}', text))
-    return next(filter(None, map(_mismatch, errors)), None)
+    mismatch = next(filter(None, map(_mismatch, errors)), None)
+    for found in diagnostics.parse(_log(lowered.preamble, lowered.text)) if erased_too else ():
+        narrows = _NARROWING.match(found.message) and diagnostics.is_users(found.file)
+        if found.level == "error" or narrows:
+            # With `constant` erased to const, a wrong address space can look like a lost const.
+            return mismatch if mismatch and mismatch.line == found.line else found
+    return mismatch
 
 
 def _errors(log: str) -> list[Diagnostic]:

@@ -1,0 +1,99 @@
+"""What can be seen with no card: NVRTC compiles for sm_90."""
+
+import mlx.core as mx
+import pytest
+
+import workbench as wb
+from workbench import conformance
+from workbench.engines.cpu.engine import CpuEngine
+from workbench.engines.cuda import geometry
+from workbench.msl import toolchain
+from workbench.msl.lower import lower
+
+pytest.importorskip("cuda.core")
+if toolchain.zig_path() is None:
+    pytest.skip("these plan their launches on the CPU engine", allow_module_level=True)
+
+from workbench.engines.cuda import compiler, engine
+
+INDEX = "uint i = thread_position_in_grid.x;\n"
+
+
+def compiled(launch, **more):
+    flat = geometry.is_flat(launch.threadgroup)
+    variant = compiler.Variant("sm_90", engine.passing(launch), flat, **more)
+    return compiler.binary(lower(launch.source, launch.entry, launch.constants), variant)
+
+
+def body(source, dtype=mx.float32, **more):
+    kernel = wb.kernel(INDEX + source, inputs=["x"], outputs=["out"])
+    return compiled(kernel._plan(mx.ones(64, dtype), device="cpu")[1], **more)
+
+
+@pytest.mark.parametrize("case", conformance.cases(), ids=lambda case: case.name)
+def test_each_kernel_of_the_conformance_suite_compiles(case, monkeypatch):
+    run, failures, seen = CpuEngine.run, [], []
+
+    def run_and_compile(self, launch):
+        outputs = run(self, launch)
+        try:
+            seen.append(compiled(launch).cubin[:4])
+        except wb.CompileError as error:
+            failures.append(f"{error}\n{error.log[:2000]}")
+        return outputs
+
+    monkeypatch.setattr(CpuEngine, "run", run_and_compile)
+    checks = case.run("cpu")
+    assert not failures, failures[0]
+    assert set(seen) <= {b"\x7fELF"}
+    assert "stopped" not in [check.name for check in checks]
+
+
+def test_reflection_agrees_with_the_declarations():
+    kernel = wb.compile(
+        "struct P { float4 a; int b; };\n"
+        "kernel void k(device half2* h [[buffer(3)]], constant P& p, const device long* n) {}",
+    ).k
+    found = compiler.parameters(kernel._source, "k", (), "sm_90")
+    assert [tuple(parameter) for parameter in found] == [
+        ("p", 0, False, None, 32, False),
+        ("n", 1, False, mx.int64, 8, True),
+        ("h", 3, True, mx.float16, 4, True),
+    ]
+
+
+@pytest.mark.parametrize("dtype", [mx.float16, mx.bfloat16])
+def test_a_choice_between_a_narrow_float_and_a_number_compiles(dtype):
+    source = "T v = i < 3 ? x[i]\n : i > 7 ? 1 : 0;\nout[i] = T(max(i ? v : 0.5f, i ? 2 : v));"
+    assert body(source, dtype).cubin
+
+
+def test_printf_is_refused_at_its_line():
+    with pytest.raises(
+        wb.CompileError, match=r"(?s)printf does not run on cuda.*--device cpu"
+    ) as e:
+        body('out[i] = 1;\nprintf("%u", i);')
+    assert e.value.line == 3
+
+
+def test_cudas_own_names_are_not_metal():
+    with pytest.raises(wb.CompileError, match="write thread_position_in_threadgroup"):
+        body("out[i] = threadIdx.x;")
+
+
+def test_shared_memory_and_spills_are_counted():
+    barrier = "threadgroup_barrier(mem_flags::mem_threadgroup);"
+    shared = body(f"threadgroup float s[100]; s[i] = x[i]; {barrier} out[i] = s[99 - i];")
+    assert (shared.threadgroup_bytes, shared.spill_bytes) == (400, 0)
+    hungry = """float v[120];
+        #pragma unroll
+        for (int k = 0; k < 120; ++k) v[k] = x[i * k];
+        for (int n = 0; n < x[0]; ++n) {
+            #pragma unroll
+            for (int k = 0; k < 120; ++k) v[k] = v[k] * v[(k + 7) % 120] + 1;
+        }
+        #pragma unroll
+        for (int k = 0; k < 120; ++k) out[i * k] = v[k];"""
+    assert not body(hungry).fits(1024)
+    bounded = body(hungry, threads=1024)
+    assert bounded.fits(1024) and bounded.spill_bytes > 0

@@ -1,0 +1,248 @@
+"""Runs Metal kernels on an NVIDIA card."""
+
+import math
+import struct
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import Any
+
+import mlx.core as mx
+
+from workbench import events
+from workbench.engines import arena
+from workbench.engines.base import Engine, Staged, Usage
+from workbench.engines.cuda import compiler, geometry, storage
+from workbench.engines.cuda.card import Card
+from workbench.engines.cuda.compiler import POINTER, RESTRICTED, Binary, Variant
+from workbench.engines.cuda.context import Context, Heard, Memory
+from workbench.engines.cuda.storage import CudaStorage
+from workbench.engines.host import Placed, Transfer
+from workbench.launch import (
+    MAX_THREADS,
+    Bytes,
+    Constants,
+    InPlace,
+    Input,
+    Launch,
+    Layout,
+    Output,
+    Parameter,
+    Resident,
+    Source,
+    Storage,
+)
+from workbench.msl.lower import Lowered, kernel_names, lower
+
+_INLINE_BYTES = 2048  # Half of what CUDA allows a launch's parameters.
+
+
+class CudaEngine(Engine):
+    def __init__(self, index: int) -> None:
+        self.card = Card(index)
+        self.device = self.card.device
+        self.context = Context(self.device)
+
+    def kernels(self, source: Source) -> tuple[str, ...]:
+        return kernel_names(source)
+
+    def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
+        return compiler.parameters(source, entry, constants, self.card.architecture)
+
+    def prepare(self, launch: Launch) -> Mapping[str, Any]:
+        binary, _, shared = self.compile(launch, passing(launch))
+        threads = -(-math.prod(launch.threadgroup) // 32) * 32
+        with self.context.lock:
+            groups = self.context.call("residency", self.context.load(binary), threads, shared)
+        return {
+            "threadgroup_bytes": binary.threadgroup_bytes + shared,
+            "max_threads": MAX_THREADS,
+            "registers": binary.registers,
+            "spill_bytes": binary.spill_bytes,
+            "occupancy": groups * threads / self.card.resident_threads,
+        }
+
+    def run(self, launch: Launch) -> list[mx.array]:
+        with self.context.lock:
+            job = _Job(self, launch, private=False)
+            job.queue(1, partial(self._announce, launch) if events.listeners else None)
+            outputs = []
+            if job.written or job.shared or launch.timeout is not None:
+                self.context.synchronize(launch.timeout)
+                job.download()
+                job.transfer.write_back()
+                outputs = job.transfer.outputs()
+            job.close()
+            return outputs
+
+    def stage(self, launch: Launch) -> Staged:
+        with self.context.lock:
+            return _Job(self, launch, private=True)
+
+    def allocate(self, nbytes: int) -> Storage:
+        return CudaStorage(self.context, nbytes)
+
+    def adopt(self, array: Any) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
+        return storage.adopt(self.context, array)
+
+    def synchronize(self) -> None:
+        self.context.synchronize()
+
+    def usage(self) -> Usage:
+        self.context.tidy()
+        if (life := self.context.peek()) is None:
+            return Usage()
+        spare = sum(memory.nbytes for memory in list(life.spare))
+        return Usage(sum(list(life.held.values())) - spare, spare, self.context.worker.memory())
+
+    def telemetry(self) -> Mapping[str, float]:
+        return self.card.telemetry()
+
+    def clear_cache(self) -> None:
+        with self.context.lock:
+            if life := self.context.peek():
+                life.spare.clear()
+                self.context.synchronize()
+        arena.shared().clear()
+
+    def compile(self, launch: Launch, how: tuple[int, ...]) -> tuple[Binary, bytes, int]:
+        """The code, the `Offsets` of engine.h, and the bytes of dynamic shared memory."""
+        key = launch.name, launch.source, launch.entry, launch.constants, str(self.device)
+        variant = Variant(self.card.architecture, how, geometry.is_flat(launch.threadgroup))
+        lowered, binary = _compiled(*key, variant)
+        lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
+        if not binary.fits(threads := math.prod(launch.threadgroup)):
+            binary = _compiled(*key, variant._replace(threads=threads))[1]
+        sizes, offsets = dict(launch.threadgroup_memory), [0]
+        for item in lowered.threadgroups:
+            offsets.append(offsets[-1] + -(-sizes.get(item.slot, 0) // 32) * 32)
+        return binary, struct.pack(f"{len(offsets)}H", *offsets).ljust(64, b"\0"), offsets[-1]
+
+    def _announce(self, launch: Launch, started: float, seconds: float) -> None:
+        details = {"grid": launch.grid, "threadgroup": launch.threadgroup}
+        label = str(self.device)
+        events.announce(events.Event("launch", launch.name, started, seconds, label, details))
+
+
+class _Job(Staged):
+    """A launch whose arguments are on the card."""
+
+    def __init__(self, engine: CudaEngine, launch: Launch, private: bool) -> None:
+        self._context, self._launch, self._how = engine.context, launch, passing(launch)
+        self._binary, self._offsets, self._dynamic = engine.compile(launch, self._how)
+        self.transfer = Transfer(launch.arguments, private)
+        self._upload()
+
+    def _upload(self) -> None:
+        launch, how, self._life = self._launch, self._how, self._context.life()
+        self.shared = False  # Whether another library may be using one of its Buffers.
+        self.written: list[tuple[int, int, int]] = []
+        self._borrowed: dict[arena.Block, Memory] = {}
+        self._resident: list[Memory] = []
+        self._values = [self._offsets]
+        uploads = []
+        for argument, place, size in zip(launch.arguments, self.transfer.places, how, strict=True):
+            if size > 0:
+                data = place.block.bytes[: place.nbytes] if type(place) is Placed else place
+                self._values.append(bytes(data).ljust(size, b"\0"))  # type: ignore[arg-type]
+                continue
+            if place is None:
+                assert type(argument) is Resident and isinstance(argument.storage, CudaStorage)
+                self._resident.append(argument.storage.memory(argument.name))
+                self.shared |= argument.storage.shared
+                address = self._resident[-1].address
+            else:
+                place = _placed(place) if isinstance(place, bytes) else place
+                is_new = place.block not in self._borrowed
+                if is_new:
+                    self._borrowed[place.block] = self._context.borrow(place.block.size)
+                address = self._borrowed[place.block].address
+                is_blank = type(argument) is Output and argument.init is None
+                uploads += [
+                    (address, -1 if is_blank else place.block.offset, place.nbytes)
+                ] * is_new
+                self.written += [(address, place.block.offset, place.nbytes)] * place.writable
+                address += place.origin
+            self._values.append(address.to_bytes(8, "little"))
+        self._context.copy(launch.name, uploads, inward=True)
+
+    def queue(self, repeats: int, heard: Heard | None) -> None:
+        launch, context = self._launch, self._context
+        if self.shared:
+            storage.wait_for_this_process(context.device.index)
+        pieces = [tuple(piece) for piece in geometry.pieces(launch.grid, launch.threadgroup)]
+        request = context.load(self._binary), pieces, self._dynamic, self._values, repeats
+        context.launch(launch.name, request, heard, self._resident)
+
+    def download(self) -> None:
+        self._context.copy(self._launch.name, self.written, inward=False)
+
+    def run(self, repeats: int = 1) -> float:
+        times, timeout = list[float](), self._launch.timeout
+        with self._context.lock:
+            self._require_life()
+            self.queue(repeats, lambda _, seconds: times.append(seconds))
+            self._context.synchronize(timeout and timeout * repeats)
+        return times[0]
+
+    def results(self) -> dict[str, mx.array]:
+        with self._context.lock:
+            self._require_life()
+            self.download()
+        return self.transfer.results()
+
+    def close(self) -> None:
+        with self._context.lock:
+            self._context.give_back(list(self._borrowed.values()))
+        self._borrowed.clear()
+        self.transfer.close()
+
+    def _require_life(self) -> None:
+        """After a fault elsewhere, put the arguments on the card again."""
+        if self._life is not self._context.life():
+            self._upload()
+
+
+def _placed(data: bytes) -> Placed:
+    block = arena.shared().allocate(len(data))
+    block.write(memoryview(data))
+    return Placed(block, len(data), False)
+
+
+def passing(launch: Launch) -> tuple[int, ...]:
+    """How each argument reaches the kernel: see `Variant`."""
+    how, budget = [], _INLINE_BYTES
+    written = {_identity(a) for a in launch.arguments if getattr(a, "writable", False)}
+    for argument in launch.arguments:
+        size = _inline_size(argument)
+        if 0 < size <= budget:
+            budget -= size
+        elif type(argument) is Output or _identity(argument) in written:
+            size = POINTER
+        else:
+            size = RESTRICTED
+        how.append(size)
+    return tuple(how)
+
+
+def _identity(argument: Any) -> object:
+    if type(argument) is Resident:
+        return argument.storage
+    return argument.array.ctypes.data if type(argument) is InPlace else None
+
+
+def _inline_size(argument: Any) -> int:
+    """Rounded up, so that other sizes seldom need other code."""
+    if type(argument) is Bytes:
+        return max(16, 1 << (len(argument.data) - 1).bit_length())
+    if type(argument) is Layout:
+        return -(-argument.of.array.ndim // 8) * 64
+    return 16 if type(argument) is Input and not argument.array.ndim else 0
+
+
+@lru_cache(maxsize=64)
+def _compiled(
+    name: str, source: Source, entry: str, constants: Constants, device: str, variant: Variant
+) -> tuple[Lowered, Binary]:
+    with events.timed("compile", name, device):
+        lowered = lower(source, entry, constants)
+        return lowered, compiler.binary(lowered, variant)

@@ -1,0 +1,42 @@
+"""Cuts a Metal grid into CUDA launches, whose blocks must all be whole and of one size."""
+
+import math
+import struct
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from workbench.launch import Size
+
+MAX_BLOCKS = (2**31 - 1, 65535, 65535)
+MAX_BLOCK_DEPTH = 64
+
+
+class Piece(NamedTuple):
+    blocks: tuple[int, ...]
+    block: tuple[int, ...]
+    packed: bytes  # A `Piece` of engine.h.
+
+
+def is_flat(threadgroup: Size) -> bool:
+    return threadgroup[2] > MAX_BLOCK_DEPTH
+
+
+@lru_cache(maxsize=256)
+def pieces(grid: Size, threadgroup: Size) -> tuple[Piece, ...]:
+    """Edge groups get launches of their own, so a kernel needs no test of where it stands."""
+    groups = [-(-threads // size) for threads, size in zip(grid, threadgroup, strict=True)]
+    found = []
+    for runs in product(*map(_runs, grid, threadgroup, MAX_BLOCKS)):
+        first, blocks, size = zip(*runs, strict=True)
+        block = (math.prod(size), 1, 1) if is_flat(threadgroup) else size
+        packed = struct.pack("15I", *grid, *threadgroup, *groups, *first, *size)
+        found.append(Piece(blocks, block, packed))
+    return tuple(found)
+
+
+def _runs(threads: int, size: int, limit: int) -> list[tuple[int, int, int]]:
+    """Along one axis: the first group, the number of groups and their size."""
+    whole, rest = divmod(threads, size)
+    runs = [(first, min(limit, whole - first), size) for first in range(0, whole, limit)]
+    return [*runs, (whole, 1, rest)] if rest else runs

@@ -1,0 +1,140 @@
+"""A Buffer's memory on a card, and its exchange with other libraries through DLPack."""
+
+import ctypes
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import mlx.core as mx
+from cuda.bindings import driver as cu
+
+from workbench.engines import arena
+from workbench.engines.cuda import dlpack
+from workbench.engines.cuda.card import must
+from workbench.engines.cuda.context import Context, Memory
+from workbench.errors import LaunchError
+from workbench.launch import Storage
+
+_CHUNK = 32 << 20  # Of host memory that a copy passes through.
+
+
+class CudaStorage(Storage):
+    def __init__(self, context: Context, nbytes: int) -> None:
+        self.nbytes, self.device = nbytes, str(context.device)
+        self.shared = False  # Whether another library may be using it.
+        self._context = context
+        self._memory: Memory | None = context.allocate(nbytes)
+
+    def memory(self, name: str = "") -> Memory:
+        which = f"the Buffer given for {name!r}" if name else "this Buffer"
+        if self._memory is None:
+            raise LaunchError(f"{which} is closed.")
+        if self._memory.life is not self._context.peek():
+            raise LaunchError(
+                f"{which} was lost when {self.device} was reset, after a fault, a timeout or an"
+                " interrupt. Make a new one."
+            )
+        return self._memory
+
+    def read(self, into: memoryview) -> None:
+        self._copy(into.cast("B"), inward=False)
+
+    def write(self, data: memoryview) -> None:
+        self._copy(data.cast("B"), inward=True)
+
+    def close(self) -> None:
+        self._memory = None
+
+    def take(self, tensor: dlpack.Tensor) -> None:
+        """Copy a contiguous tensor of this process, on the card."""
+        mapping = _Mapping(self._context, self.memory())
+        with current(self._context.device.index):
+            must(cu.cuMemcpyDtoD(mapping.address, tensor.address, self.nbytes))
+            must(cu.cuCtxSynchronize())
+
+    def __dlpack__(self, shape: tuple[int, ...], dtype: mx.Dtype, **options: Any) -> Any:
+        if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError(
+                f"a Buffer on {self.device} is shared in place. For a copy, use .array()."
+            )
+        mapping = _Mapping(self._context, self.memory())
+        self.shared = True
+        index = self._context.device.index
+        return dlpack.export(dlpack.Tensor(mapping.address, shape, dtype, index, mapping))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._context.device.index
+
+    def _copy(self, host: memoryview, inward: bool) -> None:
+        context, pool = self._context, arena.shared()
+        with context.lock:
+            context.synchronize()
+            address = self.memory().address
+            if self.shared:
+                wait_for_this_process(context.device.index)
+            block = pool.borrow(min(self.nbytes, _CHUNK))
+            for start in range(0, self.nbytes, _CHUNK):
+                size = min(_CHUNK, self.nbytes - start)
+                if inward:
+                    block.bytes.data[:size] = host[start : start + size]
+                context.copy("Buffer", [(address + start, block.offset, size)], inward)
+                if not inward:
+                    host[start : start + size] = block.bytes.data[:size]
+            pool.give_back([block])
+
+
+def adopt(context: Context, array: Any) -> tuple[CudaStorage, tuple[int, ...], mx.Dtype] | None:
+    """A copy of another library's array, or None if it is not on a card."""
+    if array.__dlpack_device__()[0] != dlpack.CUDA:
+        return None
+    tensor = dlpack.consume(array)
+    storage = CudaStorage(context, math.prod(tensor.shape) * tensor.dtype.size)
+    if storage.nbytes:
+        wait_for_this_process(tensor.card)
+        storage.take(tensor)
+    return storage, tensor.shape, tensor.dtype
+
+
+def wait_for_this_process(index: int) -> None:
+    """Wait for what torch or the like has queued, which the worker's launches are not behind."""
+    with current(index):
+        must(cu.cuCtxSynchronize())
+
+
+@contextmanager
+def current(index: int) -> Iterator[None]:
+    must(cu.cuCtxPushCurrent(_primary(index)))
+    try:
+        yield
+    finally:
+        cu.cuCtxPopCurrent()
+
+
+@cache
+def _primary(index: int) -> Any:
+    return must(cu.cuDevicePrimaryCtxRetain(must(cu.cuDeviceGet(index))))
+
+
+class _Mapping:
+    """The worker's memory, mapped into this process. It keeps that memory allocated."""
+
+    _base = None
+
+    def __init__(self, context: Context, memory: Memory) -> None:
+        self._memory, self._index = memory, context.device.index
+        context.synchronize()
+        data, offset = context.call("share", memory.address)
+        handle = cu.CUipcMemHandle()
+        ctypes.memmove(handle.getPtr(), data, len(data))
+        with current(self._index):
+            lazily = cu.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+            self._base = must(cu.cuIpcOpenMemHandle(handle, lazily))
+        self.address = int(self._base) + offset
+
+    def __del__(self) -> None:
+        if self._base is not None:
+            with current(self._index):
+                cu.cuCtxSynchronize()
+                cu.cuIpcCloseMemHandle(self._base)
