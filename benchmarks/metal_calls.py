@@ -46,7 +46,7 @@ def main() -> None:
             import fake_mac
 
             stack.enter_context(fake_mac.pretend())
-            add(x, x)  # The first call evaluates. The rest go to the real MLX.
+            add.with_options()(x, x)  # The first call evaluates. The rest go to the real MLX.
             fake_mac.lazy._kernel.cache_clear()
             mx.fast.metal_kernel = metal_kernel
             mx.export_function(lambda _: None, measure, x)

@@ -18,7 +18,7 @@ import fake_metal
 import mlx.core as mx
 
 import workbench.engines.metal
-from workbench import engines
+from workbench import emulation, engines
 from workbench.engines.metal import ioreg, lazy
 from workbench.engines.metal.engine import MetalEngine
 from workbench.errors import CompileError
@@ -67,6 +67,7 @@ def pretend(ioreg_text=IOREG, **settings):
     with ExitStack() as stack:
         for patch in (
             mock.patch.object(mx.fast, "metal_kernel", stand_in.metal_kernel),
+            mock.patch.object(emulation, "_metal_kernel", stand_in.metal_kernel),
             mock.patch.object(mx, "eval", stand_in.eval),
             mock.patch.object(mx, "synchronize", lambda _=None: _real_synchronize()),
             mock.patch.object(mx, "device_info", lambda _=None: dict(mac.info)),

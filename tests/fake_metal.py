@@ -68,6 +68,7 @@ MTLSize = namedtuple("MTLSize", "width height depth")
 
 _CONSTANT = re.compile(r"constant\s+([a-z]+)(\d?)\s+(\w+)\s*\[\[\s*function_constant\((\d+)\)")
 _pools = threading.local()
+_patching = threading.RLock()
 
 
 def modules(mac):
@@ -94,9 +95,13 @@ def log_of(error):
     return error.log or f"{error.file}:{error.line}:1: error: {error.message}"
 
 
+@contextmanager
 def unannounced():
     """What the CPU engine does on a fake Mac's behalf is no event."""
-    return mock.patch.object(events, "announce", lambda _: None)
+    with _patching:
+        announce = events.announce
+        with mock.patch.object(events, "announce", lambda e: e.device == "cpu" or announce(e)):
+            yield
 
 
 @contextmanager

@@ -51,3 +51,14 @@ def test_pyobjc_is_imported_only_when_it_is_needed():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "Usage(buffers=0, cache=0, workers=0)\n"
     assert "LaunchError: whole files and Buffers need PyObjC on a Mac" in done.stderr
+
+
+def test_nothing_on_the_way_to_metal_imports_our_compiler():
+    code = (
+        "import sys; from unittest.mock import MagicMock\n"
+        "sys.modules['Metal'] = sys.modules['objc'] = MagicMock()\n"
+        "import workbench.kernels, workbench.library\n"
+        "import workbench.engines.metal.engine, workbench.engines.metal.direct\n"
+        "print([m for m in ('lower', 'preprocess') if f'workbench.msl.{m}' in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

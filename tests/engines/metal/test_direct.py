@@ -1,6 +1,7 @@
 """Whole files and Buffers, through the calls that go to Metal's API."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import fake_mac
 import mlx.core as mx
@@ -120,7 +121,7 @@ def test_limits_are_refused_before_metal_sees_them(mac):
     mac.max_threads = 384
     saxpy, y = wb.compile(SAXPY).saxpy, wb.Buffer.zeros(512)
     assert mac.engine.prepare(saxpy._plan(y, y, 1, grid=512)[1])["max_threads"] == 384
-    with pytest.raises(wb.LaunchError, match="512 threads is too large for saxpy: .* 384"):
+    with pytest.raises(wb.LaunchError, match=r"512 threads is too large for saxpy: .* 384"):
         saxpy(y, y, 1, grid=512, threadgroup=512)
     mac.info["max_buffer_length"] = 256
     with pytest.raises(wb.LaunchError, match="Metal cannot allocate 400 bytes"):
@@ -203,3 +204,25 @@ def test_a_body_with_40_buffers(mac):
     terms = " + ".join(f"{name}[i]" for name in names)
     kernel = wb.kernel(f"uint i = thread_position_in_grid.x; out[i] = {terms};", names, ["out"])
     np.testing.assert_array_equal(kernel(*(wb.Buffer(X * n) for n in range(40))), X * 780)
+
+
+def test_a_packed_kernel_with_a_buffer_that_a_constant_leaves_out(mac):
+    scalars = "".join(f"constant int& s{n}, " for n in range(33))
+    total = wb.compile(f"""constant bool extra [[function_constant(0)]];
+        kernel void total({scalars} device int* out,
+                          device int* more [[function_constant(extra)]]) {{
+          out[0] = {" + ".join(f"s{n}" for n in range(33))};
+          if (extra) more[0] = s32;
+        }}""").total
+    out, more = wb.Buffer.zeros(1, mx.int32), np.zeros(1, np.int32)
+    total(*range(33), out, grid=1, constants={"extra": False})
+    assert out.array().item() == sum(range(33))
+    total(*range(1, 34), out, more, grid=1, constants={"extra": True})
+    assert (out.array().item(), more[0]) == (sum(range(34)), 33)
+
+
+def test_threads_share_the_queue(mac):
+    saxpy, x, y = wb.compile(SAXPY).saxpy, wb.Buffer(X), wb.Buffer.zeros(100)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: (saxpy(x, y, 1, grid=100), mac.engine.usage()), range(100)))
+    np.testing.assert_array_equal(y.array(), 100 * X)

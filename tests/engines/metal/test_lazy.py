@@ -215,7 +215,7 @@ def test_55_arrays_in_slabs_under_the_largest_buffer(mac):
     lines.append("y33[i] = x0_[elem_to_loc(i, x0__shape, x0__strides, x0__ndim)];")
     kernel = wb.kernel(INDEX + "\n".join(lines), [*inputs, "k"], outputs)
     data = np.arange(20 * 70, dtype=np.float32).reshape(20, 10, 7)
-    dtypes = {name: mx.int32 for name in outputs[::3]}
+    dtypes = dict.fromkeys(outputs[::3], mx.int32)
     results = kernel(*(mx.array(a).T for a in data), 2, dtype=dtypes, grid=69, init=-1)
     for n, result in enumerate(results):
         expected = data[n % 20].T * 2 + n if n < 33 else data[0].T.copy()
@@ -231,3 +231,20 @@ def test_a_shortcut_is_given_only_once_the_kernel_has_compiled(mac, add):
     add(X, X)
     np.testing.assert_array_equal(mac.engine.shortcut(launch)([mx.ones(64)] * 2)[0], np.full(64, 2))
     assert mac.engine.shortcut(launch._replace(timeout=1)) is None
+
+
+@pytest.mark.filterwarnings("ignore:.*copied into slabs")
+def test_packing_keeps_atomics_odd_inputs_and_tracing(mac):
+    names = [f"x{n}_" for n in range(30)]
+    total = " + ".join(f"{name}[i]" for name in names) + " + z[i].imag + float(b) + none_shape[0]"
+    source = f"{INDEX}atomic_fetch_add_explicit(&out[i % 2], {total}, memory_order_relaxed);"
+    kernel = wb.kernel(source, [*names, "z", "b", "none"], ["out"], atomic=True)
+
+    def call(x):
+        odd = x * 1j, mx.array(2, mx.bfloat16), mx.zeros(0)
+        return kernel(*[x] * 29, mx.broadcast_to(x[1], (64,)), *odd, shape=2, grid=64, init=1)
+
+    np.testing.assert_array_equal(call(mx.array(X)), (30 * X + 3).reshape(-1, 2).sum(0) + 1)
+    graph = []
+    mx.export_function(graph.append, mx.compile(call), mx.array(X))
+    assert [node.get("name") for node in graph].count("CustomKernel") == 1

@@ -28,7 +28,7 @@ class Copies:
         for index, (a, parameter) in enumerate(
             zip(launch.arguments, signature.parameters, strict=True)
         ):
-            if isinstance(a, Resident) and isinstance(a.storage, MetalStorage) and not private:
+            if isinstance(a, Resident) and type(a.storage) is MetalStorage and not private:
                 self._places.append(a.storage)
                 self.resident.append(a.storage)
             elif isinstance(a, Layout):
@@ -48,7 +48,7 @@ class Copies:
                 self._places[index] = span
 
     def places(self) -> list[Place]:
-        return [p.span if isinstance(p, MetalStorage) else p for p in self._places]
+        return [p if isinstance(p, (Span, bytes)) else p.span for p in self._places]
 
     def fill_outputs(self) -> None:
         for argument, span in self._spans():

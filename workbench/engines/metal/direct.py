@@ -5,6 +5,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 
 import mlx.core as mx
 
@@ -12,7 +13,7 @@ from workbench.engines.base import Staged, Usage
 from workbench.engines.metal import failures, pipelines
 from workbench.engines.metal.copies import Copies, Place
 from workbench.engines.metal.memory import Block, MetalStorage, Span, alone, move_together
-from workbench.engines.metal.pipelines import Pipeline, Signature
+from workbench.engines.metal.pipelines import Packed, Pipeline, Signature
 from workbench.engines.metal.queue import Binding, Dispatch, Queue, gpu_seconds
 from workbench.errors import LaunchError
 from workbench.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch
@@ -46,7 +47,7 @@ class DirectRoute:
 
     def prepare(self, launch: Launch) -> dict[str, int]:
         packed = pipelines.signature(launch.source, launch.entry, launch.constants).packed
-        slabs = tuple(Slab(buffer.space, 0) for buffer in packed.buffers) if packed else ()
+        slabs = tuple(Slab(space, 0) for space, _ in packed)
         pipeline = pipelines.pipeline(launch.source, launch.entry, launch.constants, slabs)
         dynamic = sum(nbytes for _, nbytes in _fit(launch, pipeline))
         return {
@@ -159,24 +160,37 @@ def _bind_slabs(
     signature: Signature, places: Sequence[Place]
 ) -> tuple[tuple[Slab, ...], list[Binding]] | None:
     """The slab of each declared buffer, and the bindings. None if there are too many slabs."""
-    assert signature.packed is not None
-    by_name = {p.name: place for p, place in zip(signature.parameters, places, strict=True)}
-    found: dict[str, dict[Block | None, int]] = {"device": {}, "constant": {}}
-    slabs, offsets, scalars = [], [], b""  # Scalars and structs share one slab, the None.
-    for buffer in signature.packed.buffers:
-        place = by_name.get(buffer.name, b"")
-        block, offset = place[:2] if isinstance(place, Span) else (None, len(scalars))
-        if not isinstance(place, Span):
+    numbers: dict[Block, int] = {}
+    where, scalars = [], b""  # Scalars and structs share one slab, numbered -1.
+    for place in places:
+        if isinstance(place, Span):
+            where.append((numbers.setdefault(place.block, len(numbers)), place.offset))
+        else:
+            where.append((-1, len(scalars)))
             scalars += place.ljust(packing.padded(len(place)), b"\0")
-        numbers = found[buffer.space]
-        slabs.append(Slab(buffer.space, numbers.setdefault(block, len(numbers))))
-        offsets.append(offset)
-    if len(slots := packing.slots(slabs)) > packing.MAX_SLABS:
+    slabs, table, slots = _lay_out(signature.packed, tuple(where))
+    if len(slots) > packing.MAX_SLABS:
         return None
-    bindings = [_binding(0, struct.pack(f"{len(offsets)}Q", *offsets))]
-    for space, numbers in found.items():
-        for block, number in numbers.items():
-            slot = slots[Slab(space, number)]
-            inline = space == "constant"
-            bindings.append((slot, block, 0) if block else _binding(slot, scalars, inline))
-    return tuple(slabs), bindings
+    blocks, bindings = list(numbers), [_binding(0, table)]
+    for slot, space, number in slots:
+        inline = space == "constant"
+        bindings.append(
+            (slot, blocks[number], 0) if number >= 0 else _binding(slot, scalars, inline)
+        )
+    return slabs, bindings
+
+
+@lru_cache(maxsize=256)
+def _lay_out(
+    declared: Packed, where: tuple[tuple[int, int], ...]
+) -> tuple[tuple[Slab, ...], bytes, list[tuple[int, str, int]]]:
+    """Each declared buffer's slab, the offsets, and the space and block that each slot takes."""
+    found: dict[str, dict[int, int]] = {"device": {}, "constant": {}}
+    slabs, offsets = [], []
+    for space, position in declared:
+        block, offset = (-1, 0) if position is None else where[position]
+        slabs.append(Slab(space, found[space].setdefault(block, len(found[space]))))
+        offsets.append(offset)
+    slots = packing.slots(slabs)
+    taken = [(slots[Slab(s, n)], s, block) for s in found for block, n in found[s].items()]
+    return tuple(slabs), struct.pack(f"{len(offsets)}Q", *offsets), taken

@@ -39,6 +39,10 @@ _TYPES = {
 }
 
 
+# For each buffer as declared: its address space, and which parameter it is, if it is not left out.
+Packed = tuple[tuple[str, int | None], ...]
+
+
 class Pipeline(NamedTuple):
     state: Any
     max_threads: int
@@ -51,7 +55,7 @@ class Pipeline(NamedTuple):
 
 class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
-    packed: KernelDeclaration | None  # Its declaration, if it takes more than Metal allows.
+    packed: Packed  # Empty unless it takes more than Metal allows.
 
 
 @lru_cache(maxsize=256)
@@ -74,8 +78,9 @@ def signature(source: Source, entry: str, constants: Constants) -> Signature:
     except CompileError:
         kernel = None
     packed = kernel if kernel and written is not accepted and packing.oversized(kernel) else None
-    found = _packed_buffers(source, entry, constants, packed) if packed else None
-    if found is None:
+    if packed:
+        found = _packed_buffers(source, entry, constants, packed)
+    else:
         declared = {buffer.name: buffer for buffer in kernel.buffers} if kernel else {}
         buffers = pipeline(source, entry, constants).buffers
         found = ((parameter, used, declared.get(parameter.name)) for parameter, used in buffers)
@@ -84,7 +89,10 @@ def signature(source: Source, entry: str, constants: Constants) -> Signature:
         for parameter, used, buffer in found
         if used or not buffer or not buffer.condition or dict(constants).get(buffer.condition)
     ]
-    return Signature(tuple(sorted(parameters, key=lambda parameter: parameter.slot)), packed)
+    parameters.sort(key=lambda parameter: parameter.slot)
+    positions = {parameter.name: position for position, parameter in enumerate(parameters)}
+    order = [(b.space, positions.get(b.name)) for b in packed.buffers] if packed else []
+    return Signature(tuple(parameters), tuple(order))
 
 
 def _packed_buffers(
