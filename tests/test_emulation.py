@@ -134,3 +134,14 @@ def test_checking_gathers_each_finding_once():
     assert [(f.kind, f.line, f.buffer) for f in outer.findings] == [("out-of-bounds", 2, "x")]
     assert not outer.ok
     assert str(outer).endswith("Checked 4 kernel calls: 1 error, 0 warnings.")
+
+
+def test_checking_covers_the_workbenchs_own_kernels():
+    step = wb.compile("kernel void f(device int* n) { *n += 1; }").f
+    count = wb.Buffer([0])
+    with wb.emulate(check=True) as checked:
+        step(count, grid=1)
+        assert mx.array_equal(wb.kernel(DOUBLE, "x", "out")(X, grid=17), 2 * X)
+    assert count.array().tolist() == [1]
+    assert {finding.buffer for finding in checked.findings} == {"x", "out"}
+    assert "Checked 2 kernel calls" in str(checked)

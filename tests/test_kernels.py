@@ -1,3 +1,4 @@
+import pickle
 import re
 
 import mlx.core as mx
@@ -30,6 +31,12 @@ def test_inputs_of_any_kind(value):
     out = ADD(value, RAMP)
     assert (type(out), out.dtype) == (mx.array, mx.float32)
     np.testing.assert_array_equal(out, 2 * RAMP)
+
+
+def test_a_large_numpy_view_arrives_in_row_order():
+    view = np.arange(2**14, dtype=np.int16).reshape(64, -1)[::-1].T
+    kernel = wb.kernel(I + "out[i] = x[i] + x_strides[0] + x_shape[0] + x_ndim;", "x", "out")
+    np.testing.assert_array_equal(kernel(view), view + 64 + 256 + 2, strict=True)
 
 
 def test_inputs_by_name():
@@ -95,6 +102,11 @@ def test_defines_and_templates_arrive_exactly():
 def test_t_is_the_first_dtype_unless_it_is_declared(source, header, given, size):
     kernel = wb.kernel(source, ["x"], ["out"], header=header)
     assert kernel(mx.ones(1, mx.float16), **given).item() == size
+
+
+def test_a_kernel_that_has_run_can_be_pickled():
+    ADD(RAMP, RAMP)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(ADD))(RAMP, RAMP), 2 * RAMP)
 
 
 def test_atomic_outputs():

@@ -94,6 +94,17 @@ def test_structs(lib):
     assert np.asarray(buffer).tolist() == [(5, 1), (0, -2)]
 
 
+def test_char_takes_raw_bytes_and_float2_takes_complex_numbers():
+    load = wb.compile("""kernel void f(const device char* raw, device float2* z) {
+      *z = *(const device float2*)raw;
+    }""").f
+    for raw in RAMP[2:].view(np.uint8), RAMP[2:].tobytes():
+        load(raw, z := np.zeros(1, np.complex64), grid=1)
+        assert z == 2 + 3j
+    with pytest.raises(wb.LaunchError, match=re.escape("For raw bytes, pass its .view(uint8)")):
+        load(RAMP, z, grid=1)
+
+
 def test_a_launch_may_change_the_defines(lib):
     out = np.zeros(2, np.int32)
     lib["fill.int"](out, grid=2)

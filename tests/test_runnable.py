@@ -1,10 +1,12 @@
 import asyncio
 
+import fake_mac
 import mlx.core as mx
 import numpy as np
 import pytest
 
 import workbench as wb
+from workbench import events
 from workbench.engines import engine_for
 
 SQUARE = wb.kernel("uint i = thread_position_in_grid.x; y[i] = x[i] * x[i];", "x", "y", name="sq")
@@ -22,8 +24,10 @@ off_a_mac = pytest.mark.skipif(engine_for(None).lazy, reason="MLX itself runs th
     ids=["grad", "jvp"],
 )
 def test_a_derivative_with_no_rule_raises(transform):
-    with pytest.raises(ValueError, match="Not implemented for CustomKernel"):
-        transform(SQUARE)
+    for _ in range(2):  # Cold, then warm.
+        with pytest.raises(ValueError, match="Not implemented for CustomKernel"):
+            transform(SQUARE)
+        SQUARE(X)
 
 
 def test_a_kernel_off_the_gradients_path_is_no_obstacle():
@@ -46,6 +50,24 @@ def test_tracing_says_what_to_do():
         compiled(X)
     with wb.emulate():
         assert mx.array_equal(compiled(X), X * X)
+
+
+@off_a_mac
+def test_a_repeated_lazy_call_skips_the_plan_only_when_nothing_differs(monkeypatch):
+    add = wb.kernel("out[0] = a[0] + b + N;", "a b", "out").with_options(defines={"N": 0}, shape=1)
+    one, heard = mx.array(1.0), []
+    with fake_mac.pretend():
+        for n in range(2):
+            assert add(X + n, one).item() == n + 1
+            assert add(X + n, b=2.0).item() == n + 2
+            assert add(X + n, one, defines={"N": 2}).item() == n + 3
+            assert add.with_options(defines={"N": 3})(X + n, one).item() == n + 4
+            assert add(X.astype(mx.int8), one).dtype == mx.int8
+        with events.listen(heard.append):
+            add(X, one)
+        monkeypatch.setattr(add, "_launch", None)
+        assert add(X + 7, one).item() == 8
+    assert [event.kind for event in heard] == ["launch"]
 
 
 def test_run_async_takes_lazy_inputs_and_returns_what_a_call_does():
@@ -76,3 +98,11 @@ def test_run_async_reports_a_fault():
     call = wb.compile(SPIN).spin.run_async(wb.Buffer.zeros(1, mx.uint32), 0, grid=1, timeout=0.2)
     with pytest.raises(wb.KernelFault):
         asyncio.run(call)
+
+
+@off_a_mac
+def test_cancelling_run_async_stops_the_kernel():
+    call = wb.compile(SPIN).spin.run_async(wb.Buffer.zeros(1, mx.uint32), 0, grid=1)
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(call, 0.2))
+    assert mx.array_equal(SQUARE(X), X * X)

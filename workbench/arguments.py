@@ -14,6 +14,8 @@ from workbench.launch import Argument, Bytes, InPlace, Input, Parameter
 from workbench.values import is_record, shown, to_array, to_bytes, to_number, to_typed
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+# A float2 may be a complex number, and a `char*` is often just bytes.
+_ALIKE = {(mx.float32, 8, mx.complex64), (mx.int8, 1, mx.uint8)}
 
 
 def bind(parameter: Parameter, value: Any) -> Argument:
@@ -119,11 +121,11 @@ def _listed(parameter: Parameter, numbers: Sequence[Any]) -> Argument:
 
 def _check_array(parameter: Parameter, dtype: mx.Dtype, nbytes: int) -> None:
     wanted = parameter.dtype
-    pairs = dtype == mx.complex64 and wanted is not None and wanted == mx.float32
-    if wanted is not None and dtype != wanted and not (pairs and parameter.itemsize == 8):
+    if wanted is not None and dtype != wanted and (wanted, parameter.itemsize, dtype) not in _ALIKE:
+        raw = " For raw bytes, pass its .view(uint8)." if parameter.itemsize == 1 else ""
         raise LaunchError(
             f"parameter {parameter.name!r} holds {name_of(wanted)}, but it was given"
-            f" {name_of(dtype)}. Convert the array with astype, or change the parameter's type."
+            f" {name_of(dtype)}. Convert the array with astype, or change the parameter.{raw}"
         )
     _check_size(parameter, nbytes)
 

@@ -9,9 +9,20 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.buffer import Buffer
-from workbench.launch import Argument, Body, Bytes, Input, Layout, Source
+from workbench.launch import Argument, Body, Bytes, InPlace, Input, Layout, Output, Source
 from workbench.msl import signature
 from workbench.msl.signature import InputType, Part
+
+
+class Borrowed(NamedTuple):
+    """A NumPy input for an engine that copies it anyway. Through MLX it would be copied twice."""
+
+    array: np.ndarray
+    dtype: mx.Dtype
+    shape: tuple[int, ...]
+
+
+Value = mx.array | Buffer | Borrowed
 
 
 class Specialised(NamedTuple):
@@ -22,25 +33,33 @@ class Specialised(NamedTuple):
     entry: str
     layouts: tuple[tuple[Part, ...], ...]  # For each input.
 
-    def arguments(self, values: Sequence[mx.array | Buffer]) -> list[Argument]:
+    def arguments(self, values: Sequence[Value]) -> list[Argument]:
         """Those that come before the outputs."""
         arguments: list[Argument] = []
         contiguous = self.body.contiguous
         for name, value, parts in zip(self.body.inputs, values, self.layouts, strict=True):
-            if isinstance(value, Buffer):
-                arguments.append(value._resident(name, writable=False))
-                arguments += [Bytes(f"{name}_{p}", _layout(value.shape, p)) for p in parts]
-            else:
+            if isinstance(value, mx.array):
                 arguments.append(given := Input(name, value, contiguous))
                 if parts:
                     arguments += [Layout(f"{name}_{part}", given, part) for part in parts]
+                continue
+            if isinstance(value, Buffer):
+                arguments.append(value._resident(name, writable=False))
+            else:
+                arguments.append(InPlace(name, value.array, writable=False))
+            arguments += [Bytes(f"{name}_{part}", _layout(value.shape, part)) for part in parts]
         return arguments
+
+
+def blank(outputs: Sequence[Output]) -> list[mx.array]:
+    """What a launch of no threads leaves."""
+    return [mx.full(output.shape, mx.array(output.init or 0, output.dtype)) for output in outputs]
 
 
 def specialise(
     bare: Body,
     defines: tuple[tuple[str, str], ...],
-    inputs: Sequence[mx.array | Buffer],
+    inputs: Sequence[Value],
     outputs: Sequence[mx.Dtype],
 ) -> Specialised:
     """``bare`` holds the user's own name and texts."""

@@ -10,7 +10,8 @@ from typing import Any, Self
 
 import mlx.core as mx
 
-from workbench.bodies import specialise
+from workbench import runnable
+from workbench.bodies import blank, specialise
 from workbench.engines import engine_for
 from workbench.engines.base import Device
 from workbench.errors import CompileError, LaunchError
@@ -44,7 +45,8 @@ class Emulation:
 
     def __init__(self, check: bool, device: Device | str | None) -> None:
         self.findings: list[Any] = []
-        self.launches = 0  # How many kernel calls it has run.
+        self.launches = 0  # How many calls of `mx.fast.metal_kernel`'s kernels it has run.
+        self._checked = 0  # With the workbench's own kernels.
         self._check, self._device = check, device
         self._needed = check or not engine_for(device).lazy
         self._seen: set[tuple[Any, ...]] = set()
@@ -74,7 +76,7 @@ class Emulation:
         self.close()
 
     def __repr__(self) -> str:
-        calls = _count(self.launches, "kernel call")
+        calls = _count(self._checked if self._check else self.launches, "kernel call")
         if not self._check:
             return f"<emulation, {'in force' if self in _active else 'closed'}, {calls}>"
         errors = sum(finding.severity == "error" for finding in self.findings)
@@ -82,6 +84,7 @@ class Emulation:
         return "\n\n".join([*self._reports, f"Checked {calls}: {found}."])
 
     def _gather(self, launch: Launch, report: Any) -> None:
+        self._checked += 1
         before = len(self.findings)
         for finding in report.findings:
             place = finding.kind, finding.severity, finding.file, finding.line, finding.buffer
@@ -96,7 +99,8 @@ def emulate(check: bool = False, *, device: Device | str | None = None) -> Emula
     """Make `mx.fast.metal_kernel` run here, and make MLX say that it has Metal.
 
     Call it, or enter it, before importing the code that makes kernels. With ``check`` each call
-    runs under the checker. On a Mac it changes nothing, unless it checks or runs elsewhere.
+    runs under the checker, as do the workbench's own kernels. On a Mac it changes nothing, unless
+    it checks or runs elsewhere.
     """
     return Emulation(bool(check), device)
 
@@ -184,22 +188,22 @@ class _Kernel:
         if verbose:
             print(f"Generated source code for `{bare.name}`:\n```\n{special.source.text}\n```")
         if 0 in grid or not any(math.prod(output.shape) for output in outputs):
-            return [mx.full(out.shape, mx.array(out.init or 0, out.dtype)) for out in outputs]
+            return blank(outputs)
         sizes = geometry({"grid": [*grid], "threadgroup": [*threadgroup]}, None, 0, False)[:2]
         launch = Launch(
             bare.name, special.source, special.entry, arguments, *sizes, body=special.body
         )
         for emulation in emulations:
             emulation.launches += 1
-        checking = [emulation for emulation in emulations if emulation._check]
+        return run_now(runnable.checker or engine.run, launch)
 
-        def check(launch: Launch) -> list[mx.array]:
-            report = import_module("workbench.analysis.check").check_launch(launch)
-            for emulation in checking:
-                emulation._gather(launch, report)
-            return list(report.outputs)
 
-        return run_now(check if checking else engine.run, launch)
+def _run_checked(launch: Launch) -> list[mx.array]:
+    report = import_module("workbench.analysis.check").check_launch(launch)
+    for emulation in tuple(_active):
+        if emulation._check:
+            emulation._gather(launch, report)
+    return list(report.outputs) if launch.body else []
 
 
 def _check_limits(bare: Body, dtypes: Sequence[mx.Dtype], threads: int) -> None:
@@ -224,6 +228,7 @@ def _rounded(init: float | None, dtype: mx.Dtype) -> Any:
 
 def _update() -> None:
     global _changes
+    runnable.checker = _run_checked if any(emulation._check for emulation in _active) else None
     needed = any(emulation._needed for emulation in _active)
     if needed and _changes is None:
         with ExitStack() as changes:

@@ -5,11 +5,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import mlx.core as mx
+import numpy as np
 
 from workbench import options as checked
-from workbench.bodies import Specialised, specialise
+from workbench.bodies import Borrowed, Specialised, Value, blank, specialise
 from workbench.buffer import Buffer, engine_of
+from workbench.dtypes import BY_NAME
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, did_you_mean
 from workbench.launch import Body, Launch, Output, Size
@@ -17,10 +18,8 @@ from workbench.msl import tokens
 from workbench.msl.includes import clean
 from workbench.msl.signature import ATTRIBUTES
 from workbench.options import Options
-from workbench.runnable import NothingToRun, Runnable
-from workbench.values import check_fits, shown, to_array, to_dtype, to_number, to_shape
-
-Value = mx.array | Buffer
+from workbench.runnable import NothingToRun, Runnable, remember
+from workbench.values import NUMPY, check_fits, shown, to_array, to_dtype, to_number, to_shape
 
 _RESERVED = frozenset(
     {"kernel", "device", "constant", "thread", "threadgroup", "vertex", "fragment", *ATTRIBUTES}
@@ -68,15 +67,13 @@ class Kernel(Runnable):
             named = checked.split(options, names)
             args = checked.in_order(self.name, "input", names, args, named)
             options = {name: value for name, value in options.items() if name not in named}
-        values = [
-            value if isinstance(value, Buffer) else to_array(value, f"input {name!r}")
-            for name, value in zip(names, args, strict=True)
-        ]
-        engine = engine_of(options.pop("device", None), values)
+        engine = engine_of(options.pop("device", None), args)
+        borrow = self._bare.contiguous and not engine.lazy
+        values = [_value(name, value, borrow) for name, value in zip(names, args, strict=True)]
         stream = options.pop("stream", None)
         key = engine, checked.frozen(options), *[(v.dtype, v.shape) for v in values]
-        prepared = self._remembered.get(key) or self._remember(
-            key, self._prepare(engine, values, options)
+        prepared = self._remembered.get(key) or remember(
+            self._remembered, key, self._prepare(engine, values, options)
         )
         special, outputs, grid, threadgroup, timeout, doubts = prepared
         arguments = (*special.arguments(values), *outputs)
@@ -105,8 +102,7 @@ class Kernel(Runnable):
         grid, threadgroup, doubts = checked.geometry(options, sizes[0], max(every), 0 in every)
         timeout = checked.timeout(options.get("timeout"))
         if 0 in grid or not any(sizes):
-            filled = [mx.full(out.shape, mx.array(out.init or 0, out.dtype)) for out in outputs]
-            raise NothingToRun(self.name, filled)
+            raise NothingToRun(self.name, blank(outputs))
         bare = dataclasses.replace(self._bare, template=tuple(template.items()))
         special = specialise(bare, defines, values, [output.dtype for output in outputs])
         return _Prepared(special, outputs, grid, threadgroup, timeout, doubts)
@@ -182,6 +178,14 @@ def kernel(
     return Kernel(
         Body(name, source, header, inputs, outputs, (), bool(atomic), bool(contiguous), mode)
     )
+
+
+def _value(name: str, given: Any, borrow: bool) -> Value:
+    if isinstance(given, Buffer):
+        return given
+    if borrow and type(given) is np.ndarray and given.size > 4096 and given.dtype in NUMPY.values():
+        return Borrowed(given, BY_NAME[given.dtype.name], given.shape)
+    return to_array(given, f"input {name!r}")
 
 
 def _needs_t(bare: Body) -> bool:

@@ -18,7 +18,7 @@ from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.launch import Constants, Launch, Parameter, Size, Source
 from workbench.msl import includes
 from workbench.options import Options
-from workbench.runnable import NothingToRun, Runnable
+from workbench.runnable import NothingToRun, Runnable, remember
 from workbench.values import shown
 
 Defines = tuple[tuple[str, str], ...]
@@ -62,8 +62,8 @@ class FileKernel(Runnable):
             device = self._device
         engine = engine_of(device, given)
         key = engine, checked.frozen(options)
-        prepared = self._remembered.get(key) or self._remember(
-            key, self._prepare(engine, options, named)
+        prepared = self._remembered.get(key) or remember(
+            self._remembered, key, self._prepare(engine, options, named)
         )
         source, parameters, names, vectors, (grid, threadgroup, doubts), rest = prepared
         if named or len(args) != len(names):
@@ -167,7 +167,7 @@ def compile(
         text, name, home = includes.read(path), str(path), path.parent
     else:
         text, name, home = includes.clean(source, "source"), "source", Path.cwd()
-    folders = [str(home)] * ("include" in text) + _folders(include)
+    folders = [str(home), *_folders(include)]
     fixed, mode = dict(checked.defines(defines)), checked.math_mode(math)
 
     def read_with(extra: Defines) -> Source:

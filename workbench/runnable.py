@@ -1,23 +1,28 @@
 """What both kernel forms can do with a launch."""
 
 import copy
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NoReturn, Self
 
 import mlx.core as mx
 
+from workbench import engines, events
 from workbench.buffer import check_local
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, WorkbenchWarning
-from workbench.launch import Input, Launch
-from workbench.options import Options, merged
+from workbench.launch import Input, Launch, Resident
+from workbench.options import Options, frozen, merged
 
 _MAX_REMEMBERED = 256
+
+# While `emulate` checks, what runs a launch under the checker, on copies.
+checker: Callable[[Launch], list[mx.array]] | None = None
 
 
 class NothingToRun(LaunchError):
@@ -35,6 +40,7 @@ class Runnable(ABC):
         self.name = self.__name__ = name
         self._defaults: Options = {}
         self._remembered: dict[Any, Any] = {}
+        self._shortcuts: dict[Any, tuple[Engine, Callable[[tuple], list[mx.array]]]] = {}
 
     @abstractmethod
     def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]: ...
@@ -42,19 +48,26 @@ class Runnable(ABC):
     def _plan(self, /, *args: Any, **options: Any) -> tuple[Engine, Launch]:
         return self._launch(args, merged(self._defaults, options) if self._defaults else options)
 
-    def _remember(self, key: Any, value: Any) -> Any:
-        if len(self._remembered) >= _MAX_REMEMBERED:
-            self._remembered.clear()
-        self._remembered[key] = value
-        return value
-
     def __call__(self, /, *args: Any, **options: Any) -> Any:
+        if self._shortcuts and not (events.listeners or checker):
+            known = self._shortcuts.get(_likeness(args, options))
+            if known and known[0] in engines.active():
+                return returned(known[1](args))
         try:
             engine, launch = self._plan(*args, **options)
         except NothingToRun as nothing:
             return returned(nothing.outputs)
         _vet(engine, launch)
-        return returned(engine.run(launch) if engine.lazy else run_now(engine.run, launch))
+        if checker and (checked := run_now(checker, launch)):
+            return returned(checked)
+        if not engine.lazy:
+            return returned(run_now(engine.run, launch))
+        outputs = engine.run(launch)
+        # A lazy launch costs MLX less than planning it costs us, so the next one skips the plan.
+        as_given = [*map(id, args)] == [*map(id, _arrays(launch))] and not launch.doubts
+        if as_given and hasattr(engine, "shortcut") and (repeat := engine.shortcut(launch)):
+            remember(self._shortcuts, _likeness(args, options), (engine, repeat))
+        return returned(outputs)
 
     async def run_async(self, /, *args: Any, **options: Any) -> Any:
         """What a call returns, once it is computed, without blocking the event loop."""
@@ -66,24 +79,38 @@ class Runnable(ABC):
             return returned(nothing.outputs)
         _vet(engine, launch)
         # MLX's streams belong to a thread, so lazy work starts here and is only awaited there.
-        started = engine.run(launch) if engine.lazy and launch.body else None
+        lazy = engine.lazy and launch.body and Resident not in map(type, launch.arguments)
+        started = engine.run(launch) if lazy else None
         pending = _arrays(launch) if started is None else started
         mx.async_eval(pending)
 
         def finish() -> list[mx.array]:
             mx.eval(pending)
+            if checker:
+                checker(launch)
             outputs = engine.run(launch) if started is None else started
             mx.eval(outputs)
             engine.synchronize()
             return outputs
 
-        return returned(await asyncio.wrap_future(_queue(engine).submit(finish)))
+        job = _queue(engine).submit(finish)
+        try:
+            return returned(await asyncio.wrap_future(job))
+        except asyncio.CancelledError:
+            # It may still be compiling, so try until it has ended.
+            while hasattr(engine, "interrupt") and not job.cancel() and not job.done():
+                engine.interrupt()
+                await asyncio.sleep(0.01)
+            raise
 
     def with_options(self, **options: Any) -> Self:
         """The same kernel, with these launch options as its defaults."""
         twin = copy.copy(self)
         twin._defaults = merged(self._defaults, options)
         return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_remembered": {}, "_shortcuts": {}}
 
     def check(self, /, *args: Any, **options: Any) -> Any:
         """Run on the CPU, and report bad accesses, races and divergence, line by line."""
@@ -104,6 +131,13 @@ class Runnable(ABC):
     def _analyse(self, tool: str, args: tuple, options: Options) -> Any:
         analyse = getattr(import_module(f"workbench.analysis.{tool}"), tool)
         return analyse(self._plan, args, merged(self._defaults, options))
+
+
+def remember(table: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(table) >= _MAX_REMEMBERED:
+        table.clear()
+    table[key] = value
+    return value
 
 
 def returned(outputs: Sequence[mx.array]) -> Any:
@@ -127,7 +161,7 @@ def run_now(run: Callable[[Launch], list[mx.array]], launch: Launch) -> list[mx.
             " step by step; for vmap, put the batch in the grid."
         ) from None
     outputs = run(launch)
-    if not outputs:
+    if not (outputs and _may_be_traced(arrays)):
         return outputs
     name = launch.name
 
@@ -146,6 +180,28 @@ def run_now(run: Callable[[Launch], list[mx.array]], launch: Launch) -> list[mx.
 
 class NoGradient(LaunchError, ValueError):
     """A ValueError too, as it is from MLX on a Mac."""
+
+
+_traces = 0
+
+
+@partial(mx.compile, shapeless=True)
+def _probe(*_: mx.array) -> None:
+    global _traces
+    _traces += 1
+
+
+def _may_be_traced(arrays: list[mx.array]) -> bool:
+    """MLX has no way to ask, but a compiled function runs its Python whenever it gets a tracer."""
+    before = _traces
+    _probe(*arrays)
+    return _traces != before
+
+
+def _likeness(args: tuple, options: Options) -> tuple:
+    """Equal for calls that differ only in what their MLX arrays hold."""
+    kinds = [type(value) is mx.array and (value.dtype, value.shape) for value in args]
+    return os.environ.get("WORKBENCH_DEVICE"), frozen(options) if options else None, *kinds
 
 
 def _arrays(launch: Launch) -> list[mx.array]:

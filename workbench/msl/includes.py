@@ -70,9 +70,10 @@ def source_of(
     """The `Source` of a whole file that ``name``, a path or ``"source"``, stands for."""
     folders = tuple(dict.fromkeys((*include, MLX_INCLUDE)))
     marked = f"{line_mark(1, name)}\n{text}\n"
-    walk = _Walk(folders, {}, defines)
-    walk.expand(marked, name, ())
-    stamp = digest(walk.texts, time.time_ns() if walk.unsure else 0) if "include" in text else ""
+    walk, stamp = _Walk(folders, {}, defines), ""
+    if "include" in text or "import" in text:
+        walk.expand(marked, name, ())
+        stamp = digest(walk.texts, time.time_ns() if walk.unsure else 0)
     return Source(marked, ((name, text), *walk.texts.items()), defines, folders, math, False, stamp)
 
 
@@ -111,7 +112,7 @@ class _Walk:
 
     def expand(self, text: str, path: str, branches: tuple[object, ...]) -> str:
         directives, guard = _scan(text, path)
-        self.size += len(text) + 500
+        self.size += max(len(text), 4096)  # Many tiny files cost time too.
         if self.size > MAX_TOTAL_BYTES or len(self.open) > MAX_DEPTH:
             raise CompileError(
                 f"the includes come to more than {MAX_TOTAL_BYTES >> 20} MB, or nest more than"
