@@ -53,7 +53,7 @@ class Difference:
     def summary(self) -> str:
         if self.problem:
             return self.problem
-        error = f"largest error {self.largest:.3g}"
+        error = f"largest error {self.largest:.4g}"
         if self.ok:
             return f"matches the reference ({error if self.largest else 'exactly'})"
         verb = "differs" if self.count == 1 else "differ"

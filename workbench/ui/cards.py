@@ -131,7 +131,7 @@ def preview(name: str, array: mx.array | np.ndarray) -> Preview:
     flat: Any = array.reshape(-1) if isinstance(array, mx.array) else array.flat
 
     def listed(part: Any) -> str:
-        return ", ".join(number(value, digits=5) for value in part.tolist())
+        return ", ".join(number(value, digits=6) for value in part.tolist())
 
     long = array.size > _FIRST + _LAST
     values = f"{listed(flat[:_FIRST])}, …, {listed(flat[-_LAST:])}" if long else listed(flat[:])

@@ -74,11 +74,10 @@ def register(shell: Any) -> Undo:
         if found is None:
             return {"completions": []}
         word, matches = found
-        lead = context.token.removesuffix(word)  # IPython's token takes in "a-" of "a-sqr".
         # With no match, IPython would go on to offer Python's names.
         matches = matches or {word: "text"}
-        completions = [SimpleCompletion(lead + text, type=kind) for text, kind in matches.items()]
-        return {"completions": completions, "suppress": True}
+        completions = [SimpleCompletion(text, type=kind) for text, kind in matches.items()]
+        return {"completions": completions, "matched_fragment": word, "suppress": True}
 
     shell.Completer.custom_matchers.append(matcher)
     return lambda: shell.Completer.custom_matchers.remove(matcher)

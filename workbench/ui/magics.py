@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -93,21 +93,19 @@ class _Cell:
             raise LaunchError("--tune takes a dict of lists, such as {'threadgroup': [64, 256]}.")
 
     def run(self) -> None:
-        launches = not self._has("--no-run") and (not self.whole or self._has(_LAUNCH_FLAGS))
+        launches = not self._has("--no-run") and bool(not self.whole or self._has(_LAUNCH_FLAGS))
         options = self._options(name for name in NAMES if launches or name not in _SIZES)
         found, chosen = self._file(options, launches) if self.whole else self._body()
         if chosen and launches:
-            card, options = self._launch(chosen, options)
+            options = self._launch(chosen, options)
         else:
-            card = self._compile(list(found.values()), options)
+            display(self._compile(list(found.values()), options))
         for name, kernel in found.items():
             forgotten = _SIZES + (_PER_KERNEL if chosen and kernel is not chosen else ())
             kernel._defaults = {key: v for key, v in options.items() if key not in forgotten}
             kernel._cell = self._cell  # type: ignore[attr-defined]
             if name.isidentifier() and not (launches and name in self.line.outputs):
                 self.namespace[name] = kernel
-        if card:
-            display(card)
 
     def _has(self, names: str) -> str:
         """The first of these flags that the cell has."""
@@ -120,7 +118,7 @@ class _Cell:
     def _values(self, *names: str) -> dict[str, Any]:
         return {name: self._value(f"--{name}") for name in names if self._has(f"--{name}")}
 
-    def _options(self, names: Any) -> dict[str, Any]:
+    def _options(self, names: Iterable[str]) -> dict[str, Any]:
         options = {}
         for name in sorted(names):
             flag = "--" + name.replace("_", "-")
@@ -128,7 +126,9 @@ class _Cell:
                 options[name] = self._option(flag, text)
         for flag, pairs in self.line.pairs.items():
             values = {name: flags.evaluate(flag, e, self.namespace) for name, e in pairs.items()}
-            options = merged(options, {"defines" if flag == "-D" else "template": values})
+            name = "defines" if flag == "-D" else "template"
+            with flags.blamed(f"--{name}", self.line.given.get(f"--{name}", ""), self.namespace):
+                options[name] = dict(options.get(name) or ()) | values
         return options
 
     def _option(self, flag: str, text: str) -> Any:
@@ -163,7 +163,7 @@ class _Cell:
         return {self.line.name: kernel}, kernel
 
     def _file(
-        self, options: dict[str, Any], launches: Any
+        self, options: dict[str, Any], launches: bool
     ) -> tuple[dict[str, Runnable], Runnable | None]:
         if flag := self._has(_BODY_FLAGS):
             raise LaunchError(
@@ -219,9 +219,8 @@ class _Cell:
                 reference = reference(*map(kept, args))
         return kept(reference)
 
-    def _launch(
-        self, kernel: Runnable, options: dict[str, Any]
-    ) -> tuple[cards.Card | None, dict[str, Any]]:
+    def _launch(self, kernel: Runnable, options: dict[str, Any]) -> dict[str, Any]:
+        """Returns the options that it used, which tuning may have changed."""
         args, named = self._inputs()
         reference, tolerances = self._reference(args), self._values("rtol", "atol")
         if self.space is not None:
@@ -232,8 +231,7 @@ class _Cell:
 
         report = kernel.check(*args, **given) if self._has("--check") else None
         if report is None or report.ok:
-            with self._capture(kernel.name):
-                card, results = observe.launch(kernel, args, given)
+            card, results = observe.launch(kernel, args, given, self._capture(kernel.name))
         else:  # On a GPU, such a kernel could overwrite other arrays.
             card, results = observe.checked(kernel, report.outputs)
         if not self.whole:
@@ -249,7 +247,7 @@ class _Cell:
             display(kernel.profile(*args, **given))
         if self._has("--bench") and (report is None or report.ok):
             display(kernel.bench(*args, **given, **self._values("flops")))
-        return None, options
+        return options
 
     def _capture(self, name: str) -> contextlib.AbstractContextManager:
         if not self._has("--capture"):
@@ -278,7 +276,7 @@ class _Cell:
             more = [f"And {len(found) - len(usage)} more."] * (len(found) > len(usage))
             title = self.line.name or ", ".join(kernel.name for kernel in found[: len(usage)])
             return cards.Card(
-                title, f"read {cards.place(engine.device)}", remarks=more, usage=usage
+                title, f"compiled {cards.place(engine.device)}", remarks=more, usage=usage
             )
         (kernel,) = found
         try:

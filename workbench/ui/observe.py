@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import mlx.core as mx
@@ -10,7 +11,7 @@ import mlx.core as mx
 from workbench import events
 from workbench.buffer import Buffer
 from workbench.engines.base import Engine
-from workbench.errors import WorkbenchWarning
+from workbench.errors import LaunchError, WorkbenchWarning
 from workbench.launch import InPlace, Input, Launch, Resident
 from workbench.options import constants
 from workbench.runnable import NothingToRun, Runnable
@@ -20,7 +21,10 @@ _PREVIEWS = 8
 
 
 def launch(
-    kernel: Runnable, args: Sequence[Any], options: Mapping[str, Any]
+    kernel: Runnable,
+    args: Sequence[Any],
+    options: Mapping[str, Any],
+    capture: AbstractContextManager,
 ) -> tuple[cards.Card, dict[str, Any]]:
     """The card, and by name the outputs or the arrays that the kernel may have written."""
     try:
@@ -35,8 +39,7 @@ def launch(
     engine.synchronize()
 
     heard: list[events.Event] = []
-    with events.listen(heard.append), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", WorkbenchWarning)
+    with capture, events.listen(heard.append), _warnings_into(cautions, kernel.name):
         start = time.perf_counter()
         outputs = kernel(*args, **options)
         mx.eval(outputs)
@@ -45,18 +48,27 @@ def launch(
     for event in heard:
         if event.kind == "launch" and not event.details.get("enqueued"):
             timing = {"kernel time": html.seconds(event.duration)}
-    for warning in caught:
-        if issubclass(warning.category, WorkbenchWarning):
-            cautions.append(str(warning.message).removeprefix(f"{kernel.name}: "))
-        else:
-            warnings.warn_explicit(
-                warning.message, warning.category, warning.filename, warning.lineno
-            )
 
     results = _by_name(kernel, outputs) if planned.body else _written(planned, args, options)
     facts = timing | cards.geometry(planned) | resources
     card = cards.Card(kernel.name, cards.place(engine.device), facts, _previews(results), cautions)
     return card, results
+
+
+@contextmanager
+def _warnings_into(cautions: list[str], name: str) -> Iterator[None]:
+    """Ours go on the card. Others show as usual."""
+    usual = warnings.showwarning
+
+    def show(message: Any, category: Any, *rest: Any, **more: Any) -> None:
+        if issubclass(category, WorkbenchWarning):
+            cautions.append(str(message).removeprefix(f"{name}: "))
+        else:
+            usual(message, category, *rest, **more)
+
+    with warnings.catch_warnings(action="always", category=WorkbenchWarning):
+        warnings.showwarning = show
+        yield
 
 
 def checked(kernel: Runnable, outputs: Any) -> tuple[cards.Card, dict[str, Any]]:
@@ -68,9 +80,13 @@ def checked(kernel: Runnable, outputs: Any) -> tuple[cards.Card, dict[str, Any]]
 
 def signature(engine: Engine, kernel: Any, options: Mapping[str, Any]) -> str:
     """How to call a whole-file kernel."""
-    parameters = engine.parameters(
-        kernel._source_with(()), kernel.name, constants(options.get("constants"))
-    )
+    source, given = kernel._source_with(()), constants(options.get("constants"))
+    try:
+        parameters = engine.parameters(source, kernel.name, given)
+    except LaunchError:
+        if given:
+            raise
+        return f"{kernel.name}(..., grid=..., constants=...)"  # They decide its parameters.
     return f"{kernel.name}({''.join(f'{p.name}, ' for p in parameters)}grid=...)"
 
 

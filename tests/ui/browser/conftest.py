@@ -71,7 +71,7 @@ def server(tmp_path_factory):
         process = subprocess.Popen(
             [*command, "--expose-app-in-browser"],
             cwd=root,
-            env={**os.environ, **folders, "IPYTHONDIR": home / "ipython"},
+            env={**os.environ, **folders, "IPYTHONDIR": home / "ipython", "WORKBENCH_CAPTURES": ""},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

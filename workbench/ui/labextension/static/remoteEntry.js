@@ -26,7 +26,7 @@
   function token(stream, state) {
     if (stream.eatSpace()) return null;
     if (!state.begun) {
-      state.begun = true;
+      state.begun = !stream.string.trimEnd().endsWith("\\"); // The magic's line may continue.
       stream.skipToEnd();
       return "meta";
     }
