@@ -1,0 +1,64 @@
+"""Finds the branches by which a thread goes round a barrier and carries on with its work."""
+
+import re
+from collections.abc import Iterator
+from functools import reduce
+from operator import and_
+
+from workbench.engines.cpu.ir import TARGET
+
+Blocks = dict[str, list[str]]
+
+_BRANCH = re.compile(r"  br i1 (%\S+), ")
+
+
+def mark_skips(blocks: Blocks, barriers: dict[str, list[int]]) -> None:
+    """Tell the checker of each such branch. ``barriers`` has the sites in each block."""
+    targets = {label: TARGET.findall(block[-1]) for label, block in blocks.items()}
+    for label, join in _joins(targets).items():
+        branch = _BRANCH.match(blocks[label][-1])
+        if not branch or _only_returns(join, blocks, targets):
+            continue
+        sides = [
+            {site for block in _between(start, join, targets) for site in barriers.get(block, ())}
+            for start in targets[label]
+        ]
+        for taken, own, other in zip(("eq", "ne"), sides, reversed(sides), strict=True):
+            if missed := other - own:
+                name = f"%watch.{taken}.{label[1:]}"
+                blocks[label][-1:-1] = (
+                    f"  {name} = icmp {taken} i1 {branch[1]}, true",
+                    f"  call void @__wb_skip(i1 zeroext {name}, i32 {min(missed)}, i32 {max(missed)})",
+                )
+
+
+def _joins(targets: dict[str, list[str]]) -> dict[str, str]:
+    """For each block, the first that every way out of it passes through."""
+    bits = {label: 1 << number for number, label in enumerate(targets)}
+    after, changed = dict.fromkeys(targets, -1), True
+    while changed:
+        changed = False
+        for label, following in reversed(targets.items()):
+            common = reduce(and_, (after[t] for t in following)) if following else 0
+            changed |= after[label] != common | bits[label]
+            after[label] = common | bits[label]
+    owners = {passed: label for label, passed in after.items()}
+    joins = {label: owners.get(passed ^ bits[label]) for label, passed in after.items()}
+    return {label: join for label, join in joins.items() if join}
+
+
+def _between(start: str, join: str, targets: dict[str, list[str]]) -> Iterator[str]:
+    seen, queue = {join}, [start]
+    while queue:
+        if (label := queue.pop()) not in seen:
+            seen.add(label)
+            queue += targets[label]
+            yield label
+
+
+def _only_returns(label: str, blocks: Blocks, targets: dict[str, list[str]]) -> bool:
+    for _ in blocks:
+        if len(blocks[label]) > 1 or len(targets[label]) != 1:
+            break
+        label = targets[label][0]
+    return len(blocks[label]) == 1 and not targets[label]

@@ -1,0 +1,111 @@
+"""Puts a kernel into one function, with every access as it was written, and each on its line."""
+
+import re
+from functools import cache
+
+from workbench import cache as store
+from workbench.engines.cpu import build, passes
+from workbench.engines.cpu.ir import Function, Module
+from workbench.engines.cpu.program import Program
+from workbench.msl import toolchain
+
+Frame = tuple[str, int]  # A file and a line.
+
+DEBUG = re.compile(r"!dbg (!\d+)")
+
+# clang marks the stores that zero a variable, which tells where each is declared.
+_FLAGS = (
+    "-gline-tables-only",
+    "-gno-key-instructions",
+    "-fdebug-compilation-dir=.",
+    "-ftrivial-auto-var-init=zero",
+)
+_ZEROING = re.compile(
+    r"  (?:store (.+) \S+, ptr (%\S+), |call void @llvm\.memset\S*\(ptr [^%]*(%\S+), i8 0, i64 (\d+))"
+    r".*(!dbg !\d+).*!annotation"
+)
+_OWN = re.compile(r"__wb_|_ZN4__wb4math|_ZN4__wb3cpu\d+combine_")
+_FIELD = re.compile(r'(\w+): (!?\d+|"[^"]*")')
+
+
+def flatten(program: Program) -> tuple[Module, list[Function]]:
+    """The module, and the user's functions in it: the kernel, then any that stay apart."""
+    module = program.translate(_FLAGS)
+    for function in module.functions.values():
+        function.lines = [_prepare(module, line) for line in function.lines]
+    module.add("declare void @__wb_unset(ptr, i64)")
+    passes.define_behaviour(module)
+    passes.skip_constructors(module)
+
+    launcher = next(name for name in module.functions["__wb_thread"].calls() if "3run" in name)
+    kernel = module.functions[launcher].calls()[-1]
+    passes.inline(module, kernel)
+    plain = re.findall(r" #\d+ ", module.functions["__wb_thread"].head)[-1]
+    for name, function in module.functions.items():
+        if name == kernel or _OWN.match(name):
+            function.head = re.sub(r"( alwaysinline)* #\d+ ", plain, function.head)
+    passes.export(
+        module, "__wb_thread", *{"__wb_meet", "__wb_mark", "__wb_depth"} & {*module.functions}
+    )
+
+    command = *_OPTIMISER, "-mllvm", f"-opt-disable={_other_passes()}", "-o", "-"
+    module = Module(toolchain.zig(*command, stdin=str(module)))
+    used = module.reachable([kernel]) - {kernel}
+    others = [f for name, f in module.functions.items() if name in used and "!dbg" in f.head]
+    return module, [module.functions[kernel], *others]
+
+
+def _prepare(module: Module, line: str) -> str:
+    if "!annotation" in line and (zeroing := _ZEROING.match(line)):
+        type, scalar, aggregate, size, debug = zeroing.groups()
+        size = size or module.layout(type)[0]
+        return f"  call void @__wb_unset(ptr {scalar or aggregate}, i64 {size}), {debug}"
+    # Hidden from `define_behaviour`, which would weaken the alignments that are to be checked.
+    return line.replace(" align ", " align  ") if "%retval = " not in line else line
+
+
+_OPTIMISER = (
+    *("clang", *build.HOST.flags, "-O1", "-fno-discard-value-names"),
+    *("-S", "-emit-llvm", "-x", "ir", "-"),
+)
+
+
+@cache
+def _other_passes() -> str:
+    """All of clang's passes but two, which neither split, merge nor drop an access to memory."""
+
+    def listed() -> str:
+        return toolchain.zig(*_OPTIMISER, "-mllvm", "-print-pipeline-passes", "-o", "-")
+
+    pipeline = re.sub("<[^>]*>", "", store.text(store.digest("passes", _OPTIMISER), listed))
+    return ",".join(sorted(set(re.findall(r"[\w-]+", pipeline)) - {"mem2reg", "always-inline"}))
+
+
+class Places:
+    """Reads the debug lines of a flattened module."""
+
+    def __init__(self, module: Module, preamble: str) -> None:
+        self._nodes = dict(line.split(" = ", 1) for line in module.rest if line[0] == "!")
+        self._hidden = {"<generated>", *re.findall(r'^#(?:line)? \d+ "(.*)"', preamble, re.M)}
+        self._frames: dict[str, tuple[Frame, ...]] = {}
+
+    def frames(self, location: str) -> tuple[Frame, ...]:
+        """The line of a ``!dbg``, and then those that called it. MLX's preamble is left out."""
+        if location not in self._frames:
+            fields = self._fields(location)
+            name = self._fields(self._fields(fields["scope"])["file"])["filename"][1:-1]
+            file, line = _unescape(name), int(fields["line"])
+            own = ((file, line),) if line and file not in self._hidden else ()
+            outer = self.frames(fields["inlinedAt"]) if "inlinedAt" in fields else ()
+            self._frames[location] = own + outer
+        return self._frames[location]
+
+    def _fields(self, node: str) -> dict[str, str]:
+        return dict(_FIELD.findall(self._nodes[node]))
+
+
+def _unescape(text: str) -> str:
+    def byte(match: re.Match[bytes]) -> bytes:
+        return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
+
+    return re.sub(rb"\\(\\|[0-9A-F]{2})", byte, text.encode()).decode(errors="replace")

@@ -1,0 +1,197 @@
+// The memory that a watched kernel sees, and what both listeners need of a launch.
+//
+// A watched pointer is no address. Its top 16 bits number an object, and the rest are an offset
+// from `middle`. So however it is passed, stored or indexed, it still tells what it was derived
+// from.
+#pragma once
+
+#include "target.h"
+#include "abi.h"
+#include "system.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#define RARE __attribute__((noinline, cold))
+
+using namespace __wb;
+
+namespace {
+
+using Pointer = unsigned long;
+constexpr Pointer middle = 1ul << 47;
+
+enum Space : unsigned { device, threadgroup, constant, local };
+
+// Packed by objects.py. Object 0 is nowhere; then come the buffers and the [[threadgroup(n)]].
+struct Declared {
+  size_t size, origin;
+  Space space;
+  unsigned writable;
+  unsigned unset;         // Whether it starts with nothing in it.
+  unsigned same_as;       // Itself, unless a buffer is given twice.
+  unsigned mask, period;  // Where in `masks` its element is, with a zero for each padding byte.
+};
+
+struct Settings {
+  unsigned objects, buffers, threadgroups, sites;
+  size_t budget;  // Of a profile. Zero runs every group.
+};
+
+Settings settings;
+const Declared* declared;
+const unsigned char* poisons;  // By site: what it reads where nothing was written.
+const unsigned char* masks;
+
+// Zeroed pages, which cost nothing until they are touched.
+struct Mapping {
+  char* start;
+  size_t size;
+} mappings[1 << 18];
+unsigned mapping_count;
+
+template <class T>
+T* pages(size_t count) {
+  size_t size = count * sizeof(T) + 64;
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  char* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (reinterpret_cast<long>(start) == -1) _exit(1);
+  mappings[mapping_count++] = {start, size};
+  return reinterpret_cast<T*>(start);
+}
+
+void release() {
+  while (mapping_count--) munmap(mappings[mapping_count].start, mappings[mapping_count].size);
+  mapping_count = 0;
+}
+
+template <class T>
+T min(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+__WB_INLINE unsigned running_thread() {
+  char here;
+  return fiber_at(&here)->place.index;
+}
+
+// Each listener extends it.
+struct Memory : Declared {
+  char* base;  // A local has one copy for each thread, end to end.
+
+  char* at(long offset, unsigned thread) const {
+    return base + offset + (space == local ? thread * size : 0);
+  }
+  bool holds(long offset, size_t count) const {
+    return size_t(offset) <= size && count <= size - offset;
+  }
+  bool is_padding(size_t offset) const { return period && !masks[mask + offset % period]; }
+};
+
+// `root` is what `pointer` was indexed from, where the code shows that: no index can spoil it.
+__WB_INLINE unsigned object_of(Pointer root) {
+  return root >> 48 < settings.objects ? root >> 48 : 0;
+}
+__WB_INLINE long offset_in(unsigned object, Pointer pointer) {
+  return pointer - (Pointer(object) << 48 | middle);
+}
+// Variables that need no watching keep their addresses.
+__WB_INLINE bool is_address(Pointer root) { return root >> 48 == 0 && root >> 32 != 0; }
+
+// Where a bad access goes instead.
+constexpr size_t spare_size = 64 << 20;
+char *spare_source, *spare_target;
+
+size_t groups_begun;
+void* buffers[32];
+
+template <class Object>
+Object* configure(const char* data, long size) {
+  release();
+  char* kept = pages<char>(size);
+  __builtin_memcpy(kept, data, size);
+  settings = *reinterpret_cast<Settings*>(kept);
+  declared = reinterpret_cast<Declared*>(kept + sizeof settings);
+  poisons = reinterpret_cast<const unsigned char*>(declared + settings.objects);
+  masks = poisons + settings.sites;
+  spare_source = pages<char>(spare_size), spare_target = pages<char>(spare_size);
+  groups_begun = 0;
+  Object* objects = pages<Object>(settings.objects);
+  for (unsigned i = 0; i < settings.objects; ++i) {
+    Object& object = objects[i];
+    static_cast<Declared&>(object) = declared[i];
+    if (object.space == local) object.base = pages<char>(object.size * max_threads);
+    if (object.space == threadgroup) object.base = pages<char>(object.size);
+  }
+  return objects;
+}
+
+void* watched(unsigned object) {
+  return reinterpret_cast<void*>((Pointer(object) << 48 | middle) + declared[object].origin);
+}
+
+// Gives the kernel watched pointers in place of the runtime's, and a group fresh memory.
+template <class Object>
+void enter(Group& group, Object* objects) {
+  if (!groups_begun++) {
+    for (unsigned i = 0; i < settings.buffers; ++i) {
+      objects[i + 1].base = static_cast<char*>(group.buffers[i]) - declared[i + 1].origin;
+      buffers[i] = watched(declared[i + 1].same_as);
+    }
+    group.buffers = buffers;
+    for (unsigned i = 0; i < settings.threadgroups; ++i) {
+      group.threadgroups[i] = watched(settings.buffers + 1 + i);
+    }
+  }
+  for (unsigned i = settings.buffers + 1; i < settings.objects; ++i) {
+    if (objects[i].space != threadgroup) break;
+    __builtin_memset(objects[i].base, 0, objects[i].size);
+  }
+}
+
+// Keeps a run that only repeats the user's from printing again.
+struct Silence {
+  decltype(Group::print) print;
+
+  void begin(Group& group) {
+    print = group.print;
+    group.print = [](Fiber*, const char*, const unsigned long*, unsigned) {};
+  }
+  void end(Group& group) { group.print = print; }
+};
+
+// Records by key, in the order in which they first came up.
+template <class Record>
+struct Table {
+  static constexpr unsigned capacity = 1 << 16;
+  struct Slot {
+    unsigned long key;
+    Record* record;
+  }* slots;
+  Record* records;
+  unsigned count;
+
+  void clear() { *this = {pages<Slot>(2 * capacity), pages<Record>(capacity + 1), 0}; }
+
+  // Those past the capacity share a record that is never sent.
+  Record& operator[](unsigned long key) {
+    for (unsigned i = key * 0x9e3779b97f4a7c15 >> 47;; i = (i + 1) % (2 * capacity)) {
+      if (slots[i].record && slots[i].key == key) return *slots[i].record;
+      if (slots[i].record) continue;
+      if (count == capacity) return records[capacity];
+      slots[i] = {key, records + count++};
+      return *slots[i].record;
+    }
+  }
+
+  const char* send(long* length) const {
+    *length = count * sizeof(Record);
+    return reinterpret_cast<const char*>(records);
+  }
+};
+
+}  // namespace
+
+EXPORT const char* wb_release(const char*, long, long*) { return release(), nullptr; }

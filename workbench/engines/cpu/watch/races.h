@@ -1,0 +1,198 @@
+// Races in device and threadgroup memory.
+//
+// Groups run one after another, so a stamp from before `group_start` is another group's. Within a
+// group, two threads' accesses are ordered if a barrier that names their memory lies between them.
+#pragma once
+
+namespace {
+
+// How far apart the threads of two unordered accesses are.
+enum Gap { ordered, in_simd_group, in_group, between_groups };
+
+__WB_INLINE bool is_empty(const Object& object, Stamp stamp) {
+  return stamp < (object.space == threadgroup ? group_start : 1);
+}
+
+__WB_INLINE Gap gap(const Object& object, Stamp earlier, unsigned thread) {
+  if (earlier < group_start) return is_empty(object, earlier) ? ordered : between_groups;
+  unsigned other = thread_of(earlier), space = object.space;
+  if (earlier < barrier_at[space] || other == thread) return ordered;
+  if (other / 32 != thread / 32) return in_group;
+  bool synced = earlier < min(threads[thread].synced[space], threads[other].synced[space]);
+  return synced ? ordered : in_simd_group;
+}
+
+// Keeps two unordered accesses, from different SIMD groups if there are such.
+__WB_INLINE void remember(const Object& object, Pairing& pairing, Stamp stamp) {
+  Gap apart = gap(object, pairing.first, thread_of(stamp));
+  if (apart == ordered) {
+    pairing.first = stamp;
+  } else if (apart != in_simd_group || gap(object, pairing.second, thread_of(stamp)) < in_group) {
+    pairing.second = stamp;
+  }
+}
+
+size_t cells(const Object& object) { return (object.size >> object.shift) + 1; }
+
+RARE void share(Object& object, Sharing sharing) {
+  object.shared[sharing] = pages<Pairing>(cells(object));
+}
+
+template <class Cell>
+void split(Cell*& old, size_t count, unsigned by) {
+  if (!old) return;
+  Cell* finer = pages<Cell>(count << by);
+  for (size_t i = 0; i < count; ++i) {
+    if (!*reinterpret_cast<Stamp*>(old + i)) continue;
+    for (size_t j = i << by; j < (i + 1) << by; ++j) finer[j] = old[i];
+  }
+  old = finer;
+}
+
+RARE void refine(Object& object, unsigned shift) {
+  split(object.writes, cells(object), object.shift - shift);
+  for (Pairing*& pairings : object.shared) split(pairings, cells(object), object.shift - shift);
+  object.shift = shift;
+}
+
+// Whether the earlier access came before a release that this thread may have acquired: 2 if a fence
+// made that release, and 1 if only a barrier did. Which atomic carried it is not followed.
+unsigned handed_over(const Object& object, Stamp earlier, unsigned thread) {
+  if (!threads[thread].acquired) return 0;
+  if (earlier >= group_start) return earlier < threads[thread_of(earlier)].released ? 2 : 0;
+  const Past& group = past[group_of(earlier)];
+  return earlier < group.fenced ? 2 : earlier < group.released;
+}
+
+RARE void race(const Object& object, long offset, size_t size, Stamp stamp, Stamp earlier,
+               bool same_value = false, bool too_early = false) {
+  Gap apart = gap(object, earlier, thread_of(stamp));
+  unsigned handed = handed_over(object, earlier, thread_of(stamp));
+  if (handed == 2) return;
+  Fault fault = same_value                ? race_of_same_value
+                : handed                  ? race_past_atomic
+                : apart == between_groups ? race_between_groups
+                : apart == in_group       ? race_in_group
+                                          : race_in_simd_group;
+  Record& record = log(fault, object, offset, size, stamp, earlier);
+  if (record.count == 1 && apart != between_groups && earlier < any_barrier_at) {
+    record.barrier = any_barrier;
+  }
+  record.too_early |= too_early;
+}
+
+// The access, among some, whose thread is furthest from this one.
+struct Rival {
+  Gap apart;
+  Stamp stamp;
+  size_t cell;
+
+  __WB_INLINE void consider(const Object& object, Stamp other, size_t at, unsigned thread) {
+    if (Gap found = gap(object, other, thread); found > apart) *this = {found, other, at};
+  }
+  __WB_INLINE void consider(const Object& object, Sharing sharing, size_t at, unsigned thread) {
+    if (!object.shared[sharing]) return;
+    consider(object, object.shared[sharing][at].first, at, thread);
+    consider(object, object.shared[sharing][at].second, at, thread);
+  }
+};
+
+__WB_INLINE bool is_written(const Object& object, size_t cell) {
+  const Pairing* atomics = object.shared[atomic_writes];
+  return !is_empty(object, object.writes[cell]) ||
+         (atomics && !is_empty(object, atomics[cell].first));
+}
+
+// A write that races with another is judged once it has been made, by whether it changed anything.
+struct {
+  Object* object;
+  long offset;
+  size_t size;
+  Stamp stamp;
+  Rival writer, other;
+} contested;
+char* before;
+
+RARE void settle_contest() {
+  auto& [object, offset, size, stamp, writer, other] = contested;
+  bool same = true;
+  for (size_t i = 0; i < size; ++i) {
+    same &= before[i] == object->base[offset + i] || object->is_padding(offset + i);
+  }
+  race(*object, writer.cell << object->shift, size, stamp, writer.stamp, same);
+  if (same) {
+    for (size_t i = 0; i < size >> object->shift; ++i) {
+      object->writes[(offset >> object->shift) + i] |= repeated;
+    }
+  } else if (other.apart) {
+    race(*object, other.cell << object->shift, size, stamp, other.stamp);
+  }
+  object = nullptr;
+}
+
+// Whether this thread made a write too, which others then repeated.
+bool also_wrote(const Object& object, Stamp write, unsigned thread) {
+  Stamp own = threads[thread].wrote[site_of(write) % 16];
+  return write & repeated && site_of(own) == site_of(write) && own >= barrier_at[object.space];
+}
+
+__WB_INLINE void fit(Object& object, long offset, size_t size) {
+  if ((offset | size) & (1 << object.shift) - 1) refine(object, __builtin_ctzl(offset | size));
+}
+
+// A read, or an atomic. Returns whether all of it had been written.
+__WB_INLINE bool overlap(Object& object, long offset, size_t size, Stamp stamp, Sharing sharing) {
+  if (!object.shared[sharing]) share(object, sharing);
+  unsigned thread = thread_of(stamp);
+  Rival rival = {};
+  bool written = true;
+  for (size_t cell = offset >> object.shift; cell < offset + size >> object.shift; ++cell) {
+    rival.consider(object, object.writes[cell], cell, thread);
+    if (sharing == plain_reads) rival.consider(object, atomic_writes, cell, thread);
+    if (sharing == atomic_writes) rival.consider(object, plain_reads, cell, thread);
+    written &= is_written(object, cell);
+    remember(object, object.shared[sharing][cell], stamp);
+  }
+  if (rival.apart) {
+    bool same = sharing == plain_reads && also_wrote(object, rival.stamp, thread);
+    if (!same) race(object, rival.cell << object.shift, size, stamp, rival.stamp);
+  }
+  return written;
+}
+
+__WB_INLINE void overwrite(Object& object, long offset, size_t size, Stamp stamp) {
+  unsigned thread = thread_of(stamp);
+  Rival writer = {}, other = {};
+  bool written = true;
+  for (size_t cell = offset >> object.shift; cell < offset + size >> object.shift; ++cell) {
+    writer.consider(object, object.writes[cell], cell, thread);
+    for (int i = 0; i < sharings; ++i) other.consider(object, Sharing(i), cell, thread);
+    written &= is_written(object, cell);
+    object.writes[cell] = stamp;
+  }
+  object.writer = site_of(stamp);
+  threads[thread].wrote[site_of(stamp) % 16] = stamp;
+  if (writer.apart) {
+    contested = {&object, offset, size, stamp, writer, other};
+    __builtin_memcpy(before, object.base + offset, size);
+  } else if (other.apart) {
+    race(object, other.cell << object.shift, size, stamp, other.stamp, false, !written);
+  }
+}
+
+// An atomic may pass on what its thread and its group did, and receive what others did.
+void synchronise(const Object& object, size_t cell, unsigned thread, bool writes) {
+  Thread& self = threads[thread];
+  if (const Pairing* pairings = object.shared[atomic_writes]) {
+    self.acquired |=
+        gap(object, pairings[cell].first, thread) || gap(object, pairings[cell].second, thread);
+  }
+  if (!writes) return;
+  self.released = self.fenced;
+  if (object.space != device) return;
+  Past& group = past[groups_begun - 1];
+  group.released = barrier_at[device];
+  group.fenced = max(group.fenced, self.fenced);
+}
+
+}  // namespace

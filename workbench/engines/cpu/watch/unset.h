@@ -1,0 +1,47 @@
+// Reads of memory that nothing wrote.
+//
+// Kernels make such reads on purpose, and then drop the value. To tell, the launch is run again
+// with poison in place of the zeros that they get, and its results are compared.
+#pragma once
+
+namespace {
+
+// Returns what to read instead. `is_set` takes an offset.
+template <class IsSet>
+char* read_unset(const Object& object, long offset, size_t size, Stamp stamp, IsSet is_set) {
+  char* address = object.at(offset, thread_of(stamp));
+  unsigned char poison = poisons[site_of(stamp)];
+  bool found = false;
+  for (size_t i = 0; i < size; ++i) {
+    bool unset = !is_set(offset + i) && !object.is_padding(offset + i);
+    spare_source[i] = unset ? poison : address[i];
+    if (unset && !found) log(unset_read, object, offset + i, size, stamp, 0);
+    found |= unset;
+  }
+  return spare_source;
+}
+
+RARE char* read_unset_shared(const Object& object, long offset, size_t size, Stamp stamp) {
+  auto is_set = [&](size_t at) { return is_written(object, at >> object.shift); };
+  return read_unset(object, offset, size, stamp, is_set);
+}
+
+__WB_INLINE char* read_local(const Object& object, long offset, size_t size, Stamp stamp) {
+  if (object.unset) {
+    const unsigned char* written = object.written + thread_of(stamp) * object.size;
+#pragma clang loop vectorize(disable) unroll(disable)
+    for (size_t i = offset; i < offset + size; ++i) {
+      if (written[i] || object.is_padding(i)) continue;
+      return read_unset(object, offset, size, stamp, [=](size_t at) { return written[at]; });
+    }
+  }
+  return object.at(offset, thread_of(stamp));
+}
+
+__WB_INLINE void write_local(const Object& object, long offset, size_t size, unsigned thread) {
+  if (!object.unset) return;
+  unsigned char* written = object.written + thread * object.size + offset;
+  size == 4 ? __builtin_memset(written, 1, 4) : __builtin_memset(written, 1, size);
+}
+
+}  // namespace
