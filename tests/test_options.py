@@ -53,6 +53,11 @@ def test_dtypes_by_any_name(dtype):
     assert planned(dtype=dtype).arguments[-1].dtype == mx.float16
 
 
+def test_shapes_and_dtypes_as_mlx_lists_them():
+    output = planned(shape=[(2, 3)], dtype=[mx.int8]).arguments[-1]
+    assert (output.shape, output.dtype) == ((2, 3), mx.int8)
+
+
 def test_values_that_python_calls_equal_are_different_defines():
     texts = {planned(defines={"A": value}).source.text for value in (1, 1.0, True, 0.0, -0.0)}
     assert len(texts) == 5
@@ -103,6 +108,7 @@ def test_defaults_merge_with_a_call():
         ({"defines": {"A B": 1}}, "'A B' is not a valid name"),
         ({"defines": {"A": [1]}}, "define 'A' must be an int, a float"),
         ({"defines": {"A": "1\n#error"}}, "must be one line"),
+        ({"defines": {"kernel": 1}}, "'kernel' is both a word of the signature and a define"),
         ({"defines": 3}, "defines must be a dict"),
         ({"constants": {"A": 1}}, "constants= is for whole files"),
         ({"timeout": -1}, "timeout must be a positive number"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -59,7 +60,11 @@ class Kernel(Runnable):
         """Python source that defines this function with plain MLX. ``options`` become defaults."""
         from workbench.export import export
 
-        return export(self._bare, self._default_t, checked.merged(self._defaults, options))
+        options = checked.merged(self._defaults, options)
+        for name in ("shape", "dtype"):
+            given = self._by_output(name, options.get(name))
+            options[name] = {output: v for output, v in given.items() if v is not None} or None
+        return export(self._bare, self._default_t, options)
 
     def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
         names = self._bare.inputs
@@ -90,10 +95,11 @@ class Kernel(Runnable):
         template = checked.template(options.get("template"))
         defines = checked.defines(options.get("defines"))
         taken = dict.fromkeys(self.inputs, "an input") | dict.fromkeys(self.outputs, "an output")
+        taken |= dict.fromkeys(("kernel", "buffer", "host_name"), "a word of the signature")
         for kind, names in (("a template argument", template), ("a define", dict(defines))):
             for name in names:
                 if taken.setdefault(name, kind) != kind:
-                    raise LaunchError(f"{name!r} is both {taken[name]} and {kind}. Rename one.")
+                    raise LaunchError(f"{name!r} is both {taken[name]} and {kind}. Rename it.")
         if self._default_t and "T" not in taken:
             template = {"T": (values[0] if values else outputs[0]).dtype, **template}
 
@@ -130,6 +136,9 @@ class Kernel(Runnable):
         )
 
     def _by_output(self, option: str, value: Any) -> dict[str, Any]:
+        listed = isinstance(value, list | tuple) and len(value) == len(self.outputs)
+        if listed and (option != "shape" or all(isinstance(v, list | tuple) for v in value)):
+            return dict(zip(self.outputs, value, strict=True))  # As MLX takes them.
         if not isinstance(value, Mapping):
             return dict.fromkeys(self.outputs, value)
         for name in value.keys() - self.outputs:
@@ -190,7 +199,7 @@ def _value(name: str, given: Any, borrow: bool) -> Value:
 
 def _needs_t(bare: Body) -> bool:
     """Whether the body uses `T`, itself or through a macro, and sees no declaration of it."""
-    if "T" in bare.inputs + bare.outputs or "T" not in bare.source + bare.header:
+    if "T" in bare.inputs + bare.outputs or not re.search(r"\bT\b", f"{bare.source} {bare.header}"):
         return False
     macros, outermost, depth = [], [], 0
     for token in tokens.tokenize(bare.header):

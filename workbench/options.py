@@ -7,6 +7,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from workbench.dtypes import BY_NAME
 from workbench.errors import LaunchError, did_you_mean
 from workbench.launch import MAX_THREADGROUP_BYTES, MAX_THREADS, SIMD_WIDTH, Constants, Size
 from workbench.msl.signature import literal
@@ -103,11 +104,11 @@ def math_mode(value: Any) -> str:
 
 
 def timeout(value: Any) -> float | None:
-    if value is None or value == math.inf:
+    if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not value > 0:
         raise LaunchError(f"timeout must be a positive number of seconds, not {shown(value)}.")
-    return float(min(value, 1e6))
+    return float(value) if value < 1e9 else None
 
 
 def defines(value: Any) -> tuple[tuple[str, str], ...]:
@@ -242,7 +243,7 @@ def _plain(value: Any) -> Any:
 
 
 def _define(name: str, value: Any) -> str:
-    if isinstance(value, np.dtype | type | mx.Dtype):
+    if isinstance(value, np.dtype | type | mx.Dtype) or (type(value) is str and value in BY_NAME):
         value = to_dtype(value, f"define {name!r}")
     elif isinstance(value, str):
         if "\n" in value or "\r" in value or value.rstrip().endswith("\\"):

@@ -90,7 +90,7 @@ def to_array(value: Any, what: str) -> mx.array:
             value = _converted(value)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
             kind = f"array of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
-            reason = f" ({error})" if isinstance(value, list | tuple | int) else ""
+            reason = f" ({error})" if isinstance(error, ValueError) else ""
             raise LaunchError(
                 f"{what} must be an array, a list of numbers or a number,"
                 f" but this {kind} cannot be made one{reason}."

@@ -39,7 +39,7 @@ class _Directive(NamedTuple):
 def clean(text: str, name: str) -> str:
     """The text with no BOM and with plain newlines, if it is text of a size to compile."""
     if not isinstance(text, str):
-        raise LaunchError(f"the {name} must be a string of Metal, not a {type(text).__name__}.")
+        raise LaunchError(f"the {name} must be a string of Metal, not {type(text).__name__}.")
     _check_size(len(text), name)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
