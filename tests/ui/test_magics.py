@@ -229,6 +229,20 @@ def test_spills_are_a_warning():
     assert cards.resources({"spill_bytes": 0}) == ({}, [])
 
 
+def test_check_names_the_line_and_keeps_a_bad_kernel_off_the_device(run, names):
+    cell = run("%%metal k -i a -o out --check\n" + INDEX + "out[i] = a[i + 1];")
+    assert "ran only in the checker" in cell.text and "3 | out[i] = a[i + 1];" in cell.text
+    np.testing.assert_array_equal(names["out"][:-1], A[1:])
+    assert not names["k"].check(A).ok
+
+
+def test_the_analyses_do_not_repeat_an_update_in_place(run, names):
+    names["y"] = y = B.copy()
+    cell = run("%%metal saxpy -D VALUE -i a y 2 --grid n --check --profile\n" + FILE)
+    np.testing.assert_array_equal(y, B + 2 * A)
+    assert "no findings" in cell.text and len(cell.bundles) >= 3
+
+
 def test_capture(run, tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CAPTURES", str(tmp_path / "captures"))
     run("%%metal add -i a b -o out --capture --no-gputrace\n" + ADD)

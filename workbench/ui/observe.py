@@ -71,11 +71,9 @@ def _warnings_into(cautions: list[str], name: str) -> Iterator[None]:
         yield
 
 
-def checked(kernel: Runnable, outputs: Any) -> tuple[cards.Card, dict[str, Any]]:
-    """As `launch`, for a kernel that ran only in the checker."""
-    results = _by_name(kernel, outputs)
+def checked(kernel: Runnable, results: Mapping[str, Any]) -> cards.Card:
     subtitle = "ran only in the checker, which found errors"
-    return cards.Card(kernel.name, subtitle, outputs=_previews(results)), results
+    return cards.Card(kernel.name, subtitle, outputs=_previews(results))
 
 
 def signature(engine: Engine, kernel: Any, options: Mapping[str, Any]) -> str:
