@@ -19,9 +19,12 @@ from workbench.msl.lower import Lowered
 FOLDER = Path(__file__).parent
 
 _HEADERS = '#include "target.h"\n#include "engine.h"\n#include "metal.h"\n'
-_COMMON = "-fPIC", "-fno-stack-protector", "-fstack-clash-protection", "-ffp-contract=on"
+_COMMON = "-fPIC", "-fno-stack-protector", "-ffp-contract=on"
 _FRONT_END = (
     "-O2",
+    # The driver would drop it for macOS, and a huge frame could then step over a stack's guard.
+    "-Xclang",
+    "-fstack-clash-protection",
     "-fno-discard-value-names",
     "-Xclang",
     "-disable-llvm-passes",
@@ -82,7 +85,11 @@ def processor() -> dict[str, str]:
 
 @cache
 def _identity() -> str:
-    return store.digest(toolchain.identity(), store.fingerprint(FOLDER), processor())
+    return store.digest(toolchain.identity(), store.fingerprint(FOLDER / "include"), processor())
+
+
+def _key(*parts: object) -> str:
+    return store.digest(store.fingerprint(FOLDER), *parts)
 
 
 def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST) -> Module:
@@ -103,8 +110,10 @@ def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST
 
 
 def simplify(module: Module, target: Target = HOST) -> Module:
-    """With calls inlined and variables in registers, but loops left as loops."""
-    options = "-O1", "-fno-unroll-loops", "-fno-discard-value-names", "-S", "-emit-llvm"
+    """With calls inlined and variables in registers, and short loops unrolled."""
+    unrolling = "threshold=400", "runtime=0", "allow-partial=0", "allow-peeling=0"
+    options = ["-O1", "-funroll-loops", "-fno-discard-value-names", "-S", "-emit-llvm"]
+    options += (word for setting in unrolling for word in ("-mllvm", f"-unroll-{setting}"))
     command = "clang", *target.flags, *options, "-x", "ir", "-", "-o", "-"
     return Module(toolchain.zig(*command, stdin=str(module)))
 
@@ -131,7 +140,7 @@ def library(
                 f"the CPU engine cannot compile this: {reason}", log=error.log
             ) from None
 
-    return store.entry(store.digest(key, target.flags, objects, optimisation), ".so", build)
+    return store.entry(_key(key, target.flags, objects, optimisation), ".so", build)
 
 
 def native(source: Path, target: Target = HOST) -> Path:
@@ -139,7 +148,9 @@ def native(source: Path, target: Target = HOST) -> Path:
     folders = FOLDER / "include", FOLDER / "runtime"
     options = *toolchain.LANGUAGE, *target.flags, *(f"-I{folder}" for folder in folders)
     options += "-O2", "-fno-strict-aliasing", "-fvisibility=hidden", "-c"
-    key = store.digest(source.name, store.fingerprint(source.parent), options)
+    key = store.digest(
+        source.name, [store.fingerprint(f) for f in (source.parent, *folders)], options
+    )
     return store.entry(key, ".o", lambda path: toolchain.zig("clang", *options, source, "-o", path))
 
 
@@ -147,19 +158,16 @@ def runtime(target: Target = HOST) -> Path:
     def build(path: Path) -> None:
         _link([native(FOLDER / "runtime/runtime.cpp", target)], path, target)
 
-    return store.entry(store.digest("runtime", target.flags), ".so", build)
+    return store.entry(_key("runtime", target.flags), ".so", build)
 
 
 def _link(objects: Sequence[Path], path: Path, target: Target) -> None:
     """What it leaves undefined, the worker's own libc supplies."""
     if target.is_apple:
-        options = (
-            "-dynamic",
-            "-fno-compiler-rt",
-            "-fallow-shlib-undefined",
-            "-target",
-            "aarch64-macos",
-        )
-        toolchain.zig("build-lib", *options, *objects, f"-femit-bin={path}")
+        # Zig would otherwise spend half a minute building its own runtimes.
+        options = "-dynamic", "-fno-compiler-rt", "-fno-ubsan-rt", "-fallow-shlib-undefined"
+        caches = "--cache-dir", path.parent, "--global-cache-dir", path.parent
+        command = "build-lib", "-target", "aarch64-macos.13.0", *options, *caches
+        toolchain.zig(*command, *objects, f"-femit-bin={path}")
     else:
         toolchain.zig("ld.lld", "-shared", "-Bsymbolic", "--threads=1", *objects, "-o", path)

@@ -68,10 +68,10 @@ class CpuEngine(Engine):
             for argument in launch.arguments
         )
         if not (awaited or code.prints or launch.timeout is not None):
-            dispatch.done = partial(self._finished, launch, transfer)
+            dispatch.done = partial(self._finished, launch, code, transfer)
             dispatch.queue()
             return []
-        dispatch.done = partial(self._finished, launch, None)
+        dispatch.done = partial(self._finished, launch, code, None)
         dispatch.run()
         transfer.write_back()
         outputs = transfer.outputs()
@@ -117,8 +117,14 @@ class CpuEngine(Engine):
         return Dispatch(self.runner, launch, library, shape, places, code.prints), code
 
     def _finished(
-        self, launch: Launch, transfer: Transfer | None, started: float, seconds: float
+        self,
+        launch: Launch,
+        code: Program,
+        transfer: Transfer | None,
+        started: float,
+        seconds: float,
     ) -> None:
+        code.seconds += seconds
         if transfer:
             transfer.close()
         if events.listeners:
@@ -145,7 +151,7 @@ class CpuStaged(Staged):
 
 
 class CpuStorage(Storage):
-    """Queued launches refer to its block too, so the memory outlives `close` until they are done."""
+    """Queued launches refer to its block too, so the memory lasts until they are done."""
 
     device = "cpu"
 

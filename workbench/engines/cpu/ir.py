@@ -1,7 +1,7 @@
-"""Reads LLVM's text as clang writes it: one instruction a line, and enough of each for the passes."""
+"""Reads LLVM's text as clang writes it, as far as the passes need: one instruction a line."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 NAME = r'(?:[-\w$.]+|"[^"]*")'
@@ -104,12 +104,7 @@ class Module:
         for function in self.functions.values():
             for name in function.calls():
                 callers.setdefault(name, []).append(function.name)
-        found, queue = set(), list(names)
-        while queue:
-            if (name := queue.pop()) not in found:
-                found.add(name)
-                queue += callers.get(name, ())
-        return found
+        return spread(names, callers, set())
 
     def attributes(self, line: str) -> str:
         """The function attributes of a definition, a declaration or a call."""
@@ -159,6 +154,16 @@ def leading_type(text: str) -> str:
 def closing(text: str) -> int:
     """Where the first bracket of ``text`` is closed."""
     return next(at for at, piece, depth in _pieces(text) if piece in "])}>" and not depth)
+
+
+def spread(starts: Iterable[str], edges: Mapping[str, list[str]], seen: set[str]) -> set[str]:
+    """Add to ``seen`` all that the edges reach from the starts, without passing through it."""
+    queue = list(starts)
+    while queue:
+        if (node := queue.pop()) not in seen:
+            seen.add(node)
+            queue += edges.get(node, ())
+    return seen
 
 
 def round_up(size: int, alignment: int) -> int:

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from typing import NamedTuple
 
-from workbench.engines.cpu.ir import NAME, Function, Module, leading_type, round_up
+from workbench.engines.cpu.ir import NAME, Function, Module, leading_type, round_up, split
 from workbench.errors import CompileError
 
 MAX_INLINED_LINES = 200_000
@@ -16,7 +16,11 @@ _RISKY = re.compile(
     rf"  (%{NAME}) = ([su]div|[su]rem|shl|[al]shr)(?: exact| n[su]w)* ({_INTEGER})"
     rf" (%{NAME}|[-\w]+), (%{NAME}|[-\w]+)(,.*)?$"
 )
-_NARROWING = re.compile(rf"  (%{NAME}) = fptrunc (float \S+) to bfloat(.*)")
+_NO_VALUE = re.compile(r"(?<= )(?:poison|undef)(?=[ ,)]|$)")
+_BFLOAT = re.compile(
+    rf"  (%{NAME}) = (?:(fptrunc) float (\S+) to bfloat|(fadd|fsub|fmul|fdiv) bfloat (.*?)"
+    r"|call bfloat @llvm\.(fmuladd)\.bf16\((.*)\))(, !.*)?$"
+)
 _RESULT = re.compile(r"  %retval = alloca (.*), align")
 _WIDE_ALIGNMENT = re.compile(r"\balign (?:16|32|64)\b")
 _LINKAGE = re.compile(r"^define (?:(?:linkonce_odr|weak_odr|internal|dso_local|hidden) )*")
@@ -44,6 +48,8 @@ def define_behaviour(module: Module) -> None:
 
 
 def _defined(line: str, names: Iterator[str]) -> Iterator[str]:
+    if "poison" in line or "undef" in line:
+        line = _NO_VALUE.sub("zeroinitializer", line)  # What clang makes of `7 / 0`.
     if risky := _RISKY.match(line):
         result, operation, type, left, right, rest = risky.groups("")
         bits = int(re.findall(r"i(\d+)", type)[0])
@@ -64,10 +70,8 @@ def _defined(line: str, names: Iterator[str]) -> Iterator[str]:
                 bad = f"{safe}.d"
             yield f"  {safe} = select {truth} {bad}, {type} {constant(1)}, {type} {right}"
         yield f"  {result} = {operation} {type} {left}, {safe}{rest}"
-    elif narrowing := _NARROWING.match(line):
-        # Some processors' own instruction flushes subnormals, and the rest have none.
-        yield f"  {(half := next(names))} = call i16 @__wb_narrow({narrowing[2]}){narrowing[3]}"
-        yield f"  {narrowing[1]} = bitcast i16 {half} to bfloat"
+    elif " bfloat" in line and (steps := _in_float(line, names)):
+        yield from steps
     elif slot := _RESULT.match(line):
         yield line
         yield f"  store {slot[1]} zeroinitializer, ptr %retval, align 1"
@@ -76,6 +80,32 @@ def _defined(line: str, names: Iterator[str]) -> Iterator[str]:
     else:
         # x86 faults on a vector that is less aligned than the compiler was told.
         yield _WIDE_ALIGNMENT.sub("align 4", line)
+
+
+def _in_float(line: str, names: Iterator[str]) -> list[str]:
+    """LLVM's own narrowing is a call on x86, flushes subnormals or misrounds ties on others."""
+    if not (match := _BFLOAT.match(line)):
+        return []
+    result, operation, text = (group for group in match.groups()[:-1] if group)
+    place, lines = match[8] or "", []
+
+    def emit(instruction: str) -> str:
+        lines.append(f"  {(name := next(names))} = {instruction}{place}")
+        return name
+
+    def narrowed(value: str) -> str:
+        return f"bitcast i16 {emit(f'call i16 @__wb_narrow(float {value})')} to bfloat"
+
+    def apply(operation: str, *operands: str) -> str:
+        left, right = (emit(f"fpext bfloat {operand} to float") for operand in operands)
+        return narrowed(emit(f"{operation} float {left}, {right}"))
+
+    operands = split(text.replace("bfloat ", ""))
+    if operation == "fmuladd":
+        last = apply("fadd", emit(apply("fmul", *operands[:2])), operands[2])
+    else:
+        last = narrowed(text) if operation == "fptrunc" else apply(operation, *operands)
+    return [*lines, f"  {result} = {last}{place}"]
 
 
 def threadgroup_variables(module: Module, used: set[str]) -> list[Variable]:

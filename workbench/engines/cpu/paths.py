@@ -9,7 +9,7 @@ It relies on clang writing a function's blocks in the order of its text.
 """
 
 from workbench.engines.cpu import passes
-from workbench.engines.cpu.ir import TARGET, Function, Module, callee
+from workbench.engines.cpu.ir import TARGET, Function, Module, callee, spread
 from workbench.errors import CompileError
 
 MAX_PATH = 80  # As in abi.h.
@@ -38,6 +38,31 @@ def polls_in_a_loop(module: Module, used: set[str]) -> bool:
             if any(callee(line) in polling for body in bodies[first : last + 1] for line in body):
                 return True
     return False
+
+
+def pin_loops(module: Module, used: set[str]) -> bool:
+    """Keep an optimiser from merging the loops around SIMD calls, which would regroup the lanes.
+
+    False if a call is in a loop's text but never followed by another round: in a graph of blocks
+    it is after the loop, where lanes that came in different rounds would be taken together.
+    """
+    meeting = module.callers_of(["__wb_meet"]) & used
+    for function in (module.functions[name] for name in meeting):
+        blocks = function.blocks()
+        labels = list(blocks)
+        for first, last in loops(blocks).items():
+            inside = labels[first : last + 1]
+            sites = {x for x in inside if any(callee(line) in meeting for line in blocks[x])}
+            sources: dict[str, list[str]] = {}
+            for label in inside:
+                for target in TARGET.findall(blocks[label][-1]):
+                    sources.setdefault(target, []).append(label)
+            if not sites <= spread([inside[0]], sources, set()):
+                return False
+            if sites:
+                blocks[inside[0]].insert(-1, "  call void @__wb_pin()")
+        function.set_blocks(blocks)
+    return True
 
 
 def mark(module: Module, used: set[str]) -> None:

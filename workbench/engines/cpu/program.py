@@ -1,18 +1,24 @@
 """A kernel on the CPU: what its code needs, and so how it is built and launched."""
 
+import contextlib
 import math
 import re
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench import cache as store
-from workbench.engines.cpu import build, passes, paths
+from workbench.engines.cpu import build, loops, passes, paths
 from workbench.engines.cpu.ir import Module, round_up
-from workbench.launch import Constants, Launch, Size, Source
+from workbench.launch import MAX_THREADS, Constants, Launch, Size, Source
 from workbench.msl.lower import lower
+
+# The loops pass takes longer to compile. A launch of this many threads is worth it, and so is a
+# kernel that has already run for this long.
+LOOPS_THREADS = 1 << 14
+LOOPS_SECONDS = 0.25
 
 # Large arrays are left alone: clearing them for every thread would cost more than the kernel.
 _ZEROED = "-ftrivial-auto-var-init=zero", "-ftrivial-auto-var-init-max-size=1024"
@@ -30,7 +36,8 @@ class Variant(NamedTuple):
     """What, of a launch, the code is built for."""
 
     apart: bool = False  # No buffer is given twice.
-    threadgroup: Size | None = None  # The size of every group.
+    # Given, it tries the loops pass. Along each axis, the size of every group or else 0.
+    sizes: Size | None = None
 
 
 class Program:
@@ -50,35 +57,44 @@ class Program:
         self.variables = passes.threadgroup_variables(module, used)
         self.threadgroup_bytes = sum(variable.size for variable in self.variables)
         self.prints = "__wb_print" in used
-        self.cooperates = not used.isdisjoint(("__wb_barrier", "__wb_meet"))
-        self.needs_fibers = self.prints or paths.polls_in_a_loop(module, used)
+        self.seconds = 0.0  # How long it has run.
+        needs_fibers = self.prints or paths.polls_in_a_loop(module, used)
+        self._waits = needs_fibers or not used.isdisjoint(
+            ("__wb_barrier", "__wb_meet", "__wb_index")
+        )
+        self._suits_loops = not needs_fibers and (self._waits or _has_own_loop(module, used))
         # Other cores may then change memory under a thread, on purpose.
         self._communicates = not used.isdisjoint(("__wb_poll", "__wb_fence"))
-        self._knows_lane = "__wb_index" in used
         attributes = re.findall(r"^_ZN4__wb9attribute\d+([a-z_]+)5along", "\n".join(used), re.M)
         self._any_group_will_do = _SAME_IN_ANY_GROUP.issuperset(attributes) and not (
-            self.cooperates
-            or self.needs_fibers
-            or self._knows_lane
-            or self.variables
-            or self.lowered.threadgroups
+            self._waits or self.variables or self.lowered.threadgroups
         )
 
     def translate(self, flags: Sequence[str] = _ZEROED) -> Module:
         return build.translate(self.lowered, flags, self.target)
 
     def variant(self, launch: Launch, apart: bool) -> Variant:
-        return Variant(apart and not self._communicates)
+        apart = apart and not self._communicates
+        grid = launch.grid
+        if not self._suits_loops or (
+            math.prod(grid) < LOOPS_THREADS and self.seconds < LOOPS_SECONDS
+        ):
+            return Variant(apart and not self._waits)
+        if self._any_group_will_do:
+            return Variant(apart, (0, 0, 0))
+        x, y, z = (
+            0 if n % size else size for n, size in zip(grid, launch.threadgroup, strict=True)
+        )
+        return Variant(apart, (x, y, z))
 
     def has(self, variant: Variant) -> bool:
         return variant in self._libraries
 
     def library(self, variant: Variant, verify: bool = False) -> Path:
-        """Builds it if need be. ``verify`` looks in the cache again, which may have been cleared."""
+        """Builds it if need be. ``verify`` looks in the cache again, in case it was cleared."""
         if verify or variant not in self._libraries:
-            self._libraries[variant] = build.library(
-                (self._key, variant), lambda: self._build(variant), target=self.target
-            )
+            make = partial(self.module, variant)
+            self._libraries[variant] = build.library((self._key, variant), make, target=self.target)
         return self._libraries[variant]
 
     def shape(self, launch: Launch, cores: int = 0) -> bytes:
@@ -91,7 +107,9 @@ class Program:
             end = offsets[-1] + sizes.get(parameter.slot, 0)
         group = launch.threadgroup
         if cores and self._any_group_will_do:
-            group = _regrouped(launch.grid, group, cores)
+            group = _regrouped(
+                launch.grid, group, cores, MAX_THREADS if self._suits_loops else 4096
+            )
         counts = end, len(launch.arguments), len(offsets)
         return struct.pack(f"{9 + len(offsets)}I", *launch.grid, *group, *counts, *offsets)
 
@@ -106,22 +124,34 @@ class Program:
         passes.inline(module, "__wb_thread")
         return module
 
-    def _build(self, variant: Variant) -> Module:
-        module = self.translate()
-        passes.define_behaviour(module)
-        if self.cooperates or self.needs_fibers or self._knows_lane:
-            return self.on_fibers(module)
-        return self._as_one_loop(module, variant)
+    def in_loops(self, variant: Variant) -> Module:
+        """Raises `loops.Declined` if the kernel does not allow it."""
+        assert variant.sizes
+        module = self._without_turns()
+        return loops.whole_group(module, self.variables, variant.sizes, variant.apart, self.target)
 
-    def _as_one_loop(self, module: Module, variant: Variant) -> Module:
-        if poll := module.functions.get("__wb_poll"):
-            poll.lines = ["entry:", "  ret void"]
-        passes.skip_constructors(module)
+    def module(self, variant: Variant) -> Module:
+        """The code for the quickest way to run it that is sure to be right."""
+        if variant.sizes:
+            with contextlib.suppress(loops.Declined):
+                return self.in_loops(variant)
+        if self._waits:
+            passes.define_behaviour(module := self.translate())
+            return self.on_fibers(module)
+        module = self._without_turns()
         passes.share(module, self.variables)
         passes.export(module, "__wb_group")
         passes.inline(module, "__wb_group")
         if not variant.apart:
             passes.allow_overlap(module)
+        return module
+
+    def _without_turns(self) -> Module:
+        module = self.translate()
+        passes.define_behaviour(module)
+        passes.skip_constructors(module)
+        if poll := module.functions.get("__wb_poll"):
+            poll.lines = ["entry:", "  ret void"]
         return module
 
 
@@ -130,10 +160,17 @@ def program(source: Source, entry: str, constants: Constants) -> Program:
     return Program(source, entry, constants)
 
 
-def _regrouped(grid: Size, group: Size, cores: int) -> Size:
+def _has_own_loop(module: Module, used: set[str]) -> bool:
+    own = (
+        name for name in used & module.functions.keys() if not re.match("_ZNK?(5metal|4__wb)", name)
+    )
+    return any(paths.loops(module.functions[name].blocks()) for name in own)
+
+
+def _regrouped(grid: Size, group: Size, cores: int, most: int) -> Size:
     """Longer rows, which vectorise better, while each core still has several groups to take."""
     x, y, z = group
-    wanted = min(4096 if grid[1] == 1 else 512, math.prod(grid) // (8 * cores * y * z))
+    wanted = min(most, math.prod(grid) // (8 * cores)) // (y * z) // 32 * 32
     if wanted > x:
         rows = -(-grid[0] // wanted)
         x = min(grid[0], round_up(-(-grid[0] // rows), 32))

@@ -1,4 +1,4 @@
-"""What the worker leaves in shared memory, where it outlasts a fault: the fault, and printed text."""
+"""What the worker leaves in shared memory, where it outlasts a crash: faults and printed text."""
 
 import struct
 import sys

@@ -8,7 +8,6 @@ from ctypes import c_bool, c_char_p, c_int, c_long, c_size_t, c_uint, c_void_p
 from typing import Any
 
 MAX_VIEWS = 512
-MAX_SEATS = 256
 CONSTANTS_SIZE = 16 << 20
 SOLO_SECONDS = 50e-6  # Less work than this is done before another core would wake.
 
@@ -51,7 +50,7 @@ def start(path: str, arena: int, report: int, cores: int) -> None:
     runtime.wb_map.argtypes, runtime.wb_map.restype = (c_int, c_long, c_size_t, c_bool), c_void_p
     runtime.wb_unmap.argtypes, runtime.wb_unmap.restype = (c_void_p, c_size_t), None
     runtime.wb_launch.argtypes = c_char_p, c_char_p, c_char_p, c_uint, c_uint
-    if not runtime.wb_start(arena, report, 2 * (MAX_VIEWS + MAX_SEATS)):
+    if not runtime.wb_start(arena, report, 2 * (MAX_VIEWS + 2 * cores)):
         raise MemoryError("it needs 32 GB of address space (not of memory). Raise `ulimit -v`.")
     State.constants = runtime.wb_map(-1, 0, CONSTANTS_SIZE, True)
 

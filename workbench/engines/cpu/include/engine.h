@@ -5,7 +5,7 @@
 #include "maths.h"
 
 // What threads need of one another. The passes find these by name, to tell how a kernel must run.
-// Their definitions are those for fibers; loops.py puts its own code in their place.
+// Their definitions are those for fibers; the loops pass puts its own code in their place.
 #define __WB_PRIMITIVE inline __attribute__((nodebug))
 extern "C" {
 
@@ -81,6 +81,7 @@ __WB_FOR_PASSES unsigned short __wb_narrow(float x) {
 
 }  // extern "C"
 
+#include "loops.h"
 #include "simd.h"
 
 namespace __wb {

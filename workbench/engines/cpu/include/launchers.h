@@ -25,6 +25,20 @@ __WB_INLINE void spread(const Group& group, entry::Indices<i...>) {
   each_thread(group, group.buffers[i]...);
 }
 
+// One thread, which the loops pass makes into a whole group.
+template <int... i>
+__WB_INLINE void one_thread(const Group& group, entry::Indices<i...>) {
+  void* const buffers[] = {__wb_buffer(i)..., nullptr};
+  Place place = group.place;
+  auto fix = [&](unsigned axis, unsigned position) __attribute__((nodebug)) {
+    if (__wb_sizes[axis]) place.threadgroup[axis] = place.group_size[axis] = __wb_sizes[axis];
+    place.thread[axis] = __wb_sizes[axis] == 1 ? 0 : position;
+  };
+  fix(0, __wb_position(0)), fix(1, __wb_position(1)), fix(2, __wb_position(2));
+  place.index = __wb_index();
+  __wb_entry::run(place, buffers, group.threadgroups);
+}
+
 }  // namespace __wb::cpu
 
 extern "C" {
@@ -37,6 +51,10 @@ __attribute__((nodebug)) void __wb_group(__wb::Group* group) {
 
 __attribute__((nodebug)) void __wb_thread(__wb::Fiber* self) {
   __wb_entry::run(self->place, self->group->buffers, self->group->threadgroups);
+}
+
+__attribute__((nodebug)) void __wb_one(const __wb::Group& group) {
+  __wb::cpu::one_thread(group, __wb::entry::Count<__wb_entry::buffer_count>::type());
 }
 
 }  // extern "C"

@@ -199,12 +199,13 @@ void share_out() {
 
 bool add_seats(unsigned count) {
   for (; seat_count < count; ++seat_count) {
-    char* start = reserve(sizeof(Seat) + 64 + scratch_capacity, PROT_READ | PROT_WRITE);
+    char* start = reserve(sizeof(Seat), PROT_READ | PROT_WRITE);
+    char* scratch = map_guarded(-1, 0, scratch_capacity, true);
     char* memory = map_guarded(-1, 0, memory_capacity, true);
-    if (!start || !memory) return false;
+    if (!start || !scratch || !memory) return false;
     Group& group = (seats[seat_count] = reinterpret_cast<Seat*>(start))->group;
     group.memory = memory;
-    group.scratch = start + (sizeof(Seat) + 63) / 64 * 64;
+    group.scratch = scratch;
     group.wait = wait;
     group.print = print;
   }

@@ -1,0 +1,84 @@
+"""The engine on machines other than this one."""
+
+import platform
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from random_kernels import Kernel
+
+import workbench as wb
+from workbench.engines.cpu import build
+from workbench.engines.cpu.program import Program, Variant
+from workbench.msl.toolchain import zig
+
+X = np.random.default_rng(0).integers(0, 1 << 32, 1024, np.uint32)
+WAYS = Variant(), Variant(True, (0, 1, 1))
+
+# Floats live across a switch, and 16-bit floats need conversions that old processors lack.
+FLOATS = """
+uint i = thread_position_in_grid.x;
+float v = as_type<float>(x[i] & 0x8fffffff | (i % 4 ? 0x30000000 : 0x40000000));
+half h = half(v);
+float product = simd_shuffle_xor(v, 1) * v;
+bfloat b = bfloat(v) * bfloat(product);
+out[i] = (as_type<ushort>(h) << 16 | as_type<ushort>(b)) ^ as_type<uint>(float(h));
+"""
+
+
+def float_results():
+    v = (X & 0x8FFFFFFF | np.where(np.arange(1024) % 4, 0x30000000, 0x40000000)).astype(np.uint32)
+    v = v.view(np.float32)
+    with np.errstate(over="ignore"):
+        h = v.astype(np.float16)
+    b = mx.array(v).astype(mx.bfloat16) * mx.array(v[np.arange(1024) ^ 1] * v).astype(mx.bfloat16)
+    pair = h.view(np.uint16).astype(np.uint32) << 16 | np.array(b.view(mx.uint16))
+    return pair ^ h.astype(np.float32).view(np.uint32)
+
+
+def program_for(source, target, grid=1024):
+    kernel = wb.kernel(source, inputs=["x"], outputs=["out"])
+    _, launch = kernel._plan(X, grid=grid, threadgroup=70, device="cpu")
+    return Program(launch.source, launch.entry, (), target), launch
+
+
+def test_it_builds_for_a_mac():
+    mac = build.Target("arm64-apple-macos13", "apple-m1")
+    program, _ = program_for(FLOATS, mac)
+    assert '"probe-stack"="inline-asm"' in str(program.translate())
+    libraries = {
+        program.library(way): name for way, name in zip(WAYS, (b"thread", b"group"), strict=True)
+    }
+    for path, name in (libraries | {build.runtime(mac): b"launch"}).items():
+        image = path.read_bytes()
+        # A 64-bit Mach-O dynamic library for arm64, with the signature that it needs there.
+        assert struct.unpack_from("IIII", image) == (0xFEEDFACF, 0x0100000C, 0, 6)
+        assert b"\xfa\xde\x0c\xc0" in image and b"_wb_" + name in image
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the host program makes Linux system calls")
+@pytest.mark.parametrize(("machine", "cpu"), [("aarch64", "generic"), ("x86_64", "x86-64")])
+def test_it_runs_on_a_baseline_processor(machine, cpu, tmp_path):
+    emulator = [] if platform.machine() == machine else [shutil.which(f"qemu-{machine}")]
+    if None in emulator:
+        pytest.skip(f"needs qemu-{machine}")
+    target, random = build.Target(f"{machine}-linux-gnu", cpu), Kernel(1)
+    sources = Path(__file__).with_name("bare_host.cpp"), build.FOLDER / "runtime/builtins.cpp"
+    objects = [*(build.native(source, target) for source in sources), tmp_path / "kernel.o"]
+    cases = (FLOATS, float_results()), (random.source, random.expected(X, (150, 1), (70, 1)))
+    for source, want in cases:
+        program, launch = program_for(source, target, len(want))
+        (tmp_path / "input").write_bytes(program.shape(launch).ljust(41 * 4, b"\0") + X.tobytes())
+        for way in WAYS:
+            code = str(program.module(way))
+            zig("clang", *target.flags, "-O3", "-c", "-xir", "-", "-o", objects[-1], stdin=code)
+            unused = "--unresolved-symbols=ignore-all"  # Threads, signals and printf.
+            zig("ld.lld", "-static", unused, *objects, "-o", tmp_path / "host")
+            with (tmp_path / "input").open("rb") as given:
+                output = subprocess.check_output([*emulator, tmp_path / "host"], stdin=given)
+            np.testing.assert_array_equal(np.frombuffer(output, np.uint32)[: len(want)], want)

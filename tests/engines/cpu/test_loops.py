@@ -1,0 +1,83 @@
+"""The pass that turns the code between barriers into loops over threads."""
+
+import numpy as np
+import pytest
+from cpu_kernels import body, run
+from random_kernels import Kernel
+
+import workbench as wb
+from workbench.engines.cpu import program
+
+SHAPES = [((192, 1), (64, 1)), ((150, 1), (70, 1)), ((32, 12), (16, 6)), ((21, 9), (8, 5))]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_kernels_agree_with_numpy_each_way(seed, use):
+    x = np.random.default_rng(0).integers(0, 1 << 32, 1024, np.uint32)
+    made, (grid, group) = Kernel(seed), SHAPES[seed % 4]
+    kernel = wb.kernel(made.source, inputs=["x"], outputs=["out"])
+    want = made.expected(x, grid, group)
+    for way in ("fibers", "loops"):
+        use(way)
+        got = kernel(x, shape=want.shape, grid=grid, threadgroup=group, device="cpu", timeout=60)
+        np.testing.assert_array_equal(got, want, err_msg=f"on {way}:\n{made.source}")
+
+
+APART = "threads may wait at different barriers"
+TREE = """
+threadgroup float s[64];
+s[t] = x[i];
+for (uint step = threads_per_threadgroup.x / 2; step; step /= 2) {
+  BARRIER;
+  if (t < step) s[t] += s[t + step];
+}
+if (t == 0) out[threadgroup_position_in_grid.x] = s[0];
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict"),
+    [
+        (TREE, None),
+        ("if (i >= 100) return; BARRIER; out[i] = simd_sum(x[i]);", None),
+        ("for (uint k = t; k < 200; k += 64) out[i] += simd_max(x[k]);", None),
+        ("for (uint k = 0; k < uint(x[9]); ++k) out[i] += x[k * 16 + i];", None),
+        ("for (uint k = 0; k < uint(x[9]); ++k) out[i] += x[k + 2 * i];", "it is one plain loop"),
+        ("if (t < 9) BARRIER; out[i] = x[i];", APART),
+        ("for (uint k = 0; k < t; ++k) BARRIER; out[i] = 1;", APART),
+        ("float a[9000]; a[t] = 1; BARRIER; out[i] = a[uint(x[i])];", "its local arrays are large"),
+    ],
+)
+def test_it_takes_what_it_can_prove_and_declines_the_rest(source, verdict, use):
+    x, options = np.arange(512, dtype=np.float32), {"grid": 128, "threadgroup": 64}
+    use("fibers")
+    want = run(source, x, **options)
+    verdicts = use("loops", watch=True)
+    np.testing.assert_array_equal(run(source, x, **options), want)
+    assert set(verdicts) == {verdict}
+
+
+def test_values_of_every_kind_outlive_a_barrier(use):
+    source = """
+    bool odd = x[i] > 40; half h = x[i]; bfloat b = bfloat(x[i]); char c = x[i]; long l = x[i];
+    float4 v = ((const device float4*)x)[i / 4];
+    const device float* p = odd ? x + 1 : x + uint(x[2]);
+    BARRIER;
+    out[i] = odd + h + float(b) + c + l + v.w + *p;
+    """
+    x = np.arange(64, dtype=np.float32)
+    verdicts = use("loops", watch=True)
+    want = (x > 40) + 4 * x + x // 4 * 4 + 3 + np.where(x > 40, 1, 2)
+    np.testing.assert_array_equal(run(source, x), want)
+    assert set(verdicts) == {None}
+
+
+def test_a_large_launch_or_a_long_run_earns_the_pass(use, monkeypatch):
+    verdicts = use("fibers", watch=True)
+    monkeypatch.setattr(program, "LOOPS_THREADS", 1024)
+    kernel = body(TREE).with_options(threadgroup=64)
+    for size, seconds, earned in (128, 9e9, False), (1024, 9e9, True), (128, 0, True):
+        monkeypatch.setattr(program, "LOOPS_SECONDS", seconds)
+        verdicts.clear()
+        assert kernel(np.ones(size, np.float32))[1] == 64
+        assert bool(verdicts) == earned
