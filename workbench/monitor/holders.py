@@ -86,7 +86,7 @@ def holders(namespace: Mapping[str, Any] | None = None) -> Holders:
             name=root.name,
             nbytes=sum(sizes.values()),
             count=len(sizes),
-            description=_describe(root.objects[0], len(sizes)),
+            description=_describe(root.objects, len(sizes)),
             hidden=root.release is not None,
             shared=sum(size for key, size in sizes.items() if owners[key] > 1),
             complete=complete,
@@ -117,7 +117,8 @@ def _sizes(search: Search, root: _Root) -> dict[int, int]:
     return {key: size for key, size in sizes.items() if size}
 
 
-def _describe(value: Any, count: int) -> str:
+def _describe(objects: list[Any], count: int) -> str:
+    value = next((item for item in objects if type(item) is mx.array), objects[0])
     kind = type(value)
     if kind is mx.array:
         return f"{name_of(value.dtype)} [{', '.join(map(str, value.shape))}]"

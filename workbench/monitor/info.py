@@ -32,7 +32,7 @@ def report() -> dict[str, Any]:
         "version": VERSION,
         "workbench": workbench.__version__,
         "python": platform.python_version(),
-        "platform": platform.platform(terse=True),
+        "platform": f"{_system()} {platform.machine()}",
         "mlx": {"version": getattr(mx, "__version__", "unknown"), "backend": _backend()},
         "default": str(default),
         "devices": [
@@ -101,6 +101,11 @@ def readings(telemetry: Mapping[str, float]) -> dict[str, str]:
 def _size(nbytes: float) -> str:
     power = sum(nbytes >= 1024**power for power in (1, 2, 3))
     return f"{round(nbytes / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def _system() -> str:
+    version = platform.mac_ver()[0]
+    return f"macOS {version}" if version else platform.system()
 
 
 def _backend() -> str:

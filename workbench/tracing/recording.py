@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import linecache
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -86,7 +88,13 @@ def settle() -> None:
     """Wait for all queued work. The engines announce it as they finish."""
     for engine in engines.active():
         engine.synchronize()
+    _flush()
+
+
+def _flush() -> None:
     mx.synchronize()
+    if mx.device_count(mx.DeviceType.gpu):  # Kernels go there even if the default is the CPU.
+        mx.synchronize(mx.default_stream(mx.Device(mx.DeviceType.gpu)))
 
 
 class Recording:
@@ -140,7 +148,7 @@ class Recording:
             folder = self.capture.timeline.parent
             metal.start(folder / f"{folder.name}.gputrace")
             self._undo.callback(metal.stop)
-            mx.synchronize()  # MLX's next command buffer predates the capture, and would be missed.
+            _flush()  # MLX's next command buffer predates the capture, and would be missed.
         self._started, self._origin = datetime.now().astimezone(), time.perf_counter()
         self._sample()
         self._undo.enter_context(events.listen(self._hear))
@@ -156,7 +164,7 @@ class Recording:
         def timed(*args: Any, **kwargs: Any) -> Any:
             if _current is not self:  # `from mlx.core import eval` keeps this wrapper.
                 return original(*args, **kwargs)
-            with self._timing(f"mx.{name}", **details):
+            with self._timing(f"mx.{name}", **details, **_caller()):
                 return original(*args, **kwargs)
 
         setattr(mx, name, timed)
@@ -212,6 +220,19 @@ class Recording:
             timeline.write(Timeline(header, tuple(self._spans), tuple(self._readings)), path)
         except OSError as problem:
             raise store.unwritable(path.parent, problem) from None
+
+
+def _caller() -> dict[str, str]:
+    """The user's line that led to this call, which tells one eval from another."""
+    frame: Any = sys._getframe()
+    while (
+        frame and (package := str(frame.f_globals.get("__name__")).partition(".")[0]) == "workbench"
+    ):
+        frame = frame.f_back
+    if frame is None or package == "IPython":
+        return {}
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
+    return {"code": line[:100]} if line else {}
 
 
 def _thinned(readings: list[Reading]) -> list[Reading]:

@@ -38,11 +38,14 @@ class Capture:
 
     def __str__(self) -> str:
         files = filter(None, (self.timeline, self.gputrace))
-        return f"capture {self.name!r}: {', '.join(map(str, files))}"
+        return f"capture {self.name!r}: {', '.join(str(short(file)) for file in files)}"
 
 
 def folder() -> Path:
-    return Path(os.environ.get("WORKBENCH_CAPTURES") or "captures").expanduser().absolute()
+    path = Path(os.environ.get("WORKBENCH_CAPTURES") or "captures")
+    with contextlib.suppress(OSError, RuntimeError):  # The working folder is gone, or the home.
+        path = path.expanduser().absolute()
+    return path
 
 
 def captures() -> list[Capture]:
@@ -77,6 +80,12 @@ def claim(name: str) -> Capture:
     except OSError as error:
         raise unwritable(root, error) from None
     return Capture(name, path / TIMELINE)
+
+
+def short(path: Path) -> Path:
+    with contextlib.suppress(ValueError, OSError):
+        return path.relative_to(Path.cwd())
+    return path
 
 
 def unwritable(path: Path, error: OSError) -> CaptureError:

@@ -44,7 +44,7 @@ def totals(timeline: Timeline) -> list[Total]:
     groups = defaultdict(list)
     for span in timeline.spans:
         if span.kind != "cell":
-            groups[span.name, span.track].append(span.duration)
+            groups[_label(span), span.track].append(span.duration)
     found = (Total(*key, len(times), sum(times)) for key, times in groups.items())
     return sorted(found, key=lambda total: -total.seconds)
 
@@ -61,7 +61,7 @@ def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
     scale, unit = (1, "s") if duration >= 5 else (1e3, "ms")
     longest, data = _longest(timeline.spans, MAX_BARS), []
     for track in tracks:
-        spans = [span for span in longest if span.track == track]
+        spans = sorted((s for s in longest if s.track == track), key=lambda span: span.start)
         color = _color(spans[0]) if spans else _GREY
         data.append(
             {
@@ -70,9 +70,9 @@ def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
                 "y": [_plain(track)] * len(spans),
                 "base": [round(span.start * scale, 6) for span in spans],
                 "x": [round(span.duration * scale, 6) for span in spans],
-                "text": [_plain(span.name) for span in spans],
+                "text": [_plain(_label(span)) for span in spans],
                 "hovertext": [_hover(span) for span in spans],
-                "marker": {"color": _faint(color, 0.85), "line": {"color": color, "width": 1}},
+                "marker": _marker(color, len(spans)),
                 "textfont": {"color": "white", "size": 11},
             }
         )
@@ -87,7 +87,7 @@ def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
         "bargap": 0.3,
         "uniformtext": _WHOLE_LABELS,
         "legend": _LEGEND,
-        "xaxis": {"range": [0, duration * scale], "ticksuffix": f" {unit}", "anchor": "y2"},
+        "xaxis": {"range": [0, duration * scale], "anchor": "y2", **_time_axis(unit)},
         "yaxis": {
             "domain": [1 - rows / (rows + graph + 14), 1],
             "type": "category",
@@ -119,8 +119,8 @@ def timeline_svg(timeline: Timeline) -> str:
         start, y = x(span.start), row * tracks.index(span.track) + 2
         length = max(1, round(x(span.start + span.duration) - start, 1))
         parts.append(tag("rect", x=start, y=y, width=length, height=18, fill=_color(span)))
-        if length > 6.5 * len(span.name) + 8 and span.name.isprintable():
-            parts.append(label(span.name, start + 4, y + 13, "start", "white"))
+        if length > 6.5 * len(name := _label(span)) + 8 and name.isprintable():
+            parts.append(label(name, start + 4, y + 13, "start", "white"))
     highest = max((reading.active for reading in timeline.memory), default=0)
     for readings in _by_pool(timeline.memory, 100).values():
         steps = (f"H{x(r.time)}V{bottom - 56 * r.active / (highest or 1):.0f}" for r in readings)
@@ -157,7 +157,7 @@ def history_figure(history: History, now: float) -> Figure:
         "x": [round(now - c.start if c.duration is None else c.duration, 3) for c in cells],
         "text": [str(cell.number or "") for cell in cells],
         "hovertext": [f"{cell.label}: {_plain(cell.title)}" for cell in cells],
-        "marker": {"color": _faint(_GREY, 0.85), "line": {"color": _GREY, "width": 1}},
+        "marker": _marker(_GREY, len(cells)),
         "textfont": {"color": "white", "size": 11},
         **_LABELLED,
     }
@@ -174,12 +174,13 @@ def history_figure(history: History, now: float) -> Figure:
     layout = {
         "height": 280,
         "margin": {"l": 10, "r": 10, "t": 30, "b": 26},
+        "bargap": 0.15,
         "uirevision": "history",  # Keeps the user's zoom as points arrive.
         "uniformtext": _WHOLE_LABELS,
         "legend": _LEGEND,
-        "xaxis": {"ticksuffix": " s", "rangemode": "nonnegative"},
-        "yaxis": {"domain": [0, 0.76], **_size_axis(unit)},
-        "yaxis2": {"domain": [0.8, 1], **strip, "ticksuffix": " ", "fixedrange": True},
+        "xaxis": {"rangemode": "nonnegative", **_time_axis("s")},
+        "yaxis": {"domain": [0, 0.72], **_size_axis(unit)},
+        "yaxis2": {"domain": [0.76, 1], **strip, "ticksuffix": " ", "fixedrange": True},
     }
     return Figure([*lines, bars, ticks], layout)
 
@@ -209,6 +210,10 @@ def _memory_lines(
     return lines, ("KiB", "MiB", "GiB")[power - 1]
 
 
+def _time_axis(unit: str) -> dict[str, Any]:
+    return {"ticksuffix": f" {unit}", "ticks": "outside", "tickcolor": _faint(_GREY, 0.3)}
+
+
 def _size_axis(unit: str) -> dict[str, Any]:
     return {"ticksuffix": f" {unit} ", "rangemode": "tozero", "fixedrange": True, "nticks": 5}
 
@@ -232,6 +237,17 @@ def _longest(spans: Iterable[Span], most: int) -> list[Span]:
     for span in sorted(spans, key=lambda span: -span.duration):
         tracks[span.track].append(span)
     return [span for own in tracks.values() for span in own[: max(1, most // len(tracks))]]
+
+
+def _label(span: Span) -> str:
+    """An eval goes by the line that called it."""
+    return str(span.details.get("code", span.name)) if span.kind == "eval" else span.name
+
+
+def _marker(color: str, count: int) -> dict[str, Any]:
+    """Neighbours differ in shade, and the outline keeps the shortest bar in sight."""
+    opacity = [(1, 0.78)[index % 2] for index in range(count)]
+    return {"color": color, "opacity": opacity, "line": {"color": color, "width": 1}}
 
 
 def _color(span: Span) -> str:

@@ -9,6 +9,7 @@ import contextlib
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,17 +22,15 @@ from workbench.errors import WorkbenchError
 from workbench.monitor import info, memory, sampler
 from workbench.monitor.history import history
 from workbench.monitor.holders import holders
-from workbench.tracing import gputrace, recording, store, timeline
+from workbench.tracing import recording, store, timeline
 from workbench.tracing.store import Capture
-from workbench.ui import captures, charts, html, panels
+from workbench.ui import captures, charts, frame, html, panels
 from workbench.ui.captures import buttons
-from workbench.ui.html import Html, tag
-from workbench.ui.panels import button
+from workbench.ui.html import Html
 
 PERIOD = 0.25
 HISTORY_PERIOD = 1.0
 TELEMETRY_PERIOD = 2.0  # On a Mac, each reading starts a process.
-TABS = ("history", "cells", "holders", "captures", "limits")
 
 _open: "Dashboard | None" = None
 
@@ -61,7 +60,8 @@ class Dashboard(anywidget.AnyWidget):
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._undo = contextlib.ExitStack()
         self._report = info.report()
-        super().__init__(_frame=_frame(self._report))
+        self._key = uuid.uuid4().hex
+        super().__init__(_frame=frame.live(self._report, self._key))
         self._namespace = namespace
         self._device = engines.default_device()
         self._readings: Mapping[str, str] = {}
@@ -94,18 +94,16 @@ class Dashboard(anywidget.AnyWidget):
         ]
         return "\n".join([info.render(self._report), *lines])
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
-        still = html.card(
-            "Metal Workbench",
-            Html(self._devices.replace("<button", "<span").replace("</button", "</span")),
-            Html(self._gauges),
-            tag("div", info.describe_capture(self._report), cls="wb-muted"),
-            subtitle=info.describe_mlx(self._report),
-            status="snapshot: run the cell for live gauges",
-            styles=["gauge.css"],
-        )
-        return {**data, "text/html": still, "text/plain": repr(self)}, metadata
+    def _ipython_display_(self) -> None:
+        """The widget, then a snapshot that a live view hides.
+
+        They are two outputs because, with no kernel, JupyterLab shows a widget as an error.
+        """
+        from IPython.display import display
+
+        live = self._repr_mimebundle_()[0] | {"text/plain": "Metal Workbench dashboard"}
+        still = frame.snapshot(self._report, Html(self._gauges), self._key)
+        display(live, {"text/html": still, "text/plain": repr(self)}, raw=True)
 
     # On the sampler's thread: these read counters, and touch no array.
 
@@ -127,7 +125,7 @@ class Dashboard(anywidget.AnyWidget):
             )
             self._capturing = buttons.state
             if running:
-                self._status = html.join(["Recording ", tag("b", running.capture.name)])
+                self._status = html.join(["Recording ", html.tag("b", running.capture.name)])
             else:
                 self._status = "The next cell will be captured." * (buttons.state == "armed")
 
@@ -242,7 +240,7 @@ class Dashboard(anywidget.AnyWidget):
             return None
         self._tab = "captures"
         self._draw(capture)
-        return f"Saved the capture in {panels.short(capture.timeline.parent)}."
+        return f"Saved the capture in {store.short(capture.timeline.parent)}."
 
     def _on_show(self, form: Mapping[str, Any]) -> None:
         self._draw(_listed(form["value"]))
@@ -260,54 +258,3 @@ def _listed(folder: str) -> Capture:
         if capture.timeline.parent.name == folder:
             return capture
     raise WorkbenchError(f"the capture {folder!r} is no longer in {store.folder()}.")
-
-
-def _frame(report: Mapping[str, Any]) -> Html:
-    """What never changes, so that typing and focus survive each update."""
-
-    def slot(name: str, *waiting: object, **attributes: Any) -> Html:
-        return tag("div", *waiting, data_slot=name, **attributes)
-
-    def panel(name: str, *children: Html) -> Html:
-        return tag("div", *children, role="tabpanel", data_tab=name, hidden="hidden")
-
-    trace = tag("input", type="checkbox", name="gputrace", checked="checked")
-    capture = tag(
-        "div",
-        button("Start capture", "start", title="Record until Stop, across cells"),
-        button("Stop", "stop"),
-        button("Capture next cell", "arm"),
-        tag("input", name="name", placeholder="name", aria_label="Capture name", size=10),
-        tag("label", trace, ".gputrace") if gputrace.supported() else None,
-        cls="wb-row",
-    )
-    upkeep = tag(
-        "div",
-        button("Clear cache", "clear_cache"),
-        button("Reset peak", "reset_peak", title="Also resets mx.get_peak_memory()"),
-        cls="wb-row",
-    )
-    tabs = (
-        tag("button", name.title(), type="button", role="tab", data_action="tab", value=name)
-        for name in TABS
-    )
-    release = button("Release hidden holders", "release", title="Out[n], _ and the last traceback")
-    about = tag("span", info.describe_mlx(report), cls="wb-muted")
-    return tag(
-        "div",
-        tag(
-            "div", tag("b", "Metal Workbench"), about, slot("status", role="status"), cls="wb-head"
-        ),
-        slot("devices"),
-        slot("gauges"),
-        tag("div", capture, upkeep, cls="wb-row wb-toolbar"),
-        tag("div", info.describe_capture(report), cls="wb-muted wb-aside"),
-        tag("div", *tabs, role="tablist"),
-        panel("history", tag("div", data_plot="history")),
-        panel("cells", slot("cells")),
-        panel("holders", slot("holders"), tag("div", release, cls="wb-row")),
-        panel("captures", slot("captures"), tag("div", data_plot="timeline")),
-        panel("limits", slot("limits")),
-        slot("message", role="status"),
-        cls="wb wb-card wb-dashboard",
-    )

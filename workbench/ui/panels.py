@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from workbench.errors import CaptureError
@@ -11,7 +10,7 @@ from workbench.monitor.history import Cell
 from workbench.monitor.holders import CAVEAT, Holder
 from workbench.monitor.memory import HOST, Memory
 from workbench.tracing import store, timeline
-from workbench.tracing.store import Capture
+from workbench.tracing.store import Capture, short
 from workbench.ui import charts, html
 from workbench.ui.html import Html, size, tag
 
@@ -19,30 +18,21 @@ MAX_ROWS = 50
 NEAR_LIMIT = 0.9
 
 
-def button(label: str, action: str, value: str = "", title: str = "") -> Html:
-    return tag("button", label, type="button", data_action=action, value=value, title=title)
+def button(label: str, action: str, value: str = "", title: str = "", **more: str) -> Html:
+    return tag("button", label, type="button", data_action=action, value=value, title=title, **more)
 
 
-def devices(report: Mapping[str, Any]) -> Html:
+def devices(report: Mapping[str, Any], selectable: bool = True) -> Html:
     rows = []
     for device in report["devices"]:
         label, default = device["device"], device["default"]
-        choice = tag(
-            "button",
-            tag("b", device["name"]),
-            " ",
-            tag("code", label),
-            " ",
-            tag("span", "default", cls="wb-badge") if default else None,
-            type="button",
-            role="radio",
-            aria_checked=str(default).lower(),
-            data_action="select",
-            value=label,
-            title="" if default else f"Run kernels on {label} by default",
-        )
-        rows.append(tag("div", choice, html.facts(info.specifications(device)), cls="wb-device"))
-    return tag("div", *rows, role="radiogroup", aria_label="Default device")
+        badge = tag("span", "default", cls="wb-badge") if default else None
+        name = html.join([tag("b", device["name"]), tag("code", label), badge], " ")
+        if selectable:
+            state = {"role": "radio", "aria_checked": str(default).lower()}
+            name = button(name, "select", label, f"Run kernels on {label} by default", **state)
+        rows.append(tag("div", name, html.facts(info.specifications(device)), cls="wb-device"))
+    return tag("div", *rows, role="radiogroup" * selectable, aria_label="Devices")
 
 
 def gauge(memory: Memory, working_set: int = 0, readings: Mapping[str, str] | None = None) -> Html:
@@ -103,20 +93,20 @@ def cells(runs: Sequence[Cell]) -> Html:
     rows = [
         (
             f"[{cell.number or ' '}]{' ✗' * cell.failed}",
-            tag("code", cell.title, cls="wb-clip"),
             html.seconds(cell.duration),
             ("+" * (cell.change > 0) + "−" * (cell.change < 0)) + size(abs(cell.change)),
             size(cell.peak),
+            tag("code", cell.title, cls="wb-clip"),
         )
         for cell in reversed(runs)
         if cell.duration is not None
     ]
     if not rows:
         return _muted("Run a cell to see its time and memory here.")
-    head = ("Cell", "Code", "Time", "Memory change", "Peak (sampled)")
+    head = ("Cell", "Time", "Memory change", "Peak (sampled)", "Code")
     return html.join(
         [
-            html.table(head, rows[:MAX_ROWS], numbers=(2, 3, 4)),
+            html.table(head, rows[:MAX_ROWS], numbers=(1, 2, 3)),
             _muted("A sampled peak can miss a short spike. mx.get_peak_memory() is left alone."),
         ]
     )
@@ -190,7 +180,9 @@ def holders_card(found: Sequence[Holder]) -> Html:
 
 def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
     header, spent = recorded.header, charts.totals(recorded)
-    rows = [(t.name, t.track, f"{t.calls:,}", html.seconds(t.seconds)) for t in spent[:8]]
+    rows = [
+        (tag("code", t.name), t.track, f"{t.calls:,}", html.seconds(t.seconds)) for t in spent[:8]
+    ]
     body = [html.table(("Work", "Track", "Calls", "Time"), rows, numbers=(2, 3))] if rows else []
     if not rows:
         body.append(html.note("No launch or mx.eval ran. MLX is lazy: evaluate inside a capture."))
@@ -210,12 +202,6 @@ def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
         status=f"ended by {header.error}" if header.error else "",
         tone="warning" if header.error else "info",
     )
-
-
-def short(path: Path) -> Path:
-    with contextlib.suppress(ValueError, OSError):
-        return path.relative_to(Path.cwd())
-    return path
 
 
 def _more(count: int, kind: str) -> Html | None:
