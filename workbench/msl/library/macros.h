@@ -20,6 +20,7 @@
 #define METAL_FUNC inline __attribute__((always_inline))
 #define METAL_INTERNAL static inline __attribute__((always_inline))
 
+#define __extension__
 #define NULL nullptr
 #define offsetof(type, member) __builtin_offsetof(type, member)
 // As on a Mac without shader validation.

@@ -48,13 +48,22 @@ __WB_INLINE constexpr auto joined(const T& first, const Rest&... rest) {
 namespace __types {
 
 // clang-format off
+#ifdef __x86_64__
+// x86 passes a small struct of floats as pairs, which outlive inlining and keep a loop over
+// threads from being vectorised. With a misaligned member it goes by memory, which leaves no trace.
+struct __attribute__((packed)) by_memory { char before; short misaligned; };
+#define __WB_FIRST union { T x, r; conditional_t<is_same_v<T, float>, by_memory, T> __passing; };
+#else
+#define __WB_FIRST union { T x, r; };
+#endif
 template <class T, int N> struct storage { T __lanes[N]; };
-template <class T> struct storage<T, 1> { union { T x, r; }; };
-template <class T> struct storage<T, 2> { union { T x, r; }; union { T y, g; }; };
-template <class T> struct storage<T, 3> { union { T x, r; }; union { T y, g; }; union { T z, b; }; };
+template <class T> struct storage<T, 1> { __WB_FIRST };
+template <class T> struct storage<T, 2> { __WB_FIRST union { T y, g; }; };
+template <class T> struct storage<T, 3> { __WB_FIRST union { T y, g; }; union { T z, b; }; };
 template <class T> struct storage<T, 4> {
-  union { T x, r; }; union { T y, g; }; union { T z, b; }; union { T w, a; };
+  __WB_FIRST union { T y, g; }; union { T z, b; }; union { T w, a; };
 };
+#undef __WB_FIRST
 // clang-format on
 
 // These are friends and not templates, so that scalars and packed vectors convert to their
