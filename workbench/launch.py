@@ -149,3 +149,4 @@ class Launch(NamedTuple):
     stream: Any = None
     body: Body | None = None  # What `source` was written from, if it is a body.
     doubts: tuple[str, ...] = ()  # Why it is probably not what was meant. A call warns of them.
+    hot: bool = False  # It will run many times, so the best code is worth a longer compile.

@@ -47,7 +47,8 @@ def specialize(syntax: Syntax, out: list[str], given: Constants, reached: Collec
     for name, found in declared.items():
         # One that is not set is never read, and 1 is safe to divide by.
         value = _value(syntax, found, values[name]) if name in values else "1"
-        out[found.head] = "constexpr " + out[found.head]
+        if "constexpr" not in words[found.head : found.name]:
+            out[found.head] = "constexpr " + out[found.head]
         out[found.end - 1] = f" = decltype({name})({value});"
 
 

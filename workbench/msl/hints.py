@@ -118,10 +118,10 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
             "A pointer or reference keeps its address space. Declare both in the same one, or"
             " make the type a template parameter."
         )
-    if "redefinition of" in message or "cannot be redeclared" in message:
+    if re.search("redefinition of|cannot be redeclared|deleted (member )?function", message):
         return (
-            "If these differ only in address space: off a Mac, such overloads must have the same"
-            " body. Give them different names."
+            "Off a Mac, overloads that differ only in address space must have the same body."
+            " If that is the cause, give them different names."
         )
     return next((advice for pattern, advice in _ADVICE if re.search(pattern, message)), "")
 

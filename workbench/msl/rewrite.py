@@ -45,7 +45,7 @@ class Rewritten:
                 continue
             token = syntax.tokens[index]
             for pragma in syntax.pragmas.get(index, ()):
-                if text := _portable(pragma.text):
+                if (out[index] or token.text in SPACES) and (text := _portable(pragma.text)):
                     parts.append(f"\n{text}")
                     file = ""
             if token.file != file or not 0 <= token.line - line < 8:
@@ -137,14 +137,35 @@ class Rewritten:
                     found
                 )
         for overloads in by_name.values():
-            seen: dict[tuple[str, ...], list[str]] = {}
+            seen: dict[tuple[str, ...], Declaration] = {}
+            clashes = set()
             for found in overloads if len(overloads) > 1 else ():
-                spaces = [word for word in words[found.start : found.end] if word in SPACES]
-                if seen.setdefault(self._essence(found), spaces) != spaces:
-                    twins.append(found)
+                head = self._essence(found, self._head_end(found))
+                first = seen.setdefault((*head, str(found.body >= 0)), found)
+                if self._spaces(first) != self._spaces(found):
+                    if self._essence(first, first.end) == self._essence(found, found.end):
+                        twins.append(found)
+                    elif not found.is_class:
+                        twins.append(found)
+                        clashes.add(first)
+            # Erased, a call cannot choose between them. The rest of the file is still good.
+            for first in clashes:
+                end = self._head_end(first)
+                self.out[end : first.end] = [" = delete;"] + [""] * (first.end - end - 1)
         return twins
 
-    def _essence(self, found: Declaration) -> tuple[str, ...]:
+    def _head_end(self, found: Declaration) -> int:
+        """Where a definition's initialisers or body start."""
+        if found.body < 0 or found.is_class:
+            return found.end if found.body < 0 else found.body
+        outer = self.syntax.outer(found.parameters, found.body)
+        return next((index for index in outer if self.syntax.words[index] == ":"), found.body)
+
+    def _spaces(self, found: Declaration) -> list[str]:
+        head = self.syntax.words[found.start : self._head_end(found)]
+        return [word for word in head if word in SPACES]
+
+    def _essence(self, found: Declaration, limit: int) -> tuple[str, ...]:
         """A declaration's C++, whatever its parameters are called and wherever `const` stands."""
         syntax, names = self.syntax, dict[str, str]()
         if found.parameters >= 0:
@@ -152,7 +173,7 @@ class Rewritten:
                 if (name := syntax.parameter_name(start, end)) >= 0:
                     names[syntax.words[name]] = f"#{len(names)}"
         essence, const = [], False
-        for index in range(found.start, found.end):
+        for index in range(found.start, limit):
             text = self.out[index].strip()
             if text == "const":
                 const = True

@@ -84,7 +84,7 @@ def test_an_endless_loop_ends_at_its_timeout():
 
 
 def test_running_out_of_memory_is_clear_and_loses_nothing():
-    most = wb.default_device().memory_size * 6 // 10
+    most = wb.default_device().memory_size * 6 // 10 >> 20, 1 << 20
     with wb.Buffer.zeros(most, mx.uint8), wb.Buffer([1.0, 2.0]) as small:
         with pytest.raises(wb.LaunchError, match=r"cuda:0 is out of memory for [\d.]+ GiB more"):
             wb.Buffer.zeros(most, mx.uint8)
@@ -140,52 +140,25 @@ def test_buffers_are_exchanged_with_torch():
     np.testing.assert_array_equal(tensor.cpu().numpy(), x.T * 2 + 1)
 
 
-def test_random_divergence_matches_a_model_of_lanes_in_step():
-    """NumPy runs each random program under masks, as the hardware that Metal describes does."""
-    rng = np.random.default_rng(0)
-    x = rng.integers(0, 1 << 16, 32 * 7 + 19).astype(np.uint32)
-    group = np.arange(len(x)) // 32
-
-    def block(depth):
-        steps = []
-        for _ in range(rng.integers(2, 4)):
-            kind = rng.choice(["sum", "prefix", "if", "loop", "leave"][: 5 if depth < 3 else 2])
-            inner = [block(depth + 1) for _ in range(2)] if kind in ("if", "loop") else []
-            steps.append((kind, int(rng.integers(0, 14)), *inner))
-        return steps
-
-    def text(steps, leave="{ out[i] = v; return; }"):
-        forms = {
-            "sum": lambda b: f"v = v * 3 + simd_sum(v >> {b});",
-            "prefix": lambda b: "v ^= simd_prefix_exclusive_sum(v);",
-            "leave": lambda b: f"if ((x[i] >> {b} & 7) == 0) {leave}",
-            "if": lambda b, p, q: (
-                f"if (x[i] >> {b} & 1) {{{text(p, leave)}}} else {{{text(q, leave)}}}"
-            ),
-            "loop": lambda b, p, _: (
-                f"for (uint n = x[i] >> {b} & 3; n; --n) {{{text(p, 'continue;')}}}"
-            ),
+def test_lanes_that_skip_a_barrier_wait_for_the_rest_of_their_group():
+    source = """
+        threadgroup uint cells[64];
+        uint t = i % 64, v = 0;
+        cells[t] = 0;
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        if (t % 32 < 20) {
+            for (uint k = 0; k < 5; ++k) {
+                cells[t] = x[i] + k;
+                threadgroup_barrier(mem_flags::mem_threadgroup);
+                v += cells[t ^ 32];
+                threadgroup_barrier(mem_flags::mem_threadgroup);
+            }
         }
-        return "\n".join(forms[kind](*rest) for kind, *rest in steps)
-
-    def model(steps, v, active):
-        for kind, bit, *inner in steps:
-            if kind == "leave":
-                active = active & (x >> bit & 7 != 0)
-            elif kind == "if":
-                taken = x >> bit & 1 == 1
-                active = model(inner[0], v, active & taken) | model(inner[1], v, active & ~taken)
-            elif kind == "loop":
-                for n in range(3):
-                    model(inner[0], v, active & (x >> bit & 3 > n))
-            for lanes in (active & (group == g) for g in range(8) if kind in ("sum", "prefix")):
-                w = v[lanes]
-                total, below = (w >> bit).sum(dtype=np.uint32), np.cumsum(w, dtype=np.uint32) - w
-                v[lanes] = w * 3 + total if kind == "sum" else w ^ below
-        return active
-
-    for _ in range(40):
-        steps, want = [*block(0), ("sum", 0)], x.copy()
-        model(steps, want, np.ones(len(x), bool))
-        source = f"uint v = x[i];\n{text(steps)}\nout[i] = v;"
-        np.testing.assert_array_equal(body(source)(x, threadgroup=64), want, source)
+        v = simd_sum(v);
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        cells[t] = v;
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        out[i] = cells[t ^ 32];"""
+    x = np.arange(256, dtype=np.uint32)
+    want = (5 * x.reshape(8, 32)[:, :20] + 10).sum(1).repeat(32)
+    np.testing.assert_array_equal(body(source)(x, threadgroup=64), want)

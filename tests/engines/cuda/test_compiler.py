@@ -2,11 +2,12 @@
 
 import mlx.core as mx
 import pytest
+from conformance_launches import launches_of
 
 import workbench as wb
 from workbench import conformance
-from workbench.engines.cpu.engine import CpuEngine
 from workbench.engines.cuda import geometry
+from workbench.launch import Source
 from workbench.msl import toolchain
 from workbench.msl.lower import lower
 
@@ -31,30 +32,17 @@ def body(source, dtype=mx.float32, **more):
 
 
 @pytest.mark.parametrize("case", conformance.cases(), ids=lambda case: case.name)
-def test_each_kernel_of_the_conformance_suite_compiles(case, monkeypatch):
-    run, failures, seen = CpuEngine.run, [], []
-
-    def run_and_compile(self, launch):
-        outputs = run(self, launch)
-        try:
-            seen.append(compiled(launch).cubin[:4])
-        except wb.CompileError as error:
-            failures.append(f"{error}\n{error.log[:2000]}")
-        return outputs
-
-    monkeypatch.setattr(CpuEngine, "run", run_and_compile)
-    checks = case.run("cpu")
-    assert not failures, failures[0]
-    assert set(seen) <= {b"\x7fELF"}
-    assert "stopped" not in [check.name for check in checks]
+def test_each_kernel_of_the_conformance_suite_compiles(case):
+    for launch in launches_of(case):
+        assert compiled(launch).cubin.startswith(b"\x7fELF")
 
 
 def test_reflection_agrees_with_the_declarations():
-    kernel = wb.compile(
+    text = (
         "struct P { float4 a; int b; };\n"
-        "kernel void k(device half2* h [[buffer(3)]], constant P& p, const device long* n) {}",
-    ).k
-    found = compiler.parameters(kernel._source, "k", (), "sm_90")
+        "kernel void k(device half2* h [[buffer(3)]], constant P& p, const device long* n) {}"
+    )
+    found = compiler.parameters(Source(text, ()), "k", (), "sm_90")
     assert [tuple(parameter) for parameter in found] == [
         ("p", 0, False, None, 32, False),
         ("n", 1, False, mx.int64, 8, True),

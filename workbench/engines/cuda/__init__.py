@@ -40,9 +40,9 @@ def _look() -> tuple[int, str]:
         return 0, 'the cuda extra is missing. In the checkout, run: pip install ".[cuda]"'
     driver.cuDriverGetVersion(ctypes.byref(version))
     needed = int(importlib.import_module("cuda.bindings").__version__.partition(".")[0])
-    if version.value // 1000 < needed:
+    if (has := version.value // 1000) < needed:
         return 0, (
-            f"the NVIDIA driver is for CUDA {version.value // 1000}, and cuda-core for CUDA {needed}."
-            f' Update the driver, or run: pip install "cuda-core[cu{version.value // 1000}]"'
+            f"the NVIDIA driver is for CUDA {has}, and cuda-core for CUDA {needed}."
+            f' Update the driver, or run: pip install "cuda-core[cu{has}]"'
         )
     return count.value, ""

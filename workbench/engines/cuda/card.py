@@ -71,7 +71,7 @@ class Card:
             return None
 
     def _attribute(self, name: str) -> int:
-        attribute = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(must(cu.cuDeviceGetAttribute(attribute, self.handle)))
 
 

@@ -15,7 +15,7 @@ from cuda.bindings import nvrtc
 from cuda.core import Program, ProgramOptions
 
 from workbench import cache as store
-from workbench.engines.cuda import conditionals
+from workbench.engines.cuda import adapt, conditionals
 from workbench.errors import CompileError
 from workbench.launch import Constants, Parameter, Source
 from workbench.msl import diagnostics, rules, toolchain
@@ -114,7 +114,7 @@ def _compile(lowered: Lowered, ending: str, architecture: str) -> tuple[bytes, s
 def _mending(lowered: Lowered, ending: str, architecture: str) -> tuple[bytes, str]:
     preamble, text, places = lowered.preamble, lowered.text, set[tuple[str | None, int | None]]()
     for _ in range(_MAX_MENDS):
-        unit = f'namespace __msl {{\n{text}\n}}\n#line 1 "<generated>"\n{ending}\n'
+        unit = f'namespace __msl {{\n{adapt.source(text)}\n}}\n#line 1 "<generated>"\n{ending}\n'
         code, log = _nvrtc(preamble, unit, architecture)
         if code or "too much shared data" in log:
             return code, log
@@ -155,7 +155,13 @@ def _nvrtc(preamble: str, unit: str, architecture: str) -> tuple[bytes, str]:
             pch_dir=_scratch(os.getpid()).name if precompile else None,
         )
         with closing(Program(f'#include "{header.name}"\n{unit}', "c++", options)) as program:
-            return bytes(program.compile("cubin", logs=log).code), log.getvalue()
+            cubin = bytes(program.compile("cubin", logs=log).code)
+            ptx = b" " * nvrtc.nvrtcGetPTXSize(program.handle)[1]
+            nvrtc.nvrtcGetPTX(program.handle, ptx)
+        if (mended := adapt.ptx(ptx.decode())) != ptx.decode():
+            registers = re.findall(r"Used (\d+) registers", log.getvalue())
+            cubin = _assemble(mended, architecture, max(map(int, registers), default=255))
+        return cubin, log.getvalue()
     except Exception as error:  # cuda-core's class for this is private.
         if "NVRTC_ERROR" not in str(error):
             raise
@@ -163,6 +169,12 @@ def _nvrtc(preamble: str, unit: str, architecture: str) -> tuple[bytes, str]:
     finally:
         if precompile:
             _precompiling.release()
+
+
+def _assemble(ptx: str, architecture: str, registers: int) -> bytes:
+    options = ProgramOptions(arch=architecture, max_register_count=min(255, -(-registers // 8) * 8))
+    with closing(Program(ptx.rstrip("\0"), "ptx", options)) as program:
+        return bytes(program.compile("cubin").code)
 
 
 @cache

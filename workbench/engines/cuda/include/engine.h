@@ -12,24 +12,16 @@ namespace __msl {
 #include "halves.h"
 #include "target.h"
 #include "simd.h"
+#include "joins.h"
 #include "atomics.h"
+#include "scalars.h"
 
 namespace __wb {
 
-// The form of barrier that does not need a whole warp to arrive at one instruction. A kernel that
-// hands data to another group relies on a device barrier to publish it, as Apple's does.
-__WB_INLINE void barrier(unsigned flags) {
-  if (flags & 1) ::__threadfence();
-  ::__barrier_sync(0);
-}
 __WB_INLINE void simd_barrier(unsigned) { ::__syncwarp(::__activemask()); }
 __WB_INLINE void fence(unsigned flags) { flags & 1 ? ::__threadfence() : ::__threadfence_block(); }
 
 __WB_INLINE void print(const char*, const unsigned long*, unsigned) { __wb_printf_needs_the_cpu(); }
-
-__WB_INLINE unsigned popcount(unsigned long bits) { return ::__popcll(bits); }
-__WB_INLINE unsigned leading_zeros(unsigned long bits) { return ::__clzll(bits); }
-__WB_INLINE unsigned long reverse_bits(unsigned long bits) { return ::__brevll(bits); }
 
 namespace math {
 #define __WB_UNARY(name) \
@@ -41,15 +33,16 @@ __WB_UNARY(acos) __WB_UNARY(acosh) __WB_UNARY(asin) __WB_UNARY(asinh) __WB_UNARY
 __WB_UNARY(atanh) __WB_UNARY(ceil) __WB_UNARY(cos) __WB_UNARY(cosh) __WB_UNARY(cospi)
 __WB_UNARY(exp) __WB_UNARY(exp10) __WB_UNARY(exp2) __WB_UNARY(fabs) __WB_UNARY(floor)
 __WB_UNARY(log) __WB_UNARY(log10) __WB_UNARY(log2) __WB_UNARY(rint) __WB_UNARY(round)
-__WB_UNARY(rsqrt) __WB_UNARY(sin) __WB_UNARY(sinh) __WB_UNARY(sinpi) __WB_UNARY(sqrt)
+__WB_UNARY(sin) __WB_UNARY(sinh) __WB_UNARY(sinpi) __WB_UNARY(sqrt)
 __WB_UNARY(tan) __WB_UNARY(tanh) __WB_UNARY(trunc)
 __WB_BINARY(atan2) __WB_BINARY(fmax) __WB_BINARY(fmin) __WB_BINARY(fmod) __WB_BINARY(pow)
 // clang-format on
 #undef __WB_UNARY
 #undef __WB_BINARY
-                            __WB_INLINE float tanpi(float x) {
-  return ::sinpif(x) / ::cospif(x);
+                        __WB_INLINE float rsqrt(float x) {
+  return ::__frsqrt_rn(x);
 }
+__WB_INLINE float tanpi(float x) { return ::sinpif(x) / ::cospif(x); }
 __WB_INLINE float fma(float x, float y, float z) { return ::fmaf(x, y, z); }
 __WB_INLINE float ldexp(float x, int exponent) { return ::ldexpf(x, exponent); }
 
