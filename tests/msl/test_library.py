@@ -106,6 +106,7 @@ def test_vectors_are_built_from_scalars_parts_and_braces():
         wide[7] += one;
         volatile float4 held;
         held = float4(v, v);
+        held += 1;
         float4 read = held;
     """
     expected = {
@@ -119,10 +120,16 @@ def test_vectors_are_built_from_scalars_parts_and_braces():
         "bool2(v - 1).x": 0,
         "bfloat2(half2(v)).y": 2,
         "half2(bfloat2(v)).y": 2,
-        "read.w": 2,
+        "read.w": 3,
         "(uchar2(v) << 9).y": 4,
     }
     assert_values(expected, setup)
+
+
+def test_a_template_deduces_a_vectors_length_as_any_integer_type():
+    types = ["int", "uint", "short", "size_t"]
+    header = "".join(f"template <{t} N> int by_{t}(vec<half, N>) {{ return N; }}" for t in types)
+    assert_values({f"by_{t}(half3(one))": 3 for t in types}, header=header)
 
 
 def test_swizzles_read_before_they_write():

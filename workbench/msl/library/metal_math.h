@@ -187,13 +187,13 @@ __WB_INLINE T modf(A x, T& whole) {
 __WB_INLINE constexpr bool all(bool x) { return x; }
 __WB_INLINE constexpr bool any(bool x) { return x; }
 template <int N, bool Packed>
-__WB_INLINE constexpr bool any(vec<bool, N, Packed> x) {
+__WB_INLINE constexpr bool any(__types::vec<bool[N], Packed> x) {
   bool result = false;
   for (int i = 0; i < N; ++i) result |= x[i];
   return result;
 }
 template <int N, bool Packed>
-__WB_INLINE constexpr bool all(vec<bool, N, Packed> x) {
+__WB_INLINE constexpr bool all(__types::vec<bool[N], Packed> x) {
   return !any(!x);
 }
 

@@ -20,12 +20,14 @@ __WB_SCALARS
 // Vectors are built into Apple's compiler, so an argument of such a type must not lead a call into
 // namespace metal. A namespace of their own keeps it so.
 namespace __types {
-template <class T, int N, bool Packed = false>
+template <class Lanes, bool Packed = false>
 struct vec;
 }
-using __types::vec;
-template <class T, int N>
-using packed_vec = vec<T, N, true>;
+// As an array's bound, N can be deduced as any integer type, as it can on a Mac.
+template <class T, auto N>
+using vec = __types::vec<T[N]>;
+template <class T, auto N>
+using packed_vec = __types::vec<T[N], true>;
 using nullptr_t = decltype(nullptr);
 
 template <class T, T Value>
@@ -108,7 +110,7 @@ template <class T> struct shape {
   static constexpr int lanes = 0;
   static constexpr bool packed = false;
 };
-template <class T, int N, bool Packed> struct shape<vec<T, N, Packed>> {
+template <class T, int N, bool Packed> struct shape<__types::vec<T[N], Packed>> {
   using element = T;
   template <class U> using of = vec<U, N>;
   static constexpr int lanes = N;

@@ -18,7 +18,7 @@ template <class T> struct promoted<T, enable_if_t<kind<decltype(+declval<T>())> 
 };
 template <class T, bool = kind<T> != 0> struct operand_of : promoted<T> {};
 template <class T> struct operand_of<T, true> { using type = T; };
-template <class T, int N, bool P> struct operand_of<vec<T, N, P>, false> { using type = vec<T, N>; };
+template <class T, int N, bool P> struct operand_of<__types::vec<T[N], P>, false> { using type = vec<T, N>; };
 template <class T> using operand = typename operand_of<T>::type;
 template <class T> using if_scalar = enable_if_t<lanes<operand<T>> == 0, int>;
 
@@ -73,16 +73,16 @@ struct operators;
 template <class T, int N, int... I>
 struct operators<T, N, __impl::indices<I...>> {
 #define __WB_BINARY(op, R)                                                       \
-  friend __WB_INLINE constexpr vec<R, N> operator op(vec<T, N> p, vec<T, N> q) { \
+  friend __WB_INLINE constexpr vec<R[N]> operator op(vec<T[N]> p, vec<T[N]> q) { \
     return {R(__impl::lane<I>(p) op __impl::lane<I>(q))...};                     \
   }
 // Only the low bits of a count are used.
 #define __WB_SHIFT(op)                                                                   \
   template <class U>                                                                     \
-  friend __WB_INLINE constexpr vec<T, N> operator op(vec<T, N> p, vec<U, N> q) {         \
-    return p op vec<T, N>(q);                                                            \
+  friend __WB_INLINE constexpr vec<T[N]> operator op(vec<T[N]> p, vec<U[N]> q) {         \
+    return p op vec<T[N]>(q);                                                            \
   }                                                                                      \
-  friend __WB_INLINE constexpr vec<T, N> operator op(vec<T, N> p, vec<T, N> q) {         \
+  friend __WB_INLINE constexpr vec<T[N]> operator op(vec<T[N]> p, vec<T[N]> q) {         \
     return {T(__impl::lane<I>(p) op(__impl::lane<I>(q) & (8 * int(sizeof(T)) - 1)))...}; \
   }
   // clang-format off
@@ -92,10 +92,10 @@ struct operators<T, N, __impl::indices<I...>> {
   __WB_BINARY(>, bool) __WB_BINARY(>=, bool) __WB_BINARY(&&, bool) __WB_BINARY(||, bool)
 #undef __WB_BINARY
 #undef __WB_SHIFT
-  friend __WB_INLINE constexpr vec<T, N> operator+(vec<T, N> p) { return p; }
-  friend __WB_INLINE constexpr vec<T, N> operator-(vec<T, N> p) { return {T(-__impl::lane<I>(p))...}; }
-  friend __WB_INLINE constexpr vec<bool, N> operator!(vec<T, N> p) { return {!__impl::lane<I>(p)...}; }
-  friend __WB_INLINE constexpr vec<T, N> operator~(vec<T, N> p) {
+  friend __WB_INLINE constexpr vec<T[N]> operator+(vec<T[N]> p) { return p; }
+  friend __WB_INLINE constexpr vec<T[N]> operator-(vec<T[N]> p) { return {T(-__impl::lane<I>(p))...}; }
+  friend __WB_INLINE constexpr vec<bool[N]> operator!(vec<T[N]> p) { return {!__impl::lane<I>(p)...}; }
+  friend __WB_INLINE constexpr vec<T[N]> operator~(vec<T[N]> p) {
     if constexpr (is_same_v<T, bool>) return !p;
     else return {T(~__impl::lane<I>(p))...};
   }
@@ -128,7 +128,7 @@ struct operators<T, N, __impl::indices<I...>> {
 template <class V, int... I>
 struct swizzle : operators<__impl::element<V>, sizeof...(I)> {
   using Self = swizzle;
-  using Value = vec<__impl::element<V>, sizeof...(I)>;
+  using Value = metal::vec<__impl::element<V>, sizeof...(I)>;
   V& whole;
 
   __WB_INLINE constexpr operator Value() const { return {__impl::lane<I>(whole)...}; }
@@ -146,13 +146,15 @@ struct swizzle : operators<__impl::element<V>, sizeof...(I)> {
 };
 
 template <class T, int N, bool Packed>
-struct alignas(sizeof(T) * (Packed   ? 1
-                            : N == 3 ? 4
-                                     : N & -N)) vec : storage<T, N>,
-                                                      operators<T, N> {
+constexpr size_t alignment = sizeof(T) * (Packed   ? 1
+                                          : N == 3 ? 4
+                                                   : N & -N);
+
+template <class T, int N, bool Packed>
+struct alignas(alignment<T, N, Packed>) vec<T[N], Packed> : storage<T, N>, operators<T, N> {
  private:
   using Self = vec;
-  using Value = vec<T, N>;
+  using Value = vec<T[N]>;
   using All = __impl::up_to<N>;
 
   template <int... I, class U>
@@ -186,10 +188,10 @@ struct alignas(sizeof(T) * (Packed   ? 1
   __WB_INLINE constexpr vec(U... parts) : vec(All(), nullptr, parts...) {}
 
   template <bool P, enable_if_t<P != Packed, int> = 0>
-  __WB_INLINE constexpr vec(vec<T, N, P> v) : vec(All(), v) {}
+  __WB_INLINE constexpr vec(vec<T[N], P> v) : vec(All(), v) {}
 
   template <class U, bool P, enable_if_t<!is_same_v<U, T>, int> = 0>
-  __WB_INLINE constexpr explicit vec(vec<U, N, P> v) : vec(All(), v) {}
+  __WB_INLINE constexpr explicit vec(vec<U[N], P> v) : vec(All(), v) {}
 
   template <class V, enable_if_t<is_same_v<remove_const_t<V>, volatile vec>, int> = 0>
   __WB_INLINE vec(V& v) : vec(const_cast<const vec&>(v)) {}
@@ -212,7 +214,7 @@ struct alignas(sizeof(T) * (Packed   ? 1
 
   // The result is const, so that a write through it is refused and not lost.
   template <int... I>
-  __WB_INLINE constexpr const vec<T, sizeof...(I)> __get() const {
+  __WB_INLINE constexpr const vec<T[sizeof...(I)]> __get() const {
     static_assert(((I < N) && ...), "the swizzle names a component that this vector does not have");
     return {__impl::lane<I>(*this)...};
   }
@@ -225,6 +227,13 @@ struct alignas(sizeof(T) * (Packed   ? 1
   }
 
   __WB_ASSIGNMENTS
+
+  // Sums in threadgroup memory are often written through a volatile pointer.
+  __WB_INLINE volatile T& operator[](int i) volatile { return const_cast<vec&>(*this)[i]; }
+  template <class = void>
+  __WB_INLINE void operator+=(Value v) volatile {
+    const_cast<vec&>(*this) += v;
+  }
 };
 
 #undef __WB_COMPOUND
