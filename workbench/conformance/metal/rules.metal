@@ -61,10 +61,10 @@ scratch[0] = converted.x;
 scratch[0] = (float2(x[1]) + half2(1)).x;  // refused
 
 // case: too few components
-scratch[0] = float4(x[1], x[2], x[3]).x;  // refused
+scratch[0] = float4(float2(x[1]), x[2]).x;  // refused
 
 // case: swizzle past the end
-scratch[0] = float2(x[1]).xz.x;  // refused
+scratch[0] = float2(x[1]).xz[0];  // refused
 
 // case: swizzle written twice
 float2 v = x[1];
