@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-import numpy as np
-
 from workbench.engines.cpu.watch.checking import Example, Fault
 from workbench.engines.cpu.watch.objects import Object, Site
 from workbench.launch import Launch, Size
@@ -16,6 +14,7 @@ Severity = Literal["error", "warning"]
 _KINDS: dict[str, tuple[Kind, Severity]] = {
     "out_of_bounds": ("out-of-bounds", "error"),
     "read_only": ("out-of-bounds", "error"),
+    "out_of_row": ("out-of-bounds", "warning"),
     "misaligned": ("misaligned", "error"),
     "race_between_groups": ("race", "error"),
     "race_in_group": ("race", "error"),
@@ -144,7 +143,8 @@ class _Words:
             own, other, self.offset = fault.examples[0]
             self.thread, self.other = (thread_name(t, launch.grid) for t in (own, other))
         else:
-            self.offset = int(np.argmax(fault.flags)) * self.object.itemsize
+            assert fault.flags is not None
+            self.offset = int(fault.flags.argmax()) * self.object.itemsize
         self.index = self.offset // (self.object.itemsize if self.object.shape else fault.size or 1)
         self.element = _element(self.object, self.offset)
 
@@ -160,6 +160,11 @@ class _Words:
                 f"{does} {self.element}, but {self.name} is read-only.",
                 "Write to an output or a Buffer, and do not cast const away.",
             )
+        if self.fault.name == "out_of_row":
+            return (
+                f"{does} outside a row or a member of {self.name}, and lands on {self.element}.",
+                f"That stays inside {self.name}. If it is meant, index a pointer to the start.",
+            )
         extent = counted(item.size, "byte")
         what = f"{self.fault.size} bytes at byte {self.offset:,} of {self.name}"
         if item.shape and self.fault.size <= item.itemsize <= item.size:
@@ -169,7 +174,7 @@ class _Words:
         message = f"{does} {what}, but {self.name} has {extent}."
         if 2**32 - 2**20 <= self.index < 2**32:
             return message, (
-                f"That is {self.index - 2**32} as a uint. Test the index before subtracting from it."
+                f"That is {self.index - 2**32} as a uint. Test the index before you subtract."
             )
         if self.offset < 0:
             return message, "Test the index against 0 first, or clamp it."
@@ -293,7 +298,7 @@ def _element(item: Object, offset: int) -> str:
     """As the kernel would index it: a buffer is flat, and a variable has its own dimensions."""
     if not item.shape:
         return item.name if not offset else f"byte {offset} of {item.name}"
-    index, inner = offset // item.itemsize, []
+    index, inner = offset // item.itemsize, list[int]()
     for extent in () if item.given else reversed(item.shape[1:]):
         index, place = divmod(index, extent)
         inner.insert(0, place)

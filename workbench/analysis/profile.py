@@ -3,21 +3,34 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from workbench.analysis.check import on_cpu, texts_of
-from workbench.analysis.findings import counted
 from workbench.engines.base import Plan
 from workbench.engines.cpu.watch import profiling
+from workbench.engines.cpu.watch.objects import Object
 from workbench.engines.cpu.watch.profiling import Count
-from workbench.errors import LaunchError
+from workbench.errors import LaunchError, did_you_mean
 from workbench.launch import SIMD_WIDTH, Size
 
 LINE_BYTES = 128
 MODEL = "Counts from a model (32 lanes, 128-byte lines, 32 banks of 4 bytes), not Apple's timings."
 
 _SPACES = "device", "constant", "threadgroup"
+_HEAD = "line", "read", "written", "coalescing", "threadgroup", "conflicts", "barriers", "lanes"
 _MAX_ADVICE = 3
+_NEIGHBOURS = "let neighbouring threads touch neighbouring elements"
+
+
+class Touch(NamedTuple):
+    """One thread's access to one element."""
+
+    line: int  # Of the kernel's own function.
+    action: str  # "read" or "write".
+    thread: Size
+    order: int  # The thread's number, counted group by group.
+    element: int
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,6 @@ class Profile:
     groups: int
     groups_run: int
     _counts: Sequence[Count] = field(default=())
-    _grid: Size = field(default=(1, 1, 1))
     _texts: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -63,35 +75,33 @@ class Profile:
         """Whether the counts are scaled up from some of the threadgroups."""
         return self.groups_run < self.groups
 
-    def pattern(self, buffer: str) -> list[tuple[int, str, Size, int]]:
-        """The first accesses to a buffer at each place: line, "read" or "write", thread, index."""
-        counts = [count for count in self._counts if count.object]
-        known = dict.fromkeys(count.object.name for count in counts if count.object)
-        if buffer not in known:
+    def pattern(self, buffer: str) -> list[Touch]:
+        """The first accesses to a buffer or a threadgroup array, up to 512 from each place."""
+        if buffer not in (known := self._buffers()):
             raise LaunchError(
-                f"{self.name} does not access {buffer!r}. It accesses: {', '.join(known) or 'nothing'}."
+                f"{self.name} does not access {buffer!r}.{did_you_mean(buffer, known)}"
+                f" It accesses: {', '.join(known) or 'nothing'}."
             )
         return [
-            (site.frames[-1][1], _direction(count), thread, offset // item.itemsize)
-            for count in counts
+            Touch(site.frames[-1][1], _direction(count), thread, order, offset // item.itemsize)
+            for count in self._counts
             if (item := count.object) and item.name == buffer and (site := count.site).frames
-            for thread, offset in count.samples
+            for order, thread, offset in count.samples
         ]
 
+    def _buffers(self) -> list[str]:
+        """The one that wastes most comes first."""
+        waste: dict[str, float] = {}
+        for count in self._counts:
+            if item := count.object:
+                lost = (count.lines - count.used / LINE_BYTES) * (item.space == "device")
+                waste[item.name] = waste.get(item.name, 0) + lost + count.conflicts / 4
+        return sorted(waste, key=lambda name: -waste[name])
+
     def __repr__(self) -> str:
-        head = (
-            "line",
-            "read",
-            "written",
-            "coalescing",
-            "threadgroup",
-            "conflicts",
-            "barriers",
-            "lanes",
-        )
         parts = [f"profile of {self.name}, in bytes"]
         for file, lines in self.files.items():
-            rows = [head, *((str(number), *_cells(line)) for number, line in lines.items())]
+            rows = [_HEAD, *((str(number), *_cells(line)) for number, line in lines.items())]
             widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
             parts += [file] * (len(self.files) > 1)
             parts += ("  ".join(map(str.rjust, row, widths)) for row in rows)
@@ -130,7 +140,7 @@ def profile(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Profile:
     }
     ranked = sorted(_advice(counts, main), key=lambda advice: -advice[0])
     advice = tuple(dict.fromkeys(text for _, text in ranked))[:_MAX_ADVICE]
-    facts = groups, groups_run, counts, launch.grid, texts
+    facts = groups, groups_run, counts, texts
     return Profile(launch.name, files[main], files, _line(counts), advice, *facts)
 
 
@@ -168,54 +178,39 @@ def _direction(count: Count) -> str:
 
 
 def _advice(counts: Sequence[Count], main: str) -> Iterator[tuple[float, str]]:
-    """Each with what it would save, in lines of memory or passes through the banks."""
-    accesses = [count for count in counts if count.object and count.site.frames]
-    floor = sum(count.requests for count in accesses) / 50  # Less is not worth a word.
-    reads: Counter[str] = Counter()
-    for count in accesses:
-        item, (file, line) = count.object, count.site.frames[0]
-        assert item
-        where = f"Line {line}" if file == main else f"Line {line} of {file}"
+    """Each with what it would save, in lines of device memory."""
+    accesses = [(count, count.object) for count in counts if count.object and count.site.frames]
+    least = sum(count.requests for count, _ in accesses) / 50  # Less is not worth a word.
+    reads: Counter[Object] = Counter()
+    for count, item in accesses:
+        file, line = count.site.frames[0]
+        where = f"Line {line}" if file == main else f"Line {line} of {Path(file).name}"
         does = f"{where} {_direction(count)}s `{item.name}`"
-        width = count.bytes // count.lanes
         needed = max(count.requests, count.used / LINE_BYTES)
-        wasteful = count.lines > max(1.5 * needed, needed + floor) and count.stride != width
-        if item.space == "device" and wasteful:
-            strided = count.stride and abs(count.stride) > width
-            how = f"with a stride of {count.stride} bytes" if strided else "in scattered pieces"
-            yield (
-                count.lines - needed,
-                (
-                    f"{does} {how}, and uses {count.used / count.lines / LINE_BYTES:.0%} of the memory"
-                    " that it moves. Let neighbouring threads touch neighbouring elements, if need be"
-                    " through a threadgroup tile."
-                ),
-            )
-        elif count.conflicts > floor:
-            yield (
-                count.conflicts / 4,
-                (
-                    f"{does} with a {count.worst}-way bank conflict. Pad each row by one element, or"
-                    " let neighbouring threads touch neighbouring elements."
-                ),
-            )
-        elif count.lanes < count.requests * SIMD_WIDTH / 2 and count.requests > 10 * floor:
-            yield (
-                count.requests / 8,
-                (
-                    f"{does} with {count.lanes / count.requests:.0f} of {SIMD_WIDTH} lanes active. Give"
-                    " the work to neighbouring threads, in threadgroups of a multiple of 32."
-                ),
-            )
+        wasteful = item.space == "device" and count.lines > max(1.5 * needed, needed + least)
+        if wasteful and count.stride != count.bytes // count.lanes:
+            yield count.lines - needed, f"{does} {_uncoalesced(count)}"
+        elif count.conflicts > least:
+            cure = f"Pad each row by one element, or {_NEIGHBOURS}."
+            yield count.conflicts / 4, f"{does} with a {count.worst}-way bank conflict. {cure}"
+        elif (lanes := count.lanes / count.requests) < 16 and count.requests > 10 * least:
+            cure = "Give the work to neighbouring threads, in groups of a multiple of 32."
+            yield count.requests / 8, f"{does} with {lanes:.0f} of 32 lanes active. {cure}"
         if item.space == "device" and count.site.action == "read":
-            reads[item.name] += count.used
-    sizes = {c.object.name: c.object.size for c in accesses if c.object}
-    for name, used in reads.items():
-        if used >= 16 * sizes[name] and sizes[name] > 8 * LINE_BYTES:
-            yield (
-                (used - sizes[name]) / LINE_BYTES / 4,
-                (
-                    f"SIMD groups read all of `{name}` {counted(used // sizes[name], 'time')} over."
-                    " Keep what is used again in a threadgroup tile, or in local variables."
-                ),
-            )
+            reads[item] += count.used
+    for item, used in reads.items():
+        if used >= 16 * item.size > 128 * LINE_BYTES:
+            fact = f"SIMD groups read as much as all of `{item.name}` {used // item.size:,} times."
+            cure = "Keep what is used again in a threadgroup tile, or in local variables."
+            yield (used - item.size) / LINE_BYTES / 4, f"{fact} {cure}"
+
+
+def _uncoalesced(count: Count) -> str:
+    stride = abs(count.stride or 0)
+    strided = stride > count.bytes // count.lanes
+    how = f"with a stride of {count.stride} bytes" if strided else "in scattered pieces"
+    cure = "if need be through a threadgroup tile"
+    if strided and stride <= 16:
+        cure = "or move each thread's run as one vector"
+    share = f"uses {count.used / count.lines / LINE_BYTES:.0%} of the memory that it moves"
+    return f"{how}, and {share}. {_NEIGHBOURS.capitalize()}, {cure}."

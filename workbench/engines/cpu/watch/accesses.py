@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from workbench.engines.cpu.ir import LOCAL, NAME, Function, Module, leading_type, round_up, split
 
+ARRAY = re.compile(r"\[(\d+) x (.*)]")
+
 _POINTER = rf"[%@]{NAME}|null|poison|undef|(?:getelementptr|inttoptr)[a-z ]*\(.*\)"
 _END = r"[ a-z_]*, align (?P<align>\d+)"
 _PLAIN = re.compile(
@@ -34,7 +36,7 @@ class Access(NamedTuple):
 
 
 class Memory:
-    """``accesses`` is by line; ``watched`` has the type of each local that cannot be trusted."""
+    """``accesses`` is by the line's number, and ``locals`` has the type of each local."""
 
     def __init__(self, module: Module, function: Function) -> None:
         self._module, self._lines = module, function.lines
@@ -69,12 +71,29 @@ class Memory:
             self._origins[pointer] = root, None if start is None or step is None else start + step
         return self._origins[pointer]
 
+    def subscripts(self, pointer: str) -> Iterator[tuple[str, int]]:
+        """The typed index and the length of each inner array that the pointer is an element of."""
+        while pointer in self._steps:
+            type, base, first, *rest = self._steps[pointer]
+            pointer = base.removeprefix("ptr ")
+            if not rest or not first.endswith(" 0"):
+                break  # After arithmetic on a pointer, its array's length says nothing.
+            if (array := ARRAY.fullmatch(type)) and len(self._steps.get(pointer, ())) > 3:
+                index, length = rest[0].split()[-1], int(array[1])
+                # A struct may end in an array of one, which stands for any number.
+                if length > 1 and not (index.isdigit() and int(index) < length):
+                    yield rest[0], length
+
+    def is_whole(self, pointer: str) -> bool:
+        """Whether it is no member or array variable, which may be more aligned than its type."""
+        return len(self._steps.get(pointer, ())) <= 3 and self.locals.get(pointer, " ")[0] != "["
+
     def size_of(self, local: str) -> int:
         return self._layout(self.locals[local])[0]
 
     def doubtful(self) -> set[str]:
         """The locals that may be accessed out of bounds, here or through a pointer that escapes."""
-        found, printed = set(), set()
+        found, printed = set[str](), set[str]()
         for line in self._others:
             roots = {self.origin(name)[0] for name in LOCAL.findall(line)}
             (printed if "@__wb_print(" in line else found).update(roots)
@@ -85,6 +104,7 @@ class Memory:
                     offset is not None
                     and isinstance(access.size, int)
                     and 0 <= offset <= self.size_of(root) - access.size
+                    and not any(self.subscripts(access.pointer))
                 ):
                     found.add(root)
         return (found - printed) & self.locals.keys()

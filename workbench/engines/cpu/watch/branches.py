@@ -26,9 +26,10 @@ def mark_skips(blocks: Blocks, barriers: dict[str, list[int]]) -> None:
         for taken, own, other in zip(("eq", "ne"), sides, reversed(sides), strict=True):
             if missed := other - own:
                 name = f"%watch.{taken}.{label[1:]}"
+                span = f"i32 {min(missed)}, i32 {max(missed)}"
                 blocks[label][-1:-1] = (
                     f"  {name} = icmp {taken} i1 {branch[1]}, true",
-                    f"  call void @__wb_skip(i1 zeroext {name}, i32 {min(missed)}, i32 {max(missed)})",
+                    f"  call void @__wb_skip(i1 zeroext {name}, {span})",
                 )
 
 

@@ -86,12 +86,15 @@ __attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t siz
   long offset = offset_in(number, pointer);
   Stamp stamp = stamp_of(site, thread);
   if (!size) return spare_target;
+  if (!number && !writes) return read_nothing(size, stamp);
   if (!object.holds(offset, size) || (writes && !object.writable)) {
     if (mode != writing) __builtin_memset(spare_target, 0, 8);
     return writes ? write_outside(object, offset, size, stamp)
                   : read_outside(object, offset, size, stamp);
   }
-  if (offset & alignment - 1) {
+  if (!alignment) {
+    log(out_of_row, object, offset, size, stamp, 0);
+  } else if (offset & alignment - 1) {
     misalign(object, offset, alignment, stamp);
     if (mode >= atomic_reading) return spare_target;  // The host would fault.
   }

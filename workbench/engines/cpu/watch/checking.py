@@ -15,7 +15,7 @@ from workbench.launch import Launch, Output, Size
 
 # As in faults.h.
 _FAULTS = (
-    *("out_of_bounds", "read_only", "misaligned"),
+    *("out_of_bounds", "read_only", "out_of_row", "misaligned"),
     *("race_between_groups", "race_in_group", "race_in_simd_group"),
     *("race_of_same_value", "race_past_atomic"),
     *("different_barriers", "skipped_barrier", "exited_before_barrier", "inactive_lane"),
@@ -80,8 +80,8 @@ def check(launch: Launch) -> Checked:
     for record in reads:
         fault = _fault(run, record)
         if record["site"] in harmful:
-            faults.append(fault)
-        elif fault.object.space != "local" and not fault.site.copy:
+            faults.append(fault if record["object"] else replace(fault, name="out_of_bounds"))
+        elif record["object"] and fault.object.space != "local" and not fault.site.copy:
             faults.append(replace(fault, name="dropped_read"))
     return Checked(faults, outputs, results)
 

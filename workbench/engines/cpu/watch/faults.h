@@ -49,6 +49,7 @@ unsigned any_barrier;  // Its site.
 enum Fault : unsigned {
   out_of_bounds,
   read_only,
+  out_of_row,
   misaligned,
   race_between_groups,
   race_in_group,
@@ -94,7 +95,8 @@ __WB_INLINE Stamp stamp_of(unsigned site, unsigned thread) {
 }
 
 // `other` is the access or the thread that `stamp` conflicts with.
-Record& log(Fault fault, const Object& object, long offset, size_t size, Stamp stamp, Stamp other) {
+RARE Record& log(Fault fault, const Object& object, long offset, size_t size, Stamp stamp,
+                 Stamp other) {
   unsigned long number = &object - objects;
   unsigned site = site_of(stamp), other_site = site_of(other);
   Record& record = faults[((number << 18 | site) << 18 | other_site) << 4 | fault];

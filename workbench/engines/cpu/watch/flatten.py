@@ -21,7 +21,8 @@ _FLAGS = (
     "-ftrivial-auto-var-init=zero",
 )
 _ZEROING = re.compile(
-    r"  (?:store (.+) \S+, ptr (%\S+), |call void @llvm\.memset\S*\(ptr [^%]*(%\S+), i8 0, i64 (\d+))"
+    r"  (?:store (.+) \S+, ptr (%\S+), "
+    r"|call void @llvm\.memset\S*\(ptr [^%]*(%\S+), i8 0, i64 (\d+))"
     r".*(!dbg !\d+).*!annotation"
 )
 _OWN = re.compile(r"__wb_|_ZN4__wb4math|_ZN4__wb3cpu\d+combine_")

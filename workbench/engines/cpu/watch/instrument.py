@@ -9,7 +9,7 @@ from workbench.engines.cpu.ir import GLOBAL, NAME, Function, callee, leading_typ
 from workbench.engines.cpu.program import Program
 from workbench.engines.cpu.watch import branches, objects
 from workbench.engines.cpu.watch.accesses import Access, Memory
-from workbench.engines.cpu.watch.flatten import DEBUG, Frame, Places, flatten
+from workbench.engines.cpu.watch.flatten import DEBUG, Places, flatten
 from workbench.engines.cpu.watch.objects import Object, Site, pointer_to
 from workbench.errors import CompileError
 
@@ -24,6 +24,13 @@ _HOOKS = (
     *("void @__wb_skip(i1 zeroext, i32, i32)", "void @__wb_fenced()"),
     "void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
 )
+_MEET = """declare void @__wb_converge()
+define void @__wb_meet(ptr %combine, i32 %flags) {
+entry:
+  call void @__wb_converge()
+  ret void
+}"""
+_UNROLLING = re.compile(r", !llvm\.loop !\d+")
 _PROMISES = re.compile(r"(?<=getelementptr )(?:inbounds |nuw |nusw )+")
 _THREAD_LOCAL = re.compile(rf"call .*@llvm\.threadlocal\.address\.p0\(ptr [^@]*(@{NAME})\)")
 _WIDE = re.compile(r"\balign (?:16|32|64)\b")
@@ -34,30 +41,44 @@ class Instrumented:
 
     def __init__(self, program: Program, profiling: bool) -> None:
         self.module, functions = flatten(program)
+        self.functions = {function.name for function in functions}
         self.sites = [Site("", ())]
         self.objects = [objects.NOWHERE, *_parameters(program)]
         self.polls = paths.polls_in_a_loop(self.module, self.module.reachable(["__wb_thread"]))
-        self._profiling = profiling
-        self._places = Places(self.module, program.lowered.preamble)
-        self._words = set(re.findall(r"\w+", program.lowered.preamble + program.lowered.text))
+        self.places = Places(self.module, program.lowered.preamble)
+        self.words = set(re.findall(r"\w+", program.lowered.preamble + program.lowered.text))
+        self.variables: dict[str, Object] = {}  # Those outside functions, by their pointer.
         self._numbers: dict[object, int] = {}
-        self._names = (f"%watch.{n}" for n in count())
-        self._functions = {function.name for function in functions}
 
         pointers, placing = self._watch_globals()
         for function in functions:
             function.lines = list(_with_pointers(function.lines, pointers))
-            self._instrument(function)
+            (_Profiled if profiling else _Checked)(self, function).rewrite()
         functions[0].lines[1:1] = placing
         if len(self.objects) > _MAX_OBJECTS or len(self.sites) > _MAX_SITES:
             raise CompileError("this kernel has too many variables or accesses to be watched")
         self.module.add("\n".join(f"declare {hook}" for hook in _HOOKS))
-        self._drop_debug_lines()
+        # LLVM strips the debug lines of a version that it does not know.
+        version = '"Debug Info Version", i32 '
+        self.module.rest = [line.replace(f"{version}3", f"{version}0") for line in self.module.rest]
+        if profiling and "__wb_meet" not in self.module.functions:
+            self.module.add(_MEET)
         program.on_fibers(self.module)
+        for name in {"__wb_meet", "__wb_mark"} & self.module.functions.keys() if profiling else ():
+            # Every block calls them, and inlining them all would take far longer than the run.
+            function = self.module.functions[name]
+            function.head = re.sub(r"( alwaysinline| #\d+)+ ", " noinline ", function.head)
+
+    def number(self, site: Site, key: object = None) -> int:
+        """Sites with one ``key`` are one site. With none, it is new."""
+        if key is None or key not in self._numbers:
+            self._numbers[key] = len(self.sites)
+            self.sites.append(site)
+        return self._numbers[key]
 
     def _watch_globals(self) -> tuple[dict[str, str], list[str]]:
         """The pointer for each variable, and the calls that say where the constant ones are."""
-        lines = (line for name in self._functions for line in self.module.functions[name].lines)
+        lines = (line for name in self.functions for line in self.module.functions[name].lines)
         used = {name for line in lines if "@" in line for name in GLOBAL.findall(line)}
         variables = [
             (" thread_local " not in line, name, re.split(" global | constant ", line)[1])
@@ -66,133 +87,183 @@ class Instrumented:
         ]
         pointers, placing = {}, []
         for constant, name, definition in sorted(variables):
-            number, plain = len(self.objects), objects.global_name(name, self._words)
+            number, plain = len(self.objects), objects.global_name(name, self.words)
             space: objects.Space = "constant" if constant else "threadgroup"
             type = leading_type(definition)
             self.objects.append(objects.variable(self.module, plain, space, type, not constant))
-            pointers[f"@{name}"] = pointer_to(number)
+            pointers[f"@{name}"] = pointer = pointer_to(number)
+            self.variables[pointer] = self.objects[number]
             if constant:
                 placing.append(f"  call void @__wb_place(i32 {number}, ptr @{name})")
         return pointers, placing
 
-    def _watch_locals(self, function: Function, memory: Memory) -> dict[str, int]:
-        """The listener keeps one copy of each for a thread, so a recursive function's stay put."""
-        if function.name in self.module.reachable(self._functions & {*function.calls()}):
-            return {}
+
+class _Rewriter:
+    """Of one function. Each listener adds what else it must hear of."""
+
+    def __init__(self, whole: Instrumented, function: Function) -> None:
+        self.whole, self.function, self.memory = whole, function, Memory(whole.module, function)
+        self.lines: list[str] = []
+        self.label = self.location = ""
+        self.names = (f"%watch.{n}" for n in count())
+        self.watched: dict[str, int] = {}
+        # The listener keeps one copy of a local for each thread, so those of recursion stay put.
+        if function.name not in whole.module.reachable(whole.functions & {*function.calls()}):
+            unset = self.unset_locals()
+            for local in sorted(unset | self.memory.doubtful()):
+                self.watched[local] = len(whole.objects)
+                whole.objects.append(self.describe(local, local in unset))
+
+    def unset_locals(self) -> set[str]:
+        return set()
+
+    def before(self, line: str, ends_block: bool) -> None:
+        """Adds the calls that precede an instruction, once its accesses have theirs."""
+
+    def arguments(self, access: Access, others: list[Access]) -> str:
+        """The site and the alignment that an access's call is given."""
+        raise NotImplementedError
+
+    def describe(self, local: str, unset: bool = False) -> Object:
+        name, type = objects.local_name(local, self.whole.words), self.memory.locals[local]
+        return objects.variable(self.whole.module, name, "local", type, unset)
+
+    def site(self, action: str, copy: bool = False, new: bool = False) -> int:
+        frames = self.whole.places.frames(self.location) if self.location else ()
+        key = None if new else (action, self.location, copy)
+        return self.whole.number(Site(action, frames, copy), key)
+
+    def call(self, text: str) -> None:
+        self.lines.append(f"  call void @{text}")
+
+    def rewrite(self) -> None:
+        old = self.function.lines
+        for number, (line, following) in enumerate(zip(old, [*old[1:], "end:"], strict=True)):
+            if line[0] != " ":
+                self.label = "%" + line.partition(":")[0]
+            elif " = alloca " in line:
+                if (local := line.split()[0]) in self.watched:
+                    pointer = pointer_to(self.watched[local])
+                    line = f"  {local} = getelementptr i8, ptr {pointer}, i64 0"
+            else:
+                if (debug := DEBUG.search(line)) and self.whole.places.frames(debug[1]):
+                    self.location = debug[1]
+                line = self._redirect(line, self.memory.accesses.get(number, []))
+                self.before(line, following[0] != " ")
+                # x86 faults on a vector that is less aligned than the compiler was told.
+                line = _WIDE.sub("align 4", line) if "align" in line else line
+            self.lines += filter(None, [line])
+        self.function.lines = self.lines
+
+    def _redirect(self, line: str, accesses: list[Access]) -> str:
+        swaps = []
+        for access in accesses:
+            root = self.memory.origin(access.pointer)[0]
+            if access.action == "unset":
+                return self._declare(access, root)
+            if root in self.watched or not (root in self.memory.locals or root[0] == "@"):
+                rest = self.arguments(access, [other for other in accesses if other is not access])
+                swaps.append((access.at, access.pointer, name := next(self.names)))
+                self.lines.append(
+                    f"  {name} = call ptr @__wb_{access.action}"
+                    f"(ptr {root}, ptr {access.pointer}, i64 {access.size}, {rest})"
+                )
+        for at, pointer, name in sorted(swaps, reverse=True):
+            line = line[:at] + name + line[at + len(pointer) :]
+        return line
+
+    def _declare(self, access: Access, root: str) -> str:
+        """Zeroes a variable, so that every run is the same. The listener forgets its writes."""
+        if root in self.watched and access.size == self.memory.size_of(root):
+            self.call(f"__wb_declare(i32 {self.watched[root]})")
+        elif root in self.memory.locals and root not in self.watched:
+            self.call(f"llvm.memset.p0.i64(ptr {access.pointer}, i8 0, i64 {access.size}, i1 0)")
+        return ""
+
+
+class _Checked(_Rewriter):
+    def rewrite(self) -> None:
+        self._barriers: dict[str, list[int]] = {}
+        super().rewrite()
+        if self._barriers:
+            blocks = self.function.blocks()
+            branches.mark_skips(blocks, self._barriers)
+            self.function.set_blocks(blocks)
+
+    def unset_locals(self) -> set[str]:
         unset = set()
-        for local, written in () if self._profiling else memory.declarations():
-            found = objects.variable(self.module, "", "local", memory.locals[local], False)
+        for local, written in self.memory.declarations():
+            found = self.describe(local)
             mask = found.mask or "1"
             if any(i not in written and mask[i % len(mask)] == "1" for i in range(found.size)):
                 unset.add(local)
-        numbers = {}
-        for local in sorted(unset | memory.doubtful()):
-            name, type = objects.local_name(local, self._words), memory.locals[local]
-            numbers[local] = len(self.objects)
-            self.objects.append(objects.variable(self.module, name, "local", type, local in unset))
-        return numbers
+        return unset
 
-    def _instrument(self, function: Function) -> None:
-        memory = Memory(self.module, function)
-        watched = self._watch_locals(function, memory)
-        lines: list[str] = []
-        barriers: dict[str, list[int]] = {}
-        label = location = counted = ""
-        passed: dict[str, None] = {}  # The locations that no meeting has counted yet.
-        queued = 0
+    def before(self, line: str, ends_block: bool) -> None:
+        if (called := callee(line)) == "__wb_barrier":
+            self._barriers.setdefault(self.label, []).append(site := self.site("barrier", new=True))
+            self.call(f"__wb_at(i32 {site})")
+        elif called == "__wb_meet" and "combine_shuffle" in line:
+            self.call(f"__wb_at(i32 {self.site('shuffle') + _SHUFFLES})")
+        elif called == "__wb_fence":
+            self.call("__wb_fenced()")
 
-        def meet() -> None:
-            nonlocal queued, counted
-            fresh = [place for place in passed if place != counted]
-            if self._profiling and (queued or fresh):
-                frames = {frame: None for place in fresh for frame in self._by_file(place)}
-                site = self._add(Site("block", tuple(frames)))
-                lines.append(f"  call void @__wb_at(i32 {site})")
-                lines.append("  call void @__wb_meet(ptr null, i32 0)")
-            counted, queued = fresh[-1] if fresh else counted, 0
-            passed.clear()
+    def arguments(self, access: Access, others: list[Access]) -> str:
+        """An alignment of zero says that an index has left its row."""
+        alignment: object = self._alignment(access, others)
+        for index, length in self.memory.subscripts(access.pointer):
+            name = next(self.names)
+            self.lines.append(f"  {name}.in = icmp ult {index}, {length}")
+            self.lines.append(f"  {name} = select i1 {name}.in, i32 {alignment}, i32 0")
+            alignment = name
+        return f"i32 {self.site(access.action, access.copy)}, i32 {alignment}"
 
-        for number, line in enumerate(function.lines):
-            if line[0] != " ":
-                label = "%" + line.partition(":")[0]
-                lines.append(line)
-                continue
-            debug, called = DEBUG.search(line), callee(line)
-            if debug and self._places.frames(debug[1]):
-                location = debug[1]
-                if not line.startswith(("  br label", "  ret")) and " = phi " not in line:
-                    passed[location] = None
-            if " = alloca " in line:
-                local = line.split()[0]
-                if local in watched:
-                    line = f"  {local} = getelementptr i8, ptr {pointer_to(watched[local])}, i64 0"
-                lines.append(line)
-                continue
-            accesses, last = memory.accesses.get(number, ()), self._is_last(function, number)
-            indirect = called is None and " call " in line
-            calls = indirect or called in self._functions
-            if last or calls or called == "__wb_barrier" or queued > _QUEUE_LENGTH // 2:
-                meet()
-            swaps = []
-            for access in accesses:
-                root = memory.origin(access.pointer)[0]
-                if access.action == "unset":
-                    line = _declaration(access, memory, watched)
-                elif root in watched or not (root in memory.locals or root[0] == "@"):
-                    silent = self._profiling and root in watched
-                    site = 0 if silent else self._site(access.action, location, access.copy)
-                    swaps.append((access, name := next(self._names)))
-                    lines.append(
-                        f"  {name} = call ptr @__wb_{access.action}(ptr {root}, ptr {access.pointer},"
-                        f" i64 {access.size}, i32 {site}, i32 {access.alignment})"
-                    )
-                    queued += not silent
-            for access, name in sorted(swaps, key=lambda swap: -swap[0].at):
-                line = line[: access.at] + name + line[access.at + len(access.pointer) :]
-            if calls and swaps:
-                meet()
-            if called == "__wb_barrier":
-                site = self._add(Site("barrier", self._frames(location)))
-                barriers.setdefault(label, []).append(site)
-                lines.append(f"  call void @__wb_at(i32 {site})")
-            elif called == "__wb_meet" and "combine_shuffle" in line and not self._profiling:
-                lines.append(
-                    f"  call void @__wb_at(i32 {self._site('shuffle', location) + _SHUFFLES})"
-                )
-            elif called == "__wb_fence" and not self._profiling:
-                lines.append("  call void @__wb_fenced()")
-            if line:
-                # x86 faults on a vector that is less aligned than the compiler was told.
-                lines.append(_WIDE.sub("align 4", line) if "align" in line else line)
-        function.lines = lines
-        if barriers and not self._profiling:
-            blocks = function.blocks()
-            branches.mark_skips(blocks, barriers)
-            function.set_blocks(blocks)
+    def _alignment(self, access: Access, others: list[Access]) -> int:
+        """Through a cast of a variable's address, clang claims only what the variable has."""
+        variable, size = (
+            self.whole.variables.get(self.memory.origin(access.pointer)[0]),
+            access.size,
+        )
+        if not variable or isinstance(size, str) or size <= variable.itemsize:
+            return access.alignment
+        if not access.copy:
+            return size
+        vouching = (other.alignment for other in others if self.memory.is_whole(other.pointer))
+        return size if size in vouching else access.alignment
 
-    @staticmethod
-    def _is_last(function: Function, number: int) -> bool:
-        return number + 1 == len(function.lines) or function.lines[number + 1][0] != " "
 
-    def _frames(self, location: str) -> tuple[Frame, ...]:
-        return self._places.frames(location) if location else ()
+class _Profiled(_Rewriter):
+    def rewrite(self) -> None:
+        self._passed: dict[str, None] = {}  # The locations that no meeting has counted yet.
+        self._counted, self._queued = "", 0
+        super().rewrite()
 
-    def _by_file(self, location: str) -> Iterator[Frame]:
-        yield from dict(reversed(self._frames(location))).items()
+    def arguments(self, access: Access, others: list[Access]) -> str:
+        if self.memory.origin(access.pointer)[0] in self.watched:
+            return "i32 0, i32 1"
+        self._queued += 1
+        return f"i32 {self.site(access.action, access.copy)}, i32 1"
 
-    def _site(self, action: str, location: str, copy: bool = False) -> int:
-        if (key := (action, location, copy)) not in self._numbers:
-            self._numbers[key] = self._add(Site(action, self._frames(location), copy))
-        return self._numbers[key]
+    def before(self, line: str, ends_block: bool) -> None:
+        if "!dbg" in line and not line.startswith(("  br label", "  ret")) and " phi " not in line:
+            self._passed[self.location] = None
+        called = callee(line)
+        leaves = called in self.whole.functions or (called is None and " call " in line)
+        if ends_block or leaves or called == "__wb_barrier" or self._queued > _QUEUE_LENGTH // 2:
+            self._meet()
+        if called == "__wb_barrier":
+            self.call(f"__wb_at(i32 {self.site('barrier', new=True)})")
 
-    def _add(self, site: Site) -> int:
-        self.sites.append(site)
-        return len(self.sites) - 1
-
-    def _drop_debug_lines(self) -> None:
-        """LLVM strips those of a version that it does not know."""
-        version = '"Debug Info Version", i32 '
-        self.module.rest = [line.replace(f"{version}3", f"{version}0") for line in self.module.rest]
+    def _meet(self) -> None:
+        """The blocks of a library function are all at one location, which is counted once."""
+        fresh = [location for location in self._passed if location and location != self._counted]
+        if self._queued or fresh:
+            chains = map(self.whole.places.frames, fresh)
+            lines = dict.fromkeys(line for chain in chains for line in dict(chain[::-1]).items())
+            self.call(f"__wb_at(i32 {self.whole.number(Site('block', tuple(lines)))})")
+            self.call("__wb_meet(ptr null, i32 0)")
+        self._counted, self._queued = fresh[-1] if fresh else self._counted, 0
+        self._passed.clear()
 
 
 def _parameters(program: Program) -> Iterator[Object]:
@@ -210,19 +281,9 @@ def _with_pointers(lines: list[str], pointers: dict[str, str]) -> Iterator[str]:
     for line in lines:
         if "@llvm.lifetime." in line:
             continue
+        if "!llvm.loop" in line:
+            line = _UNROLLING.sub("", line)
         if "@" in line:
             line = _THREAD_LOCAL.sub(r"getelementptr i8, ptr \1, i64 0", line)
             line = GLOBAL.sub(lambda name: pointers.get(name[0], name[0]), line)
         yield _PROMISES.sub("", line) if "getelementptr" in line else line
-
-
-def _declaration(access: Access, memory: Memory, watched: dict[str, int]) -> str:
-    """Zeroes a variable, so that every run is the same, and has the listener forget its writes."""
-    root = memory.origin(access.pointer)[0]
-    if root in watched and access.size == memory.size_of(root):
-        return f"  call void @__wb_declare(i32 {watched[root]})"
-    if root in memory.locals and root not in watched:
-        return (
-            f"  call void @llvm.memset.p0.i64(ptr {access.pointer}, i8 0, i64 {access.size}, i1 0)"
-        )
-    return ""

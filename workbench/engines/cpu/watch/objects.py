@@ -4,12 +4,12 @@ import re
 from typing import Literal, NamedTuple
 
 from workbench.engines.cpu.ir import Module, round_up, split
+from workbench.engines.cpu.watch.accesses import ARRAY
 from workbench.engines.cpu.watch.flatten import Frame
 
 Space = Literal["device", "threadgroup", "constant", "local"]
 SPACES: tuple[Space, ...] = ("device", "threadgroup", "constant", "local")  # As in objects.h.
 
-_ARRAY = re.compile(r"\[(\d+) x (.*)]")
 _PADDING = re.compile(r"\[\d+ x i8]|i8")
 
 
@@ -47,7 +47,7 @@ def variable(module: Module, name: str, space: Space, type: str, unset: bool) ->
     size, shape = module.layout(type)[0], []
     while True:
         body = module.types.get(type, type)
-        if array := _ARRAY.fullmatch(body):
+        if array := ARRAY.fullmatch(body):
             shape.append(int(array[1]))
             type = array[2]
         elif body[0] == "{" and len(members := split(body[1:-1])) == 1:
@@ -61,7 +61,7 @@ def variable(module: Module, name: str, space: Space, type: str, unset: bool) ->
 
 def _mask(module: Module, type: str) -> str:
     body, size = module.types.get(type, type), module.layout(type)[0]
-    if array := _ARRAY.fullmatch(body):
+    if array := ARRAY.fullmatch(body):
         return _mask(module, array[2]) * int(array[1])
     if not body.endswith(("}", "}>")):
         return "1" * size

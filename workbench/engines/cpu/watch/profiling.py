@@ -37,7 +37,7 @@ class Count(NamedTuple):
     conflicts: int
     worst: int  # The most passes through the banks that one request took.
     stride: int | None  # Bytes between neighbouring lanes, most often.
-    samples: list[tuple[Size, int]]  # The first threads, and their offsets.
+    samples: list[tuple[int, Size, int]]  # The first threads, by number and position, and offsets.
 
 
 class Counted(NamedTuple):
@@ -49,10 +49,11 @@ class Counted(NamedTuple):
 def profile(launch: Launch, sample: bool) -> Counted:
     with watched(launch, "profiler", budget=BUDGET * sample) as (run, _):
         records, (groups_run,) = run.records(_RECORD), struct.unpack("Q", run.ask("groups_run"))
-    counts = []
+    counts, width = [], math.prod(launch.threadgroup)
     for record in records:
         number, first = int(record["object"]), record["samples"][: record["sample_count"]].tolist()
-        samples = [(run.position(g, t), at - run.origin(number)) for g, at, t, _ in first]
+        origin = run.origin(number)
+        samples = [(g * width + t, run.position(g, t), at - origin) for g, at, t, _ in first]
         stride = int(record["stride"]) if record["votes"] else None
         place = run.sites[record["site"]], run.objects[number] if number else None
         counts.append(Count._make((*place, *(int(record[n]) for n in _TOTALS), stride, samples)))

@@ -26,6 +26,13 @@ RARE char* read_unset_shared(const Object& object, long offset, size_t size, Sta
   return read_unset(object, offset, size, stamp, is_set);
 }
 
+// A buffer that a function constant leaves out is null, and kernels read it and drop the value.
+RARE char* read_nothing(size_t size, Stamp stamp) {
+  log(unset_read, objects[0], 0, size, stamp, 0);
+  __builtin_memset(spare_source, poisons[site_of(stamp)], size);
+  return spare_source;
+}
+
 __WB_INLINE char* read_local(const Object& object, long offset, size_t size, Stamp stamp) {
   if (object.unset) {
     const unsigned char* written = object.written + thread_of(stamp) * object.size;

@@ -1,0 +1,431 @@
+"""Small bugs, each of which must be found at its line, and nothing once it is mended.
+
+In a body, `{{bug ## cure}}` gives the two versions. `// <-` marks the line of the finding, and
+`// <- other` the other line of a race. There are two groups of 64 threads, and 128 elements.
+"""
+
+import re
+from typing import NamedTuple
+
+import mlx.core as mx
+import pytest
+
+import workbench as wb
+
+START = """uint i = thread_position_in_grid.x, t = thread_position_in_threadgroup.x;
+"""
+MACROS = """#define SYNC threadgroup_barrier(mem_flags::mem_threadgroup)
+#define RELAXED memory_order_relaxed
+"""
+
+
+class Bug(NamedTuple):
+    kind: str
+    buffer: str | None
+    body: str
+    index: int | None = None
+    thread: int | None = None
+    count: int | None = None
+    severity: str = "error"
+    header: str = ""
+    options: dict = {}  # noqa: RUF012
+
+
+def bounds(*args, **named):
+    return Bug("out-of-bounds", *args, **named)
+
+
+def race(*args, **named):
+    return Bug("race", *args, **named)
+
+
+def divergence(*args, **named):
+    return Bug("divergence", None, *args, **named)
+
+
+def unset(*args, **named):
+    return Bug("uninitialized", *args, **named)
+
+
+BUGS = {
+    "read one past the end": bounds(
+        "x", "out[i] = x[{{i + 1 ## min(i + 1, 127u)}}]; // <-", 128, 127, 1
+    ),
+    "read one before the start": bounds(
+        "x", "out[i] = x[{{int(i) - 1 ## max(int(i) - 1, 0)}}]; // <-", -1, 0, 1
+    ),
+    "an unsigned index wraps": bounds(
+        "x", "out[i] = {{ ## i == 0 ? 0 :}} x[i - 1]; // <-", 2**32 - 1, 0, 1
+    ),
+    "a 64-bit index far beyond the address space": bounds(
+        "x", "out[i] = x[ulong(i) << {{50 ## 0}}]; // <-", 2**50, 1, 127
+    ),
+    "a grid larger than the output": bounds(
+        "out", "{{ ## if (i < 128)}} out[i] = 1; // <-", 128, 128, 64, options={"grid": 192}
+    ),
+    "constant memory": bounds("few", "out[i] = few[i % {{5 ## 4}}]; // <-", 4, 4, 25),
+    "a shape's missing axis": bounds("x_shape", "out[i] = x_shape[{{1 ## 0}}]; // <-", 1, 0, 128),
+    "a constant table": bounds(
+        "taps",
+        "out[i] = taps[i % {{4 ## 3}}]; // <-",
+        *(3, 3, 32),
+        header="constant float taps[3] = {1, 2, 1};",
+    ),
+    "a threadgroup array, into its neighbour": bounds(
+        "a",
+        """threadgroup float a[{{63 ## 64}}], b[64];
+        a[t] = x[i]; // <-
+        b[t] = 1; SYNC;
+        out[i] = a[t / 2] + b[t];""",
+        *(63, 63, 2),
+    ),
+    "a tile's last row": bounds(
+        "tile",
+        """threadgroup float tile[8][8];
+        tile[t / 8][t % 8] = x[i]; SYNC;
+        out[i] = tile[{{t / 8 + 1 ## 7 - t / 8}}][t % 8]; // <-""",
+        *(64, 56, 16),
+    ),
+    "a local array in a loop": bounds(
+        "window",
+        """float window[4];
+        for (int j = 0; j {{<= ## <}} 4; ++j) window[j] = x[j]; // <-
+        out[i] = window[t % 4];""",
+        *(4, 0, 128),
+    ),
+    "a local array at a constant index": bounds(
+        "pair2", "float pair2[2] = {x[i], 1};\nout[i] = pair2[{{2 ## 1}}]; // <-", 2, 0, 128
+    ),
+    "a vector's lane": bounds("v", "float4 v = x[i];\nout[i] = v[t % {{5 ## 4}}]; // <-", 4, 4, 24),
+    "a local array in a header function": bounds(
+        "part",
+        "float part[3] = {1, 2, x[i]};\nout[i] = sum(part, {{4 ## 3}});",
+        *(3, 0, 128),
+        header="""float sum(thread const float* p, int n) {
+          float total = 0;
+          for (int j = 0; j < n; ++j) total += p[j]; // <-
+          return total;
+        }""",
+    ),
+    "a pointer kept in a struct": bounds(
+        "x",
+        "View rows[2] = {{x}, {x + {{65 ## 64}}}};\nout[i] = rows[i / 64].at(t);",
+        *(128, 127, 1),
+        header="""struct View {
+          const device float* start;
+          float at(uint j) const { return start[j]; } // <-
+        };""",
+    ),
+    "a vector that straddles the end": bounds(
+        "x",
+        "out[i] = ((const device packed_float4*)(x + min(i, {{125u ## 124u}})))->w; // <-",
+        *(128, 125, 3),
+    ),
+    "an atomic": bounds(
+        "out",
+        "atomic_fetch_add_explicit(&out[{{i + 1 ## i / 2}}], x[i], RELAXED); // <-",
+        *(128, 127, 1),
+        options={"atomic": True, "init": 0},
+    ),
+    "a matrix load": bounds(
+        "x",
+        """simdgroup_float8x8 m;
+        simdgroup_load(m, x + {{65 ## 64}}); // <-
+        out[i] = m.thread_elements()[0];""",
+        *(128, 31, 4),
+    ),
+    "a misaligned vector read": Bug(
+        "misaligned",
+        "x",
+        "float4 v = *(const device {{float4 ## packed_float4}}*)(x + t); // <-\nout[i] = v.y;",
+        *(1, 1, 96),
+    ),
+    "a misaligned vector write to threadgroup memory": Bug(
+        "misaligned",
+        "s",
+        """threadgroup float s[130];
+        *(threadgroup float2*)(s + 2 * t + {{1 ## 0}}) = x[i]; // <-
+        out[i] = s[2 * t + 1];""",
+        *(1, 0, 128),
+    ),
+    "no barrier after a write": race(
+        "s",
+        """threadgroup float s[64];
+        s[t] = x[i]; // <-
+        {{ ## SYNC;}}
+        out[i] = s[63 - t]; // <- other""",
+    ),
+    "no barrier after a read": race(
+        "s",
+        """threadgroup float s[64];
+        s[t] = x[i]; SYNC;
+        float v = s[63 - t]; // <- other
+        {{ ## SYNC;}}
+        s[t] = v + 1; // <-
+        SYNC; out[i] = s[t];""",
+    ),
+    "a barrier that names no memory": race(
+        "s",
+        """threadgroup float s[64];
+        s[t] = x[i]; // <-
+        threadgroup_barrier(mem_flags::{{mem_none ## mem_threadgroup}});
+        out[i] = s[63 - t]; // <- other""",
+    ),
+    "a barrier that names the wrong memory": race(
+        "out",
+        """out[i] = x[i]; // <-
+        threadgroup_barrier(mem_flags::{{mem_threadgroup ## mem_device}});
+        float v = out[i ^ 32]; // <- other
+        threadgroup_barrier(mem_flags::mem_device);
+        out[i] = v;""",
+    ),
+    "a SIMD barrier between SIMD groups": race(
+        "s",
+        """threadgroup float s[64];
+        s[t] = x[i]; // <-
+        simdgroup_barrier(mem_flags::mem_threadgroup);
+        out[i] = s[t ^ {{32 ## 16}}]; // <- other""",
+    ),
+    "a tile reused in the next round": race(
+        "s",
+        """threadgroup float s[64]; float sum = 0;
+        for (int k = 0; k < 2; ++k) {
+          s[t] = x[64 * k + t]; // <-
+          SYNC;
+          for (int j = 0; j < 64; ++j) sum += s[j]; // <- other
+          {{ ## SYNC;}}
+        }
+        out[i] = sum;""",
+    ),
+    "a scan in place": race(
+        "s",
+        """threadgroup float s[64];
+        s[t] = x[i]; SYNC;
+        for (uint d = 1; d < 64; d *= 2) {
+          float v = t >= d ? s[t - d] : 0; {{ ## SYNC;}} s[t] += v; // <- // <- other
+          SYNC;
+        }
+        out[i] = s[t];""",
+    ),
+    "every thread adds to one element": race(
+        "out",
+        """device atomic_float* sum = (device atomic_float*)out;
+        {{out[0] += x[i] ## atomic_fetch_add_explicit(sum, x[i], RELAXED)}}; // <- // <- other""",
+        index=0,
+        options={"init": 0},
+    ),
+    "two groups write one element": race(
+        "out", "out[{{t ## i}}] = x[i]; // <- // <- other", 0, 64, 64, options={"init": 0}
+    ),
+    "a barrier does not reach another group": race(
+        "out",
+        """out[i] = x[i]; // <-
+        threadgroup_barrier(mem_flags::mem_device);
+        if (i == 64) out[i] += out[{{0 ## 65}}]; // <- other""",
+        *(0, 0, 1),
+    ),
+    "a plain write beside atomics": race(
+        "count",
+        """threadgroup int count;
+        if (t == 0) count = 0; // <-
+        {{ ## SYNC;}}
+        atomic_fetch_add_explicit((threadgroup atomic_int*)&count, 1, RELAXED); // <- other
+        SYNC; out[i] = count;""",
+    ),
+    "a plain read beside atomics": race(
+        "count",
+        """threadgroup int count;
+        if (t == 0) count = 0;
+        SYNC;
+        atomic_fetch_add_explicit((threadgroup atomic_int*)&count, 1, RELAXED); // <-
+        {{ ## SYNC;}}
+        out[i] = t == 63 ? count : 0; // <- other""",
+    ),
+    "bytes of one word": race(
+        "s",
+        """threadgroup uchar s[64];
+        s[t] = t; // <- other
+        {{ ## SYNC;}}
+        if (t == 63) *(threadgroup uint*)s = 7; // <-
+        SYNC; out[i] = s[t];""",
+    ),
+    "a race inside one SIMD group": race(
+        "s",
+        """threadgroup float s[64];
+        s[t] = x[i]; // <-
+        {{ ## simdgroup_barrier(mem_flags::mem_threadgroup);}}
+        out[i] = s[t ^ 1]; // <- other""",
+        severity="warning",
+    ),
+    "writes of the same value": race(
+        "flag",
+        """threadgroup float flag;
+        {{ ## if (t == 0)}} flag = 5; // <- // <- other
+        {{ ## SYNC;}}
+        float all = simd_sum(1.0f);
+        out[i] = flag + all;""",
+        severity="warning",
+    ),
+    "a barrier in a branch": divergence(
+        "if ({{t < 32 ## i < 64}})\n  SYNC; // <-\nout[i] = x[i];", None, 0, 2
+    ),
+    "a barrier in each arm of a branch": divergence(
+        """if ({{t % 2 == 0 ## i < 64}}) {
+          SYNC; // <-
+        } else {
+          SYNC; // <- other
+        }
+        out[i] = x[i];"""
+    ),
+    "a barrier inside a reduction's guard": divergence(
+        """threadgroup float s[64];
+        s[t] = x[i]; SYNC;
+        for (uint d = 32; d > 0; d /= 2) {
+          if (t < d) {
+            s[t] += s[t + d];
+            {{SYNC; ## }} // <-
+          }
+          {{ ## SYNC;}}
+        }
+        if (t == 0) out[i] = s[0];""",
+        options={"init": 0},
+    ),
+    "a barrier in a loop of uneven length": divergence(
+        """float sum = 0;
+        for (uint j = t; j < {{100 ## 128}}; j += 64) {
+          sum += x[j];
+          SYNC; // <-
+        }
+        out[i] = sum;"""
+    ),
+    "a barrier in a header function": divergence(
+        "if ({{t < 8 ## i < 64}}) wait();\nout[i] = x[i];", header="void wait() { SYNC; } // <-"
+    ),
+    "an early return": divergence(
+        "out[i] = x[i];\nif ({{t >= 40 ## i >= 64}}) return;\nSYNC; // <-\nout[i] += 1;",
+        severity="warning",
+    ),
+    "a shuffle from an inactive lane": divergence(
+        """float v = x[i];
+        if (t % 32 < 16) v += simd_shuffle_xor(v, {{16 ## 8}}); // <-
+        out[i] = v;""",
+        *(None, 0, 64),
+        severity="warning",
+    ),
+    "half of a threadgroup array": unset(
+        "s",
+        """threadgroup float s[64];
+        if (t < {{32 ## 64}}) s[t] = x[i];
+        SYNC;
+        out[i] = s[63 - t]; // <-""",
+        *(63, 0, 64),
+    ),
+    "what the last group left": unset(
+        "s",
+        """threadgroup float s;
+        if ({{i ## t}} == 0) s = x[i];
+        SYNC;
+        out[i] = s; // <-""",
+        *(0, 64, 64),
+    ),
+    "the padding of a tile, times zero": unset(
+        "s",
+        """threadgroup float s[64];
+        if (t < 60) s[t] = x[i]; {{ ## else s[t] = 0;}}
+        SYNC;
+        out[i] = s[t] * float(t < 60); // <-""",
+        *(60, 60, 8),
+    ),
+    "partial results that a maximum passes over": unset(
+        "best",
+        """threadgroup float best[32];
+        float v = simd_max(x[i]);
+        if (t % 32 == 0) best[t / 32] = v;
+        SYNC;
+        out[i] = simd_max(best[t % {{32 ## 2}}]); // <-""",
+        *(2, 2, 120),
+    ),
+    "an output that is added to": unset("out", "out[i] {{+= ## =}} x[i]; // <-", 0, 0, 128),
+    "an atomic output": unset(
+        "out",
+        """{{ ## atomic_store_explicit(&out[i], 0, RELAXED);}}
+        atomic_fetch_add_explicit(&out[i], x[i], RELAXED); // <-""",
+        *(0, 0, 128),
+        options={"atomic": True},
+    ),
+    "a local sum": unset(
+        "sum",
+        "float sum {{ ## = 0}};\nfor (int j = 0; j < 4; ++j) sum += x[j]; // <-\nout[i] = sum;",
+    ),
+    "a local that one branch sets": unset(
+        "v", "int v;\nif (t < 63) v = 1; {{ ## else v = 2;}}\nout[i] = v; // <-", 0, 63, 2
+    ),
+    "a local that the last round set": unset(
+        "v",
+        """for (int j = 0; j < 2; ++j) {
+          float v;
+          if (j {{== ## >=}} 0) v = x[i];
+          out[i] = v; // <-
+        }""",
+    ),
+    "a local vector": unset("acc", "float4 acc {{ ## = 0}};\nacc += x[i]; // <-\nout[i] = acc.z;"),
+    "a local array's last element": unset(
+        "a",
+        """float a[4];
+        for (int j = 0; j < {{3 ## 4}}; ++j) a[j] = x[j];
+        out[i] = a[t % 4]; // <-""",
+        *(3, 3, 32),
+    ),
+    "the last element of an output": Bug(
+        "unwritten", "out", "if (i < {{127 ## 128}}) out[i] = x[i]; // <-", 127, None, 1
+    ),
+    "half of each element of an output": Bug(
+        "unwritten",
+        "out",
+        "((device {{half ## float}}*)out)[i * {{2 ## 1}}] = 1; // <-",
+        0,
+        None,
+        128,
+    ),
+}
+
+
+def check(bug, version):
+    def pick(text):
+        return re.sub(r"\{\{([^{}]*?)##(.*?)\}\}", rf"\{version}", text)
+
+    options = {"threadgroup": 64, **bug.options}
+    kernel = wb.kernel(
+        START + pick(bug.body),
+        header=MACROS + pick(bug.header),
+        inputs=["x", "few"],
+        outputs=["out"],
+        atomic=options.pop("atomic", False),
+    )
+    return kernel.check(mx.arange(1.0, 129.0), mx.ones(4), **options)
+
+
+def marked(bug, mark):
+    texts = {"source": START + bug.body, "header": MACROS + bug.header}
+    for file, text in texts.items():
+        for number, line in enumerate(text.split("\n"), 1):
+            if re.search(mark, line):
+                return file, number
+    return None, None
+
+
+@pytest.mark.parametrize("bug", BUGS.values(), ids=BUGS)
+def test_it_is_found_and_its_cure_is_clean(bug):
+    report = check(bug, 1)
+    assert [(f.kind, f.severity) for f in report.findings] == [(bug.kind, bug.severity)], report
+    assert report.ok == (bug.severity == "warning")
+    (found,) = report.findings
+    assert (found.file, found.line) == marked(bug, "// <-(?! other)")
+    assert (found.other_file, found.other_line) == marked(bug, "// <- other")
+    assert found.buffer == bug.buffer
+    assert bug.index in (None, found.index)
+    assert bug.count in (None, found.count)
+    assert bug.thread is None or found.thread == (bug.thread, 0, 0)
+    if bug.kind == "race":
+        assert found.thread != found.other_thread
+    assert check(bug, 2).findings == ()
