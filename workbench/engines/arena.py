@@ -19,7 +19,7 @@ import psutil
 from workbench.errors import LaunchError
 
 _MAX_SPARE_BLOCKS = 256
-_SMALL = 64 << 20  # Not worth asking the system whether it fits.
+SMALL = 64 << 20  # Not worth asking the system whether it fits.
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -59,7 +59,7 @@ class Block:
         self.arena = arena
         self.offset = offset
         self.size = size
-        self.fresh = True  # Whether it is still all zeros.
+        self.used = 0  # Past this many bytes it is all zeros, while it is spare.
 
     @cached_property
     def bytes(self) -> np.ndarray:
@@ -91,6 +91,7 @@ class Arena:
                 self.file = os.dup(file.fileno())
         self.inherited = False  # True in a forked child, where it is still the parent's.
         self.spare_bytes = 0
+        self._most_spare = memory_size() // 8
         self._end = 0
         self._spare: list[Block] = []  # The one used longest ago is first.
         self._lock = threading.RLock()
@@ -102,24 +103,31 @@ class Arena:
             self._end += size
             return Block(self, self._end - size, size)
 
-    def borrow(self, nbytes: int) -> Block:
-        """A block that may hold anything. Used pages are many times quicker than new ones."""
-        size = _whole_pages(nbytes)
+    def borrow(self, nbytes: int, zeros_from: int | None = None) -> Block:
+        """A used block if there is one, since its pages are many times quicker than new ones.
+
+        It may hold anything before ``zeros_from``.
+        """
+        size, block = _whole_pages(nbytes), None
         with self._lock:
             for index in range(len(self._spare) - 1, -1, -1):
                 if self._spare[index].size == size:
                     self.spare_bytes -= size
-                    return self._spare.pop(index)
-        return self.allocate(size)
+                    block = self._spare.pop(index)
+                    break
+        block = block or self.allocate(size)
+        if zeros_from is not None and block.used > zeros_from:
+            block.bytes[zeros_from : block.used].fill(0)
+        block.used = size
+        return block
 
     def give_back(self, blocks: list[Block]) -> None:
         with self._lock:
             # Reversed, so that the same call again gets the same block for each argument.
             for block in reversed(blocks):
-                block.fresh = False
                 self._spare.append(block)
                 self.spare_bytes += block.size
-            while len(self._spare) > _MAX_SPARE_BLOCKS or self.spare_bytes > memory_size() // 8:
+            while len(self._spare) > _MAX_SPARE_BLOCKS or self.spare_bytes > self._most_spare:
                 self.spare_bytes -= self._spare.pop(0).size
 
     def clear(self) -> None:
@@ -129,7 +137,7 @@ class Arena:
 
     def require(self, nbytes: int, what: str) -> None:
         """Refuse what does not fit, since the system would grant it and then kill a process."""
-        if nbytes < _SMALL:
+        if nbytes < SMALL:
             return
         free = min(psutil.virtual_memory().available, memory_size())
         if nbytes > free + self.spare_bytes:

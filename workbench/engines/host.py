@@ -43,56 +43,58 @@ class Transfer:
         self._arena = arena.shared()
         self._blocks: list[arena.Block] = []
         self._copied: dict[object, Placed] = {}
-        mx.eval([argument.array for argument in arguments if type(argument) is Input])
-        self._require_memory()
+        self._results: list[tuple[Argument, Placed]] = []  # What the kernel may write.
+        self._look_over()
         self.places = [self._place(argument) for argument in arguments]
+        for argument, place in zip(arguments, self.places, strict=True):
+            if type(place) is Placed and place.writable:
+                self._results.append((argument, place))
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether anything has to be copied back."""
+        return bool(self._results)
 
     def outputs(self) -> list[mx.array]:
         """An array for each `Output`."""
-        return [self._result(*pair) for pair in self._placed() if type(pair[0]) is Output]
+        return [self._result(*pair) for pair in self._results if type(pair[0]) is Output]
 
     def write_back(self) -> None:
         """Update the NumPy arrays that the kernel may have written."""
-        for argument, place in self._placed():
-            if type(argument) is InPlace and argument.writable:
+        for argument, place in self._results:
+            if type(argument) is InPlace:
                 array = argument.array
                 np.copyto(array, _view(place, array.shape, array.dtype))
 
     def results(self) -> dict[str, mx.array]:
         """By name, copies of all that the kernel may have written."""
-        return {
-            argument.name: self._result(argument, place)
-            for argument, place in self._placed()
-            if type(argument) is Output or getattr(argument, "writable", False)
-        }
+        return {argument.name: self._result(argument, place) for argument, place in self._results}
 
     def close(self) -> None:
         """Let other launches have the memory. Not before the worker has finished with it."""
-        blocks, self._blocks, self.places = self._blocks, [], []
+        blocks, self._blocks, self.places, self._results = self._blocks, [], [], []
         self._copied.clear()
         if blocks:
             self._arena.give_back(blocks)
 
-    def _placed(self) -> list[tuple[Argument, Placed]]:
-        pairs = zip(self.arguments, self.places, strict=True)
-        return [(argument, place) for argument, place in pairs if type(place) is Placed]
-
-    def _require_memory(self) -> None:
-        total, largest, culprit = 0, 0, ""
+    def _look_over(self) -> None:
+        """Refuse what would not fit in memory, and then evaluate the inputs."""
+        inputs, sizes = [], []
         for argument in self.arguments:
-            if type(argument) is Output:
+            if type(argument) is Input:
+                inputs.append(argument.array)
+                sizes.append((argument.array.nbytes * argument.contiguous, argument.name))
+            elif type(argument) is Output:
                 # It is held twice while it is copied out.
-                size = 2 * math.prod(argument.shape) * argument.dtype.size
-            elif type(argument) is InPlace or (type(argument) is Input and argument.contiguous):
-                size = argument.array.nbytes
+                sizes.append((2 * math.prod(argument.shape) * argument.dtype.size, argument.name))
+            elif type(argument) is InPlace:
+                sizes.append((argument.array.nbytes, argument.name))
             elif type(argument) is Resident and self._private:
-                size = argument.storage.nbytes
-            else:
-                continue
-            total += size
-            if size > largest:
-                largest, culprit = size, argument.name
-        self._arena.require(total, f"'{culprit}' and the launch's other arrays")
+                sizes.append((argument.storage.nbytes, argument.name))
+        if sizes and (total := sum([size for size, _ in sizes])) >= arena.SMALL:
+            self._arena.require(total, f"'{max(sizes)[1]}' and the launch's other arrays")
+        if inputs:
+            mx.eval(inputs)
 
     def _place(self, argument: Argument) -> Placed | bytes | None:
         if type(argument) is Resident:
@@ -110,11 +112,12 @@ class Transfer:
         assert type(argument) is Layout
         return _layout(argument)
 
-    def _borrow(self, nbytes: int, writable: bool) -> Placed:
-        block = self._arena.borrow(nbytes)
+    def _borrow(self, nbytes: int, writable: bool = False, zeroed: bool = False) -> Placed:
+        # A read just past the end must not see another launch's data.
+        block = self._arena.borrow(nbytes, 0 if zeroed else nbytes)
+        if not writable:
+            block.used = nbytes
         self._blocks.append(block)
-        if not block.fresh:
-            block.bytes[nbytes:] = 0  # A read just past the end must not see another launch's data.
         return Placed(block, nbytes, writable)
 
     def _copy(self, array: np.ndarray, writable: bool = False) -> Placed:
@@ -136,26 +139,24 @@ class Transfer:
         array = argument.array
         key = array.ctypes.data, array.nbytes, array.flags.c_contiguous or array.strides
         if key not in self._copied:
-            self._copied[key] = self._copy(array)
+            self._copied[key] = self._copy(array, True)
         return self._copied[key]._replace(writable=argument.writable)
 
     def _copy_resident(self, argument: Resident) -> Placed:
         storage = argument.storage
         if storage not in self._copied:
-            place = self._copied[storage] = self._borrow(storage.nbytes, False)
+            place = self._copied[storage] = self._borrow(storage.nbytes, True)
             storage.read(place.block.bytes[: storage.nbytes].data)
         return self._copied[storage]._replace(writable=argument.writable)
 
     def _fill(self, output: Output) -> Placed:
         count, dtype, value = math.prod(output.shape), _NUMPY[output.dtype], output.init
-        place = self._borrow(count * dtype.itemsize, True)
+        place = self._borrow(count * dtype.itemsize, True, zeroed=value is None)
         if value is not None:
             if output.dtype == mx.bfloat16:
                 value = _elements(mx.array(float(value), mx.bfloat16))
             with np.errstate(all="ignore"):
                 _view(place, (count,), dtype)[:] = np.asarray(value).astype(dtype)
-        elif not place.block.fresh:
-            place.block.bytes.fill(0)
         return place
 
     def _result(self, argument: Argument, place: Placed) -> mx.array:
@@ -173,7 +174,7 @@ class Transfer:
 
 
 def _view(place: Placed, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return np.ndarray(shape, dtype, place.block.bytes.data)
+    return np.ndarray(shape, dtype, place.block.bytes)
 
 
 def _elements(array: mx.array) -> np.ndarray:

@@ -28,7 +28,8 @@ class Channel:
         self.socket.sendall(len(data).to_bytes(8, "little") + data)
 
     def has_message(self) -> bool:
-        return len(self._unread) >= self._end()
+        unread = self._unread
+        return bool(unread) and len(unread) >= 8 + int.from_bytes(unread[:8], "little")
 
     def fill(self) -> None:
         """Wait for more bytes."""
@@ -39,13 +40,10 @@ class Channel:
     def receive(self) -> Any:
         while not self.has_message():
             self.fill()
-        end = self._end()
+        end = 8 + int.from_bytes(self._unread[:8], "little")
         data = self._unread[8:end]
         del self._unread[:end]
         return pickle.loads(data)
-
-    def _end(self) -> int:
-        return 8 + int.from_bytes(self._unread[:8], "little")
 
 
 def _follow(parent: int) -> None:

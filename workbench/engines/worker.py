@@ -50,6 +50,9 @@ class Worker:
     ``greet`` gives each new process's first request, and the file descriptors that it inherits.
     """
 
+    _channel: serving.Channel
+    _poll: "select.poll"
+
     def __init__(
         self, script: Path, greet: Callable[[], tuple[Request, Sequence[int]]], site: bool = False
     ) -> None:
@@ -71,8 +74,7 @@ class Worker:
     def call(self, request: Request, job: Job | None = None, timeout: float | None = None) -> Any:
         """Wait for all that is queued, then for this."""
         with self.lock:
-            self.start()
-            if timeout is not None:
+            if timeout is not None and self._queued:
                 self.drain()
             self.post(request, job or Job())
             return self._collect(0, timeout)
@@ -111,10 +113,9 @@ class Worker:
     def start(self) -> None:
         with self.lock:
             self._report()
-            if self._process and not self._queued and self._poll.poll(0):
-                self.stop()  # It died while idle, which is no kernel's fault.
-            if self._process:
+            if self._process and (self._queued or not self._poll.poll(0)):
                 return
+            self.stop()  # If it died while idle, that is no kernel's fault.
             greeting, inherited = self._greet()
             ours, theirs = socket.socketpair()
             with theirs:

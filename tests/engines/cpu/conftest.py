@@ -1,6 +1,7 @@
 import math
 
 import pytest
+from cpu_kernels import engine
 
 from workbench.engines.cpu import program
 
@@ -29,6 +30,7 @@ def use(monkeypatch):
         return path
 
     def choose(way, watch=False):
+        monkeypatch.setattr(engine(), "_recent", {})
         monkeypatch.setattr(program, "LOOPS_THREADS", 0 if way == "loops" else math.inf)
         monkeypatch.setattr(program, "LOOPS_SECONDS", math.inf)
         if watch:

@@ -100,7 +100,7 @@ def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST
     def compile() -> str:
         try:
             header = toolchain.precompiled(_HEADERS + lowered.preamble, options)
-            command = "clang", *options, "-include-pch", header, "-S", "-emit-llvm"
+            command = "clang", *options, "-include-pch", str(header), "-S", "-emit-llvm"
             return toolchain.zig(*command, "-x", "c++", "-", "-o", "-", stdin=text)
         except toolchain.ToolError as error:
             raise compile_error(error.log, lowered.source) from None
@@ -129,7 +129,7 @@ def library(
 
     def build(path: Path) -> None:
         code = path.with_suffix(".o")
-        command = "clang", *target.flags, optimisation, "-c", "-x", "ir", "-", "-o", code
+        command = "clang", *target.flags, optimisation, "-c", "-x", "ir", "-", "-o", str(code)
         try:
             toolchain.zig(*command, stdin=str(make()))
             _link([code, native(FOLDER / "runtime/builtins.cpp", target), *objects], path, target)

@@ -2,9 +2,10 @@
 
 import platform
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 
@@ -21,15 +22,24 @@ from workbench.launch import (
     MAX_THREADS,
     SIMD_WIDTH,
     Constants,
-    InPlace,
     Launch,
-    Output,
     Parameter,
     Resident,
     Source,
     Storage,
 )
 from workbench.msl.lower import kernel_names
+
+_MAX_RECENT = 64
+
+
+class Ready(NamedTuple):
+    """What launches of one kernel and shape have in common."""
+
+    code: Program
+    library: Callable[[bool], Path]
+    shape: bytes
+    was_warm: bool
 
 
 class CpuEngine(Engine):
@@ -48,6 +58,7 @@ class CpuEngine(Engine):
         name = build.processor().get("model name") or f"{platform.machine()} processor"
         self.device = Device("cpu", name, memory, info)
         self.runner = Runner()
+        self._recent: dict[tuple, Ready] = {}
         self.held: dict[int, int] = {}  # The size of each open Storage.
 
     def kernels(self, source: Source) -> tuple[str, ...]:
@@ -57,17 +68,13 @@ class CpuEngine(Engine):
         return program(source, entry, constants).parameters
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
-        code = self._compile(launch, apart=True)[0]
+        code = self._ready(launch, apart=True).code
         return {"threadgroup_bytes": code.threadgroup_bytes, "max_threads": MAX_THREADS}
 
     def run(self, launch: Launch) -> list[mx.array]:
         transfer = Transfer(launch.arguments)
         dispatch, code = self._dispatch(launch, transfer)
-        awaited = any(
-            type(argument) is Output or (type(argument) is InPlace and argument.writable)
-            for argument in launch.arguments
-        )
-        if not (awaited or code.prints or launch.timeout is not None):
+        if not (transfer.is_awaited or code.prints or launch.timeout is not None):
             dispatch.done = partial(self._finished, launch, code, transfer)
             dispatch.queue()
             return []
@@ -99,21 +106,28 @@ class CpuEngine(Engine):
     def clear_cache(self) -> None:
         arena.shared().clear()
 
-    def _compile(self, launch: Launch, apart: bool) -> tuple[Program, Any, bytes]:
-        started = time.perf_counter()
-        code = program(launch.source, launch.entry, launch.constants)
-        shape = code.shape(launch, self._cores)
-        variant = code.variant(launch, apart)
-        if not code.has(variant):
-            code.library(variant)
-            seconds = time.perf_counter() - started
-            events.announce(events.Event("compile", launch.name, started, seconds, "cpu"))
-        return code, partial(code.library, variant), shape
+    def _ready(self, launch: Launch, apart: bool) -> Ready:
+        key: tuple = launch.source, launch.entry, launch.constants, launch.threadgroup_memory
+        key += launch.grid, launch.threadgroup, launch.hot, apart
+        ready = self._recent.get(key)
+        if ready is None or ready.was_warm != ready.code.is_warm:
+            started = time.perf_counter()
+            code = program(launch.source, launch.entry, launch.constants)
+            shape, variant = code.shape(launch, self._cores), code.variant(launch, apart)
+            if not code.has(variant):
+                code.library(variant)
+                seconds = time.perf_counter() - started
+                events.announce(events.Event("compile", launch.name, started, seconds, "cpu"))
+            if len(self._recent) >= _MAX_RECENT:
+                self._recent.clear()
+            ready = Ready(code, partial(code.library, variant), shape, code.is_warm)
+            self._recent[key] = ready
+        return ready
 
     def _dispatch(self, launch: Launch, transfer: Transfer) -> tuple[Dispatch, Program]:
         pairs = zip(launch.arguments, transfer.places, strict=True)
         places = [_resident(argument) if place is None else place for argument, place in pairs]
-        code, library, shape = self._compile(launch, are_apart(places))
+        code, library, shape, _ = self._ready(launch, are_apart(places))
         return Dispatch(self.runner, launch, library, shape, places, code.prints), code
 
     def _finished(

@@ -194,17 +194,12 @@ def add_attribute(function: Function, attribute: str) -> None:
     function.head = re.sub(r" #\d+ ", rf" {attribute}\g<0>", function.head, count=1)
 
 
-def allow_overlap(module: Module) -> None:
-    """Withdraw the promise that the buffers are apart."""
+def buffer_promises(apart: bool) -> str:
+    """The slack is always readable, so a load of a constant may be hoisted out of an `if`."""
+    return "noalias " * apart + "align 4 dereferenceable(65536)"
+
+
+def describe_buffers(module: Module, apart: bool) -> None:
     for function in module.functions.values():
         if "each_thread" in function.name:
-            function.head = function.head.replace(" noalias ", " ")
-
-
-def has_indirect_calls(module: Module, used: set[str]) -> bool:
-    """Whether the address of one of the user's functions is taken."""
-    lines = [module.globals[name] for name in used & module.globals.keys()]
-    for name in used & module.functions.keys():
-        lines += (line for line in module.functions[name].lines if "ptr @" in line)
-    taken = {name for line in lines for name in re.findall(rf"ptr @({NAME})(?![-\w$.(])", line)}
-    return any("combine_" not in name for name in taken & module.functions.keys())
+            function.head = function.head.replace(" noalias ", f" {buffer_promises(apart)} ")

@@ -70,21 +70,22 @@ class Program:
             self._waits or self.variables or self.lowered.threadgroups
         )
 
+    @property
+    def is_warm(self) -> bool:
+        return self.seconds >= LOOPS_SECONDS
+
     def translate(self, flags: Sequence[str] = _ZEROED) -> Module:
         return build.translate(self.lowered, flags, self.target)
 
     def variant(self, launch: Launch, apart: bool) -> Variant:
         apart = apart and not self._communicates
-        grid = launch.grid
-        if not self._suits_loops or (
-            math.prod(grid) < LOOPS_THREADS and self.seconds < LOOPS_SECONDS
-        ):
+        large = math.prod(launch.grid) >= LOOPS_THREADS
+        if not (self._suits_loops and (large or launch.hot or self.is_warm)):
             return Variant(apart and not self._waits)
         if self._any_group_will_do:
             return Variant(apart, (0, 0, 0))
-        x, y, z = (
-            0 if n % size else size for n, size in zip(grid, launch.threadgroup, strict=True)
-        )
+        axes = zip(launch.grid, launch.threadgroup, strict=True)
+        x, y, z = (0 if threads % size else size for threads, size in axes)
         return Variant(apart, (x, y, z))
 
     def has(self, variant: Variant) -> bool:
@@ -142,8 +143,7 @@ class Program:
         passes.share(module, self.variables)
         passes.export(module, "__wb_group")
         passes.inline(module, "__wb_group")
-        if not variant.apart:
-            passes.allow_overlap(module)
+        passes.describe_buffers(module, variant.apart)
         return module
 
     def _without_turns(self) -> Module:

@@ -59,7 +59,7 @@ class Dispatch(Job):
         with worker.lock:
             request = self._request(repeats)
             try:
-                return float(worker.call(request, self, timeout and timeout * repeats)[1])
+                return float(worker.call(request, self, timeout)[1])
             finally:
                 if self._prints:
                     self._report.flush(self._launch)

@@ -104,17 +104,22 @@ def _assemble(
     }
     for number, variable in enumerate(variables):
         calls[f"%wb.shared{number}"] = f"shared(i32 {variable.offset})"
-    parameters = ["ptr %wb.group", *(f"ptr noalias {name}" for name in calls)]
+    parameters = [
+        "ptr %wb.group",
+        *(f"ptr noalias align 16 dereferenceable(32768) {name}" for name in calls),
+    ]
     for number in sorted(set(re.findall(r"%wb\.buffer(\d+)", "\n".join(body)))):
         calls[f"%wb.buffer{number}"] = f"part(ptr %wb.group, i32 {number})"
-        parameters.append(f"ptr {'noalias ' * apart}%wb.buffer{number}")
+        parameters.append(f"ptr {passes.buffer_promises(apart)} %wb.buffer{number}")
     sizes = [
         f"  %wb.{name} = call i32 @__wb_size(ptr %wb.group, i32 {axis})"
         for axis, name in enumerate(("width", "height", "depth"))
     ]
     # The target's attributes, and none of those that the optimiser inferred for one thread.
     settings = module.attributes(module.functions["__wb_one"].head)
-    attributes = " ".join(["nounwind", *re.findall(r'"[^"]*"="[^"]*"', settings)])
+    attributes = " ".join(
+        ["nounwind null_pointer_is_valid", *re.findall(r'"[^"]*"="[^"]*"', settings)]
+    )
     signature = ", ".join(parameters)
     lines = (
         "declare i64 @llvm.smin.i64(i64, i64)",

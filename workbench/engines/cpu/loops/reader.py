@@ -54,7 +54,7 @@ class Reader:
 
     def _split(self, source: dict[str, list[Instruction]]) -> Graph:
         blocks: dict[str, list[Instruction]] = {}
-        waits, ends = {}, {}
+        waits, ends = dict[str, Instruction](), dict[str, str]()
         for first, instructions in source.items():
             label = self._names[first]
             blocks[label] = []
