@@ -47,7 +47,7 @@ def test_a_body_runs_and_binds_its_output_and_a_callable(run, names):
         "\ufeff%%metal add -i a,b -o out\n" + ADD,
         ("%%metal add -o out -i a b --device CPU\n" + ADD).replace("\n", "\r\n"),
         "%%metal\tadd -i a b -o out\n" + ADD + "// é, {n} and $n",
-        "%%metal add -i a b \\\n  -o out --grid n - 1 + 1\n" + ADD,
+        "%%metal add -i a b \\\r  -o out --grid n - 1 + 1\r" + ADD,
         "%%metal add -i a b -o out --shape [*{n}] --dtype {'out': 'float32'}\n" + ADD,
         "%%metal -i a=np.arange(256.0) b=[1]*n -o out\n" + ADD,
     ],
@@ -241,6 +241,28 @@ def test_the_analyses_do_not_repeat_an_update_in_place(run, names):
     cell = run("%%metal saxpy -D VALUE -i a y 2 --grid n --check --profile\n" + FILE)
     np.testing.assert_array_equal(y, B + 2 * A)
     assert "no findings" in cell.text and len(cell.bundles) >= 3
+
+
+def test_bench_comes_after_the_card(run):
+    cell = run("%%metal add -i a b -o out --bench --flops n\n" + ADD)
+    assert cell.text.startswith("add: on ") and "FLOP/s" in cell.text
+
+
+def test_tuning_picks_a_right_configuration_for_the_launch_and_the_callable(run, names):
+    cell = run(
+        "%%metal k -i a -o out --tune dict(EACH=[2, 4], BY=[3, 2]) --grid n // EACH"
+        " -D LAST=EACH - 1 --ref 2 * a\n"
+        + INDEX
+        + "for (int j = 0; j <= LAST; j++) out[i * EACH + j] = BY * a[i * EACH + j];"
+    )
+    np.testing.assert_array_equal(names["out"], 2 * A)
+    assert "(exactly)" in cell.text and names["k"](A, grid=1)[1] == 2
+
+
+def test_tuning_a_file_updates_in_place_once(run, names):
+    names["y"] = y = B.copy()
+    run("%%metal saxpy -i a y 2 --grid n --tune dict(VALUE=[1], threadgroup=[32, 64])\n" + FILE)
+    np.testing.assert_array_equal(y, B + 2 * A)
 
 
 def test_capture(run, tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ class Cell:
         self.shell, self.namespace = shell, shell.user_ns
         self._cell = explain.running_cell(shell)
         self.source = "\n"  # Line 1 is the magic.
+        cell = cell.replace("\r\n", "\n").replace("\r", "\n")
         while line.rstrip().endswith("\\"):
             more, _, cell = cell.partition("\n")
             line, self.source = f"{line.rstrip()[:-1]} {more}", self.source + "\n"
@@ -74,16 +75,17 @@ class Cell:
             if text := self.line.given.get(flag):
                 options[name] = self._option(flag, text)
         for flag, pairs in self.line.pairs.items():
-            values = {name: flags.evaluate(flag, e, self.namespace) for name, e in pairs.items()}
+            values = {name: self._option(flag, e) for name, e in pairs.items()}
             name = "defines" if flag == "-D" else "template"
             with flags.blamed(f"--{name}", self.line.given.get(f"--{name}", ""), self.namespace):
                 options[name] = dict(options.get(name) or ()) | values
         return options
 
     def _option(self, flag: str, text: str) -> Any:
+        """Its value or, if it uses a name that is being tuned, a function of the configuration."""
         if self.space and flags.names_in(text) & self.space.keys():
             return lambda config: flags.evaluate(flag, text, {**self.namespace, **config})
-        return self._value(flag)
+        return flags.evaluate(flag, text, self.namespace)
 
     def _body(self) -> tuple[dict[str, Runnable], Runnable]:
         if flag := self._has(_FILE_FLAGS):
@@ -119,15 +121,9 @@ class Cell:
                 f"{flag} is for a kernel's body, but this cell is a whole file, whose kernels write"
                 " in place. List their arguments after -i."
             )
-        # A file may not compile until the names that are being tuned have some value.
-        tuned = {
-            name: next(iter(values), 0)
-            for name, values in (self.space or {}).items()
-            if name != "threadgroup" and isinstance(values, list | tuple | range)
-        }
         found = library.compile(
             self.source,
-            merged({"defines": tuned}, options)["defines"],
+            self._some_defines(options),
             device=options.get("device"),
             **self._values("include", "math"),
         )
@@ -141,6 +137,15 @@ class Cell:
             self.namespace[name] = found
         chosen = name if name in names else names[0] if len(names) == 1 else None
         return {name: found[name] for name in names}, found[chosen] if chosen else None
+
+    def _some_defines(self, options: dict[str, Any]) -> Any:
+        """A file may not compile until the names that are being tuned have a value."""
+        if self.space is None:
+            return options.get("defines")
+        from workbench.analysis.space import Space
+
+        space = Space(self.space, None)
+        return space.options(space.config(space.points[0]), options).get("defines")
 
     def _inputs(self) -> tuple[list[Any], dict[str, Any]]:
         """Arguments by position and by name. A body's are all by position."""

@@ -5,12 +5,15 @@ Each function escapes the text that it is given, unless that is already `Html`.
 
 import html
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from workbench.units import rate as rate
+from workbench.units import seconds as seconds
+from workbench.units import size as size
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -49,29 +52,6 @@ def tag(name: str, /, *children: object, cls: str = "", **attributes: object) ->
         if value is not None and value != ""
     )
     return Html(f"<{name}{text}>{join(children)}</{name}>")
-
-
-def size(nbytes: float) -> str:
-    """``"1.50 MiB"``."""
-    return _scaled(nbytes, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
-
-
-def seconds(value: float) -> str:
-    """``"12.3 µs"``."""
-    return _scaled(value * 1e9, 1000, ("ns", "µs", "ms", "s")) if value else "0 s"
-
-
-def rate(per_second: float, unit: str = "B") -> str:
-    """``"1.20 GB/s"``, or ``"1.20 GFLOP/s"``."""
-    return _scaled(per_second, 1000, [f"{prefix}{unit}/s" for prefix in ("", *"kMGTP")])
-
-
-def _scaled(value: float, step: int, units: Sequence[str]) -> str:
-    index = 0
-    while math.isfinite(value) and abs(value) >= 999.5 and index < len(units) - 1:
-        value, index = value / step, index + 1
-    digits = 0 if index == 0 or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
-    return f"{value:.{digits}f} {units[index]}"
 
 
 @cache

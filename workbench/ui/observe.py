@@ -33,18 +33,19 @@ def launch(
         results = _by_name(kernel, tuple(nothing.outputs))
         subtitle = "no thread ran, because the arrays are empty"
         return cards.Card(kernel.name, subtitle, outputs=_previews(results)), results
-    resources, cautions = cards.resources(engine.prepare(planned))
-    # Earlier work must not count as this kernel's time.
+    # Earlier work must not count as this kernel's.
     mx.eval([argument.array for argument in planned.arguments if isinstance(argument, Input)])
     engine.synchronize()
 
     heard: list[events.Event] = []
-    with capture, events.listen(heard.append), _warnings_into(cautions, kernel.name):
-        start = time.perf_counter()
-        outputs = kernel(*args, **options)
-        mx.eval(outputs)
-        engine.synchronize()
-        timing = {"wall time": html.seconds(time.perf_counter() - start)}
+    with capture:
+        resources, cautions = cards.resources(engine.prepare(planned))
+        with events.listen(heard.append), _warnings_into(cautions, kernel.name):
+            start = time.perf_counter()
+            outputs = kernel(*args, **options)
+            mx.eval(outputs)
+            engine.synchronize()
+            timing = {"wall time": html.seconds(time.perf_counter() - start)}
     for event in heard:
         if event.kind == "launch" and not event.details.get("enqueued"):
             timing = {"kernel time": html.seconds(event.duration)}
