@@ -86,6 +86,20 @@ BUGS = {
         out[i] = tile[{{t / 8 + 1 ## 7 - t / 8}}][t % 8]; // <-""",
         *(64, 56, 16),
     ),
+    "the end of a row, into the next": bounds(
+        "tile",
+        """threadgroup float tile[8][8];
+        tile[t / 8][t % 8] = x[i]; SYNC;
+        out[i] = tile[0][t % {{9 ## 8}}]; // <-""",
+        *(8, 8, 14),
+        severity="warning",
+    ),
+    "a member array, into the next member": bounds(
+        "s",
+        """struct { float a[2], b; } s = {{1, 2}, x[i]};
+        out[i] = s.a[{{2 ## 1}}]; // <-""",
+        severity="warning",
+    ),
     "a local array in a loop": bounds(
         "window",
         """float window[4];

@@ -65,7 +65,7 @@ void simd(Group* group, unsigned simd_group, unsigned active) {
   unsigned flags = group->fibers[leader].flags;
   if (!flags) return;
   settle();
-  now += tick;
+  any_simd_barrier_at = now += tick;
   for (unsigned rest = active; rest; rest &= rest - 1) {
     Thread& thread = threads[first + __builtin_ctz(rest)];
     if (flags & 1) thread.synced[device] = now;
@@ -128,6 +128,12 @@ __attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t siz
   return address;
 }
 
+__attribute__((noinline)) char* reread(const Object& object, size_t cell, size_t offset,
+                                       unsigned site) {
+  remember(object, object.shared[plain_reads][cell], stamp_of(site, running_thread()));
+  return object.base + offset;
+}
+
 }  // namespace
 
 #define HOOK(name, mode)                                                           \
@@ -140,21 +146,19 @@ HOOK(__wb_atomic_read, atomic_reading)
 HOOK(__wb_atomic_write, atomic_storing)
 HOOK(__wb_atomic_update, atomic_updating)
 
-// Most reads are of an input, or of one cell that was written before the last barrier.
+// Most reads are of an input, or of one cell that was written before the group's last barrier.
 extern "C" char* __wb_read(Pointer root, Pointer pointer, size_t size, unsigned site,
                            unsigned alignment) {
-  unsigned number = object_of(root);
-  Object& object = objects[number];
-  size_t offset = offset_in(number, pointer);
+  const Object& object = objects[root >> 48];
+  size_t offset = offset_in(root >> 48, pointer);
   if (offset < object.size && offset + size <= object.size && !(offset & alignment - 1)) {
     if (!object.writable) return object.base + offset;
     size_t cell = offset >> object.shift;
-    Pairing* reads = object.shared[plain_reads];
-    if (reads && size == 1u << object.shift && !(offset & size - 1) &&
-        object.writes[cell] - group_start < barrier_at[object.space] - group_start &&
-        !object.shared[atomic_writes] && !contested.object && !straddling.target) {
-      remember(object, reads[cell], stamp_of(site, running_thread()));
-      return object.base + offset;
+    if (size == object.plain_size && !(offset & size - 1)) {
+      Stamp write = object.writes[cell];
+      if (write >= group_start && write < barrier_at[object.space]) {
+        return reread(object, cell, offset, site);
+      }
     }
   }
   return access<reading>(root, pointer, size, site, alignment);
@@ -195,6 +199,7 @@ EXPORT const char* wb_configure(const char* data, long size, long*) {
   objects = configure<Object>(data, size);
   for (Object* object = objects; object < objects + settings.objects; ++object) {
     object->shift = 4;
+    note_plain_size(*object);
     if (object->space == local) {
       if (object->unset) object->written = pages<unsigned char>(object->size * max_threads);
     } else if (object->writable) {
@@ -205,7 +210,7 @@ EXPORT const char* wb_configure(const char* data, long size, long*) {
   for (unsigned site = 0; site < settings.sites; ++site) poisoned |= poisons[site];
   before = pages<char>(spare_size);
   __builtin_memset(threads, 0, sizeof threads);
-  now = any_barrier_at = 0;
+  now = any_barrier_at = any_simd_barrier_at = 0;
   faults.clear();
   return nullptr;
 }

@@ -20,6 +20,7 @@ enum Sharing { plain_reads, atomic_reads, atomic_writes, sharings };
 struct Object : Memory {
   // Shared memory has a cell for each `1 << shift` bytes, as fine as its accesses need.
   unsigned shift;
+  size_t plain_size;  // Of a cell, while there are plain reads and no atomic writes.
   Stamp* writes;
   Pairing* shared[sharings];  // Null until there is such an access.
   unsigned writer;            // The site of a write.
@@ -42,8 +43,8 @@ struct Past {
 
 Stamp now, group_start;
 Stamp barrier_at[2];  // By space: the last barrier that named it.
-Stamp any_barrier_at;
-unsigned any_barrier;  // Its site.
+Stamp any_simd_barrier_at, any_barrier_at;
+unsigned any_barrier;  // The site of the last.
 
 // Read by checking.py.
 enum Fault : unsigned {

@@ -72,9 +72,14 @@ T max(T a, T b) {
   return a < b ? b : a;
 }
 
+unsigned first_stack;  // Of the group's, which follow one another.
+
+__WB_INLINE unsigned stack_number(const void* stack) {
+  return reinterpret_cast<size_t>(stack) % stack_region / stack_spacing;
+}
 __WB_INLINE unsigned running_thread() {
   char here;
-  return fiber_at(&here)->place.index;
+  return stack_number(&here) - first_stack;
 }
 
 // Each listener extends it.
@@ -118,7 +123,7 @@ Object* configure(const char* data, long size) {
   masks = poisons + settings.sites;
   spare_source = pages<char>(spare_size), spare_target = pages<char>(spare_size);
   groups_begun = 0;
-  Object* objects = pages<Object>(settings.objects);
+  Object* objects = pages<Object>(1 << 16);  // Any pointer finds one, if only an empty one.
   for (unsigned i = 0; i < settings.objects; ++i) {
     Object& object = objects[i];
     static_cast<Declared&>(object) = declared[i];
@@ -136,6 +141,7 @@ void* watched(unsigned object) {
 template <class Object>
 void enter(Group& group, Object* objects) {
   if (!groups_begun++) {
+    first_stack = stack_number(group.fibers->stack);
     for (unsigned i = 0; i < settings.buffers; ++i) {
       objects[i + 1].base = static_cast<char*>(group.buffers[i]) - declared[i + 1].origin;
       buffers[i] = watched(declared[i + 1].same_as);

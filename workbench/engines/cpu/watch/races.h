@@ -18,6 +18,7 @@ __WB_INLINE Gap gap(const Object& object, Stamp earlier, unsigned thread) {
   unsigned other = thread_of(earlier), space = object.space;
   if (earlier < barrier_at[space] || other == thread) return ordered;
   if (other / 32 != thread / 32) return in_group;
+  if (earlier >= any_simd_barrier_at) return in_simd_group;
   bool synced = earlier < min(threads[thread].synced[space], threads[other].synced[space]);
   return synced ? ordered : in_simd_group;
 }
@@ -34,8 +35,14 @@ __WB_INLINE void remember(const Object& object, Pairing& pairing, Stamp stamp) {
 
 size_t cells(const Object& object) { return (object.size >> object.shift) + 1; }
 
+void note_plain_size(Object& object) {
+  bool plain = object.shared[plain_reads] && !object.shared[atomic_writes];
+  object.plain_size = plain ? 1 << object.shift : -1;
+}
+
 RARE void share(Object& object, Sharing sharing) {
   object.shared[sharing] = pages<Pairing>(cells(object));
+  note_plain_size(object);
 }
 
 template <class Cell>
@@ -53,6 +60,7 @@ RARE void refine(Object& object, unsigned shift) {
   split(object.writes, cells(object), object.shift - shift);
   for (Pairing*& pairings : object.shared) split(pairings, cells(object), object.shift - shift);
   object.shift = shift;
+  note_plain_size(object);
 }
 
 // Whether the earlier access came before a release that this thread may have acquired: 2 if a fence
