@@ -1,4 +1,4 @@
-// The kernels that cpu.py times. cpu_kernels.cl has the same ones, line for line, in OpenCL.
+// The kernels that cpu.py times. cpu_kernels.cl has the same ones in OpenCL.
 #include <metal_stdlib>
 using namespace metal;
 
@@ -56,6 +56,7 @@ kernel void matmul(const device float* a, const device float* b, device float* o
     left[t.y][t.x] = a[p.y * n + start + t.x];
     right[t.y][t.x] = b[(start + t.y) * n + p.x];
     threadgroup_barrier(mem_flags::mem_threadgroup);
+#pragma unroll
     for (uint k = 0; k < 16; ++k) sum += left[t.y][k] * right[k][t.x];
     threadgroup_barrier(mem_flags::mem_threadgroup);
   }

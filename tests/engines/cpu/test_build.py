@@ -73,7 +73,7 @@ def test_it_runs_on_a_baseline_processor(machine, cpu, tmp_path):
     cases = (FLOATS, float_results()), (random.source, random.expected(X, (150, 1), (70, 1)))
     for source, want in cases:
         program, launch = program_for(source, target, len(want))
-        (tmp_path / "input").write_bytes(program.shape(launch).ljust(41 * 4, b"\0") + X.tobytes())
+        (tmp_path / "input").write_bytes(program.shape(launch).ljust(42 * 4, b"\0") + X.tobytes())
         for way in WAYS:
             code = str(program.module(way))
             zig("clang", *target.flags, "-O3", "-c", "-xir", "-", "-o", objects[-1], stdin=code)

@@ -24,10 +24,11 @@ kernel void step(device int* y, const device int* x, constant int& k,
 }"""
 
 
-@pytest.mark.parametrize("grid", [(70, 5, 3), (9001, 1, 1), (1000, 70, 1)])
-def test_exactly_the_grid_runs(grid):
+@pytest.mark.parametrize("grid", [(70, 5, 3), (9001, 1, 1), (1000, 70, 1), (50, 97, 4)])
+@pytest.mark.parametrize("sees_groups", ["", "(void)threadgroups_per_grid;"])
+def test_exactly_the_grid_runs(grid, sees_groups):
     kernel = wb.kernel(
-        "uint3 p = thread_position_in_grid; out[(p.z * 99 + p.y) * 9999 + p.x] += x;",
+        sees_groups + "uint3 p = thread_position_in_grid; out[(p.z * 99 + p.y) * 9999 + p.x] += x;",
         inputs=["x"],
         outputs=["out"],
     )

@@ -21,6 +21,9 @@ _BFLOAT = re.compile(
     rf"  (%{NAME}) = (?:(fptrunc) float (\S+) to bfloat|(fadd|fsub|fmul|fdiv) bfloat (.*?)"
     r"|call bfloat @llvm\.(fmuladd)\.bf16\((.*)\))(, !.*)?$"
 )
+_SATURATING = re.compile(
+    rf"  (%{NAME}) = call (i(?:8|16|32)) @llvm\.fpto([su])i\.sat\.\w+\.f32\(float (\S+)\)(, !.*)?$"
+)
 _RESULT = re.compile(r"  %retval = alloca (.*), align")
 _WIDE_ALIGNMENT = re.compile(r"\balign (?:16|32|64)\b")
 _LINKAGE = re.compile(r"^define (?:(?:linkonce_odr|weak_odr|internal|dso_local|hidden) )*")
@@ -72,6 +75,8 @@ def _defined(line: str, names: Iterator[str]) -> Iterator[str]:
         yield f"  {result} = {operation} {type} {left}, {safe}{rest}"
     elif " bfloat" in line and (steps := _in_float(line, names)):
         yield from steps
+    elif saturating := _SATURATING.match(line):
+        yield from _saturated(next(names), *saturating.groups(""))
     elif slot := _RESULT.match(line):
         yield line
         yield f"  store {slot[1]} zeroinitializer, ptr %retval, align 1"
@@ -80,6 +85,18 @@ def _defined(line: str, names: Iterator[str]) -> Iterator[str]:
     else:
         # x86 faults on a vector that is less aligned than the compiler was told.
         yield _WIDE_ALIGNMENT.sub("align 4", line)
+
+
+def _saturated(name: str, result: str, type: str, sign: str, x: str, place: str) -> Iterator[str]:
+    """Spelled out, since LLVM's own does not vectorise on x86."""
+    bits = int(type[1:])
+    low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1)) if sign == "s" else (0, 2**bits)
+    yield f"  {name}.0 = fpto{sign}i float {x} to {type}"
+    limits = ("olt", low, low), ("oge", high, high - 1), ("uno", 0, 0)
+    for step, (test, limit, value) in enumerate(limits):
+        yield f"  {name}.if{step} = fcmp {test} float {x}, {limit}.0"
+        chosen = result if step == 2 else f"{name}.{step + 1}"
+        yield f"  {chosen} = select i1 {name}.if{step}, {type} {value}, {type} {name}.{step}{place}"
 
 
 def _in_float(line: str, names: Iterator[str]) -> list[str]:

@@ -22,6 +22,8 @@ LOOPS_SECONDS = 0.25
 
 # Large arrays are left alone: clearing them for every thread would cost more than the kernel.
 _ZEROED = "-ftrivial-auto-var-init=zero", "-ftrivial-auto-var-init-max-size=1024"
+# Tiles that are neighbours in y share pages and cache lines too, so rows of them run together.
+_BAND = 16
 _SAME_IN_ANY_GROUP = {
     "grid_origin",
     "grid_size",
@@ -99,20 +101,22 @@ class Program:
         return self._libraries[variant]
 
     def shape(self, launch: Launch, cores: int = 0) -> bytes:
-        """The runtime's `Shape`. Given ``cores``, it may choose other groups if none can tell."""
+        """The runtime's `Shape`. Given ``cores``, it regroups or reorders if none can tell."""
         self.lowered.check_threadgroup_memory(self.threadgroup_bytes, launch)
         end = max((variable.offset + variable.size for variable in self.variables), default=0)
         offsets, sizes = [], dict(launch.threadgroup_memory)
         for parameter in self.lowered.threadgroups:
             offsets.append(round_up(end, 16))
             end = offsets[-1] + sizes.get(parameter.slot, 0)
-        group = launch.threadgroup
+        group, band = launch.threadgroup, 1
         if cores and self._any_group_will_do:
             group = _regrouped(
                 launch.grid, group, cores, MAX_THREADS if self._suits_loops else 4096
             )
-        counts = end, len(launch.arguments), len(offsets)
-        return struct.pack(f"{9 + len(offsets)}I", *launch.grid, *group, *counts, *offsets)
+        elif cores and group[1] > 1 and not (self._communicates or self.prints):
+            band = _BAND
+        counts = end, band, len(launch.arguments), len(offsets)
+        return struct.pack(f"{10 + len(offsets)}I", *launch.grid, *group, *counts, *offsets)
 
     def on_fibers(self, module: Module) -> Module:
         """Finish a translation, with any calls of one's own added, as a fiber for each thread."""

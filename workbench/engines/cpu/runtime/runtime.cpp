@@ -15,6 +15,7 @@ namespace {
 struct Shape {
   unsigned grid[3], threadgroup[3];
   unsigned memory_size;  // Of all threadgroup memory.
+  unsigned band;         // How many rows of groups are swept together.
   unsigned buffer_count, offset_count;
   unsigned offsets[32];  // Of the [[threadgroup(n)]] parameters.
 };
@@ -62,7 +63,13 @@ T min(T a, T b) {
 void run_groups(Group& group, size_t first, size_t count) {
   const Shape& shape = *launch.shape;
   Place& place = group.place;
-  for (int d = 0; d < 3; first /= launch.groups[d++]) place.group[d] = first % launch.groups[d];
+  unsigned &x = place.group[0], &y = place.group[1], &z = place.group[2];
+  const size_t width = launch.groups[0], height = launch.groups[1];
+  unsigned top = first / width % height / shape.band * shape.band;
+  unsigned rows = min<size_t>(shape.band, height - top);
+  z = first / width / height;
+  first -= (z * height + top) * width;
+  x = first / rows, y = top + first % rows;
   while (count--) {
     for (int d = 0; d < 3; ++d) {
       unsigned left = shape.grid[d] - place.group[d] * shape.threadgroup[d];
@@ -73,7 +80,12 @@ void run_groups(Group& group, size_t first, size_t count) {
     // So that a result does not depend on which group ran here before.
     if (shape.memory_size) __builtin_memset(group.memory, 0, shape.memory_size);
     launch.kernel.group ? launch.kernel.group(&group) : run_fibers(group);
-    for (int d = 0; d < 3 && ++place.group[d] == launch.groups[d]; ++d) place.group[d] = 0;
+    if (++y < top + rows) continue;
+    if (++x == width) {
+      x = 0, top = y < height ? y : 0, z += !top;
+      rows = min<size_t>(shape.band, height - top);
+    }
+    y = top;
   }
 }
 
