@@ -21,8 +21,8 @@ INDEX = "uint i = thread_position_in_grid.x;\n"
 
 
 def compiled(launch, **more):
-    flat = geometry.is_flat(launch.threadgroup)
-    variant = compiler.Variant("sm_90", engine.passing(launch), flat, **more)
+    shape = geometry.shape(launch.grid, launch.threadgroup)
+    variant = compiler.Variant("sm_90", engine.passing(launch), shape, **more)
     return compiler.binary(lower(launch.source, launch.entry, launch.constants), variant)
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 
-from workbench.engines.cuda import joins
+from workbench.engines.cuda import lanes
 from workbench.launch import Source
 from workbench.msl.syntax import Syntax
 
@@ -20,13 +21,13 @@ def source(text: str) -> str:
     syntax = Syntax(text, Source(text, ()))
     pieces, done = [], 0
     for index, insertion in sorted(
-        [*joins.insertions(syntax), *_shifts(syntax)], key=lambda i: i[0]
+        [*lanes.insertions(syntax), *_shifts(syntax)], key=itemgetter(0)
     ):
         # A pragma must stay next to its loop, and a line mark follows it.
         pragmas = syntax.pragmas.get(index)
         start = (pragmas[0] if pragmas else syntax.tokens[index]).start
-        pieces += [text[done:start], insertion, "\n" * bool(pragmas)]
-        done = start
+        pieces += [text[done:start], f" {insertion}", "\n" * bool(pragmas)]
+        done = start if insertion else syntax.tokens[index].end
     return "".join(pieces) + text[done:]
 
 

@@ -42,7 +42,7 @@ class Variant(NamedTuple):
 
     architecture: str  # Such as "sm_90".
     passing: tuple[int, ...]
-    flat: bool = False
+    shape: str = "whole"
     threads: int = 0  # A threadgroup size that it must leave enough registers for.
 
 
@@ -94,7 +94,7 @@ def _kernel(variant: Variant) -> str:
     return (
         f'extern "C" __global__ void {bounds} {KERNEL}({", ".join(declared)}) {{\n'
         f"  void* const buffers[] = {{{''.join(addresses)}nullptr}};\n"
-        f"  __wb::run<__wb_entry, {str(variant.flat).lower()}>(piece, offsets, buffers);\n}}"
+        f"  __wb::run<__wb_entry, __wb::Shape::{variant.shape}>(piece, offsets, buffers);\n}}"
     )
 
 

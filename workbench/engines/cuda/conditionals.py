@@ -14,7 +14,7 @@ def mend(text: str, places: Collection[tuple[str | None, int | None]]) -> str:
     for index, token in enumerate(syntax.tokens):
         if token.text != "?" or token.start < done:
             continue
-        end = _end(syntax, index + 1, stop_at_colon=False)
+        end = end_of(syntax, index + 1)
         if any((each.file, each.line) in places for each in syntax.tokens[index - 1 : end]):
             pieces += [text[done : token.start], _mended(syntax, index, end)]
             last = syntax.tokens[end - 1]
@@ -23,7 +23,7 @@ def mend(text: str, places: Collection[tuple[str | None, int | None]]) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _end(syntax: Syntax, index: int, stop_at_colon: bool) -> int:
+def end_of(syntax: Syntax, index: int, stop_at_colon: bool = False) -> int:
     """Just past the first arm, or past both, of the `?:` whose first arm starts here."""
     open_colons = 1
     for at in syntax.outer(index, len(syntax.tokens)):
@@ -37,7 +37,7 @@ def _end(syntax: Syntax, index: int, stop_at_colon: bool) -> int:
 
 
 def _mended(syntax: Syntax, question: int, end: int) -> str:
-    colon = _end(syntax, question + 1, stop_at_colon=True)
+    colon = end_of(syntax, question + 1, stop_at_colon=True)
     first, second = _expression(syntax, question + 1, colon), _expression(syntax, colon + 1, end)
     arm = "__wb::narrow::arm<decltype(__wb::narrow::copy({}))>({})"
     return f"? {arm.format(second, first)} : {arm.format(first, second)}"
@@ -47,7 +47,7 @@ def _expression(syntax: Syntax, index: int, end: int) -> str:
     parts = []
     while index < end:
         if syntax.words[index] == "?":
-            stop = min(end, _end(syntax, index + 1, stop_at_colon=False))
+            stop = min(end, end_of(syntax, index + 1))
             parts.append(_mended(syntax, index, stop))
             index = stop
         else:

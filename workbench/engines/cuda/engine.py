@@ -107,7 +107,9 @@ class CudaEngine(Engine):
     def compile(self, launch: Launch, how: tuple[int, ...]) -> tuple[Binary, bytes, int]:
         """The code, the `Offsets` of engine.h, and the bytes of dynamic shared memory."""
         key = launch.name, launch.source, launch.entry, launch.constants, str(self.device)
-        variant = Variant(self.card.architecture, how, geometry.is_flat(launch.threadgroup))
+        variant = Variant(
+            self.card.architecture, how, geometry.shape(launch.grid, launch.threadgroup)
+        )
         lowered, binary = _compiled(*key, variant)
         lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
         if not binary.fits(threads := math.prod(launch.threadgroup)):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from workbench.launch import Size
+from workbench.launch import SIMD_WIDTH, Size
 
 MAX_BLOCKS = (2**31 - 1, 65535, 65535)
 MAX_BLOCK_DEPTH = 64
@@ -18,8 +18,12 @@ class Piece(NamedTuple):
     packed: bytes  # A `Piece` of engine.h.
 
 
-def is_flat(threadgroup: Size) -> bool:
-    return threadgroup[2] > MAX_BLOCK_DEPTH
+def shape(grid: Size, threadgroup: Size) -> str:
+    """A `Shape` of engine.h."""
+    if threadgroup[2] > MAX_BLOCK_DEPTH:
+        return "flat"
+    is_whole = len(pieces(grid, threadgroup)) == 1 and math.prod(threadgroup) % SIMD_WIDTH == 0
+    return "whole" if is_whole else "pieces"
 
 
 @lru_cache(maxsize=256)
@@ -29,7 +33,7 @@ def pieces(grid: Size, threadgroup: Size) -> tuple[Piece, ...]:
     found = []
     for runs in product(*map(_runs, grid, threadgroup, MAX_BLOCKS)):
         first, blocks, size = zip(*runs, strict=True)
-        block = (math.prod(size), 1, 1) if is_flat(threadgroup) else size
+        block = (math.prod(size), 1, 1) if threadgroup[2] > MAX_BLOCK_DEPTH else size
         packed = struct.pack("15I", *grid, *threadgroup, *groups, *first, *size)
         found.append(Piece(blocks, block, packed))
     return tuple(found)

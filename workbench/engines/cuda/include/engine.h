@@ -11,14 +11,13 @@ namespace __msl {
 
 #include "halves.h"
 #include "target.h"
+#include "lanes.h"
 #include "simd.h"
-#include "joins.h"
 #include "atomics.h"
 #include "scalars.h"
 
 namespace __wb {
 
-__WB_INLINE void simd_barrier(unsigned) { ::__syncwarp(::__activemask()); }
 __WB_INLINE void fence(unsigned flags) { flags & 1 ? ::__threadfence() : ::__threadfence_block(); }
 
 __WB_INLINE void print(const char*, const unsigned long*, unsigned) { __wb_printf_needs_the_cpu(); }
@@ -84,20 +83,24 @@ struct Label {
   decltype(Entry::reflection) reflection = Entry::reflection;
 };
 
-// A flat block is for a threadgroup deeper than the 64 that CUDA allows.
-template <class Entry, bool flat>
+// A whole launch is one piece of full warps. A flat one has threadgroups deeper than the 64 that
+// CUDA allows.
+enum class Shape { whole, pieces, flat };
+
+template <class Entry, Shape shape>
 __WB_INLINE void run(const Piece& piece, const Offsets& offsets, void* const* buffers) {
   Place p = {{threadIdx.x, threadIdx.y, threadIdx.z},
              {blockIdx.x, blockIdx.y, blockIdx.z},
              {blockDim.x, blockDim.y, blockDim.z}};
   p.index = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  cuda::start(shape == Shape::whole ? 32 : blockDim.x * blockDim.y * blockDim.z - (p.index & ~31));
 #pragma unroll
   for (unsigned d = 0, rest = threadIdx.x; d < 3; ++d) {
-    p.group[d] += piece.first_group[d];
-    p.threadgroup[d] = piece.threadgroup[d];
+    p.group[d] += shape == Shape::whole ? 0 : piece.first_group[d];
+    p.threadgroup[d] = shape == Shape::whole ? p.group_size[d] : piece.threadgroup[d];
     p.groups[d] = piece.groups[d];
     p.grid[d] = piece.grid[d];
-    if constexpr (flat) {
+    if constexpr (shape == Shape::flat) {
       p.group_size[d] = piece.group_size[d];
       p.thread[d] = rest % p.group_size[d];
       rest /= p.group_size[d];

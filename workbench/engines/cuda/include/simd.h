@@ -1,10 +1,8 @@
-// SIMD calls on warps. The active lanes are those that the hardware runs together here.
+// SIMD calls on warps.
 #pragma once
 
 namespace __wb {
 namespace cuda {
-
-constexpr unsigned everyone = 0xffffffff;
 
 template <Op op, class T>
 __WB_INLINE T apply(T a, T b) {
@@ -57,10 +55,10 @@ __WB_INLINE unsigned lane() {
   return index;
 }
 
-__WB_INLINE unsigned ballot(bool vote) { return ::__ballot_sync(::__activemask(), vote); }
+__WB_INLINE unsigned ballot(bool vote) { return cuda::vote(cuda::active(), vote); }
 
 __WB_INLINE unsigned shuffle(unsigned word, unsigned from) {
-  const unsigned active = ::__activemask();
+  const unsigned active = cuda::active();
   if (active == cuda::everyone) return ::__shfl_sync(cuda::everyone, word, from);
   const unsigned theirs = ::__shfl_sync(active, word, from);
   return active >> from & 1 ? theirs : 0;
@@ -68,7 +66,7 @@ __WB_INLINE unsigned shuffle(unsigned word, unsigned from) {
 
 template <Op op, unsigned width, class T>
 __WB_INLINE T reduce(T value) {
-  const unsigned active = ::__activemask();
+  const unsigned active = cuda::active();
   // Keeps a product from fusing with the first sum, which would make the lanes disagree.
   if constexpr (same<T, float>) asm("" : "+f"(value));
   if (active == cuda::everyone) {
@@ -93,7 +91,7 @@ __WB_INLINE T reduce(T value) {
 
 template <Op op, unsigned width, bool inclusive, class T>
 __WB_INLINE T prefix(T value) {
-  const unsigned active = ::__activemask(), place = lane() % width;
+  const unsigned active = cuda::active(), place = lane() % width;
   if constexpr (same<T, float>) asm("" : "+f"(value));
   if (active != cuda::everyone) {
     const unsigned peers = active & cuda::neighbours<width>();
@@ -111,7 +109,7 @@ __WB_INLINE T prefix(T value) {
 
 __WB_INLINE Pair multiply_accumulate(Pair a, Pair b, Pair d) {
   // A lane's bits 1, 2 and 4 are its row, and its bits 0 and 3 its pair of columns.
-  const unsigned active = ::__activemask(), row = lane() & 0b10110, column = lane() & 0b01001;
+  const unsigned active = cuda::active(), row = lane() & 0b10110, column = lane() & 0b01001;
 #pragma unroll
   for (unsigned k = 0; k < 8; ++k) {
     const unsigned in_row = row | (k >> 1 & 1) | (k & 4) << 1;
