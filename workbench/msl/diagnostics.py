@@ -16,7 +16,7 @@ _HEAD = re.compile(
     r"(?:fatal |catastrophic )?(?P<level>error|warning|note)(?: #[\w-]+)?: (?P<message>.*)"
 )
 _NVRTC_CONTEXT = re.compile(r"(?:instantiation|generation) of .* at line (\d+)(?: of (.+?))?\s*$")
-_CARET = re.compile(r"[ \t~]*\^[ ~^]*")
+_CARET = re.compile(r"(?:[ \t~]*[ \t])?(~*\^~*)[ ~^]*")
 _SPACES = {"1": "device", "2": "constant", "3": "threadgroup"}
 _WIDTH = 120
 # The compiler's spelling of what lowering and the library wrote, and Metal's.
@@ -29,7 +29,12 @@ _SPELLINGS = [
     (r"\b__msl::|\b__wb::", ""),
     (r"\b_Float16\b", "half"),
     (r"\b__bf16\b", "bfloat"),
-    (r"\b(?:metal::)?(?:__types::)?vec<(?:(u)nsigned )?(\w+), (\d)(?:, false)?>", r"\1\2\3"),
+    (r"\b(?:metal::)?(?:__types::)?vec<(?:(u)nsigned )?(\w+) ?\[(\d)\], true>", r"packed_\1\2\3"),
+    (
+        r"\b(?:metal::)?(?:__types::)?vec<(?:(u)nsigned )?(\w+)(?:, | ?\[)(\d)\]?"
+        r"(?:, (?:\(default\) )?false)?>",
+        r"\1\2\3",
+    ),
     (r"\bconstant (\w+) const\b", r"constant \1"),
     (r"'([^']*)' \(aka '\1'\)", r"'\1'"),
     (r" \[-W[\w,+=-]+\]$", ""),
@@ -56,8 +61,8 @@ def parse(log: str) -> list[Diagnostic]:
             number = int(head["line"] or head["row"] or 0) or None
             last = Diagnostic(head["level"], _respell(head["message"]), head["file"], number)
             (found[-1].notes if last.level == "note" and found else found).append(last)
-        elif last and last.span is None and _CARET.fullmatch(text):
-            last.seen, last.span = previous, (len(text) - len(text.lstrip()), len(text.rstrip()))
+        elif last and last.span is None and (caret := _CARET.fullmatch(text)):
+            last.seen, last.span = previous, caret.span(1)
         elif last and (context := _NVRTC_CONTEXT.search(text[:4000])):
             file = context[2] or last.file
             found[-1].notes.append(Diagnostic("note", "requested here", file, int(context[1])))

@@ -94,10 +94,10 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
     said = " ".join([message, *notes])
     if message.endswith("to a bfloat"):
         value = re.search(r"(?<![=!<>])=(?!=)\s*([^;]+);", line)
-        is_template = source.preamble and "typename T" in source.text
-        cast = f"{'T' if is_template else 'bfloat'}({value[1] if value else '...'})"
-        other = "" if is_template else " In a template, write T(...)."
-        return f"Metal does not narrow to bfloat by itself. Write {cast}.{other}"
+        # In a body, T is the first input's type unless it is given.
+        is_t = source.preamble and re.search(r"bfloat16_t[*&] \w+ \[\[buffer\(0", source.text)
+        cast = f"{'T' if is_t else 'bfloat'}({value[1] if value else '...'})"
+        return f"Metal does not narrow to bfloat by itself. Write {cast}."
     if match := _UNKNOWN.search(message):
         return _for_unknown(match[1] or match[2], message, source)
     if re.search(r"read-only variable|const-qualified type|modifiable lvalue", message) or (

@@ -183,7 +183,7 @@ class Rewritten:
                     const = False
                 is_member = syntax.words[index - 1] in (".", "->", "::")
                 essence.append(text if is_member else names.get(text, text))
-        return tuple(essence)
+        return (*essence, "const" * const)
 
 
 def _literal(number: str) -> str:

@@ -32,13 +32,16 @@ _SPACE = re.compile(r"\b(device|constant|threadgroup)\b")
 def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
     """Check while the block compiles. Every engine then gives the same `CompileError`.
 
-    ``always`` is for a compiler that may accept what clang would not, such as CUDA's own names.
+    ``always`` is for a compiler that may accept what clang would not, such as CUDA's own names,
+    and that cannot be stopped if a template runs away. Then the check comes first.
     """
     if toolchain.zig_path() is None:
         yield
         return
     with ThreadPoolExecutor(1) as pool:
         verdict = pool.submit(_check, lowered, always or "bfloat" in lowered.text)
+        if always and (broken := verdict.result()):
+            raise diagnostics.error_from(broken, lowered.source, "")
         try:
             yield
         except CompileError as error:

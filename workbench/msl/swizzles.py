@@ -20,14 +20,14 @@ def rewrite(syntax: Syntax, out: list[str]) -> set[str]:
         name = words[index]
         if index <= done or words[index - 1] not in (".", "->") or words[index + 1] == "(":
             continue
-        lanes, done = [_LANES[letter] for letter in name], index
-        while (
-            name not in members and words[done + 1] == "." and _picks_from(words[done + 2], lanes)
-        ):
-            lanes, done = [lanes[_LANES[letter]] for letter in words[done + 2]], done + 2
-            out[done - 1] = out[done] = ""
-        start = _operand_start(syntax, index - 2)
-        written = _is_written(syntax, start, done)
+        lanes = chained = [_LANES[letter] for letter in name]
+        start, last = _operand_start(syntax, index - 2), index
+        while name not in members and words[last + 1] == "." and _picks(words[last + 2], chained):
+            chained, last = [chained[_LANES[letter]] for letter in words[last + 2]], last + 2
+        if written := _is_written(syntax, start, last):
+            # A swizzle of a swizzle is a copy, so writing through one takes a single step.
+            lanes, done = chained, last
+            out[index + 1 : last + 1] = [""] * (last - index)
         if written and len(set(lanes)) < len(lanes):
             if name not in members:
                 raise syntax.error(index, f"cannot assign to .{name}, which names a lane twice")
@@ -43,7 +43,7 @@ def rewrite(syntax: Syntax, out: list[str]) -> set[str]:
     return needed
 
 
-def _picks_from(word: str, lanes: list[int]) -> bool:
+def _picks(word: str, lanes: list[int]) -> bool:
     return 0 < len(word) < 5 and all(_LANES.get(letter, 4) < len(lanes) for letter in word)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _TOKEN = re.compile(
     r"""
-    (?P<blank>(?:[ \t\r\f\v\ufeff]|\\\r?\n)+)
+    (?P<blank>(?:[^\S\n]|\ufeff|\\\r?\n)++)
   | (?P<newline>\n)
   | (?P<comment>//(?:\\\r?\n|[^\n])*+|/\*.*?(?:\*/|\Z))
   | (?P<string>R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)|"(?:\\.|[^"\\\n])*+"?)

@@ -42,7 +42,9 @@ LANGUAGE = (
 
 MAX_MEMORY = 1 << 30
 MAX_OUTPUT = 64 << 20
-MAX_SECONDS = 120  # Of the processor, so that a busy machine refuses nothing more.
+# Of the processor, so that a busy machine refuses nothing more.
+MAX_SECONDS = 120
+MAX_FRONT_END_SECONDS = 8
 _POLL_SECONDS = 0.2
 
 
@@ -65,12 +67,15 @@ def identity() -> str:
 
 def zig(*args: str | Path, stdin: str | None = None) -> str:
     """What ``zig clang ...`` or another of its tools prints."""
-    return run([_require_zig(), *args], stdin)
+    only_parses = "-disable-llvm-passes" in args
+    return run(
+        [_require_zig(), *args], stdin, MAX_FRONT_END_SECONDS if only_parses else MAX_SECONDS
+    )
 
 
 def complaints(*args: str | Path, stdin: str) -> str:
-    """The log of a tool, whether it fails or not."""
-    return _execute([_require_zig(), *args], stdin, MAX_SECONDS)[2]
+    """The log of clang's front end, whether it fails or not."""
+    return _execute([_require_zig(), *args], stdin, MAX_FRONT_END_SECONDS)[2]
 
 
 def _require_zig() -> Path:
