@@ -1,9 +1,10 @@
 """What the dashboard costs, measured in a real Jupyter kernel."""
 
 import json
-import statistics
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from queue import Empty
 
@@ -11,7 +12,7 @@ import psutil
 from jupyter_client.manager import start_new_kernel
 
 SECONDS = 10
-ROUNDS = 15
+ROUNDS = 30
 WORK = """
 def work():
     x, start = mx.ones((64, 64)), time.perf_counter()
@@ -75,12 +76,12 @@ def measure(kernel: Kernel) -> list[tuple[str, float, float, str]]:
     churning, _ = kernel.watch()
     kernel.run("stop.set()")
 
-    ratios = []
+    plain, watched = [], []
     for _ in range(ROUNDS):
         kernel.run("%unload_ext workbench")
-        plain = kernel.number("work()")
+        plain.append(kernel.number("work()"))
         shown = kernel.run("%load_ext workbench\n%gpu")
-        ratios.append(kernel.number("work()") / plain)
+        watched.append(kernel.number("work()"))
     outputs = [m["content"] for m in shown if m["msg_type"] == "display_data"]
     state = kernel.number("import json; len(json.dumps(wb.dashboard().get_state()))")
 
@@ -91,14 +92,21 @@ def measure(kernel: Kernel) -> list[tuple[str, float, float, str]]:
     return [
         ("kernel CPU, nothing changing", 100 * idle, 2, "% of a core"),
         ("added CPU, memory changing, history open", 100 * (busy - churning), 2, "% of a core"),
-        ("slowdown of 5,000 small evals", 100 * (statistics.median(ratios) - 1), 2, "%"),
+        ("slowdown of 5,000 small evals", 100 * (min(watched) / min(plain) - 1), 2, "%"),
         (f"messages in {SECONDS} s, nothing changing", messages, 0, ""),
         ("saved outputs and widget state", (len(json.dumps(outputs)) + state) / 1000, 200, "KB"),
     ]
 
 
+def load_time() -> float:
+    with tempfile.TemporaryDirectory() as folder:  # With bytecode, as after pip's install.
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        command = [sys.executable, "-c", LOAD]
+        return min(float(subprocess.check_output(command, env=env)) for _ in range(6))
+
+
 def main() -> None:
-    load = min(float(subprocess.check_output([sys.executable, "-c", LOAD])) for _ in range(5))
+    load = load_time()
     kernel = Kernel()
     try:
         rows = [("%load_ext workbench, after MLX", load, 0.3, "s"), *measure(kernel)]

@@ -1,11 +1,10 @@
 """The memory counters: MLX's own, and what the engines hold besides."""
 
+import os
 import re
 from dataclasses import dataclass, fields
-from functools import cache
 
 import mlx.core as mx
-import psutil
 
 from workbench import engines
 from workbench.engines.base import Device, Engine
@@ -114,7 +113,7 @@ def _host() -> Memory:
         cache=mx.get_cache_memory() + cached,
         peak=max(peak, active, _peaks.get(HOST, 0)),
         limit=_memory_limit(),
-        total=total or _host_size(),
+        total=total or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         buffers=buffers,
         workers=workers,
     )
@@ -133,8 +132,3 @@ def _memory_limit() -> int:
     limit = mx.set_memory_limit(_NO_LIMIT)
     mx.set_memory_limit(limit)
     return limit
-
-
-@cache
-def _host_size() -> int:
-    return psutil.virtual_memory().total

@@ -18,7 +18,7 @@ import numpy as np
 from workbench.engines.base import Engine
 from workbench.launch import Storage
 
-MAX_OBJECTS = 1_000_000  # For a whole search. Numbers and strings do not count.
+MAX_OBJECTS = 500_000  # For a whole search. Numbers and strings do not count.
 MIN_OBJECTS = 10_000  # For each variable, even when that is spent.
 
 _ENDS = (
@@ -56,15 +56,17 @@ class Search:
         self.complete = True
         while level:
             inner, hidden = [], []
-            for item in self._worth_a_look(level):
+            items = iter(self._worth_a_look(level))
+            for item in items:
                 key, kind = id(item), type(item)
                 if key in seen or key in self._scopes:
                     continue
                 if issubclass(kind, mx.array) or _derives(Storage, kind):
                     found.append(item)
                 elif allowed <= 0:
-                    self.complete = False
-                    continue
+                    self.complete, self._left = False, 0
+                    rest = {id(x): x for x in items if type(x) is mx.array and id(x) not in seen}
+                    return [*found, *rest.values()]
                 elif issubclass(kind, np.ndarray):  # The collector cannot see into these.
                     hidden.append(_base_of(item))
                     if kind is np.ndarray and item.dtype == object:
@@ -81,7 +83,10 @@ class Search:
 
     def _worth_a_look(self, items: list[Any]) -> Iterable[Any]:
         """Drops numbers and strings with no Python loop, since lists hold millions of them."""
-        kinds = dict(zip(map(id, map(type, items)), map(type, items), strict=True))
+        try:
+            kinds = {id(kind): kind for kind in set(map(type, items))}
+        except Exception:  # A metaclass may refuse to hash.
+            kinds = {id(kind): kind for kind in map(type, items)}
         for key, kind in kinds.items():
             if key not in self._wanted:
                 ends = any(_derives(end, kind) for end in _ENDS)

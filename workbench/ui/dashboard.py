@@ -101,7 +101,8 @@ class Dashboard(anywidget.AnyWidget):
         """
         from IPython.display import display
 
-        live = self._repr_mimebundle_()[0] | {"text/plain": "Metal Workbench dashboard"}
+        view, _ = self._repr_mimebundle_() or ({}, {})
+        live = view | {"text/plain": "Metal Workbench dashboard"}
         still = frame.snapshot(self._report, Html(self._gauges), self._key)
         display(live, {"text/html": still, "text/plain": repr(self)}, raw=True)
 
