@@ -1,6 +1,7 @@
 import mlx.core as mx
 import pytest
 
+import workbench as wb
 from workbench.monitor.lazy import LazyWork
 
 
@@ -45,3 +46,9 @@ def test_the_words_of_a_magic_count_as_read():
     namespace = {"a": mx.ones(1), "b": mx.ones(1)}
     (found,) = LazyWork(namespace, "%%metal k -i a -o out\nout[0] = 1;").inputs()
     assert found is namespace["a"]
+
+
+def test_the_buffers_that_the_code_reads():
+    namespace = {"state": {"u": wb.Buffer.zeros(4)}, "other": wb.Buffer.zeros(9)}
+    (found,) = LazyWork(namespace, "step(state)").buffers()
+    assert found is namespace["state"]["u"]._storage()

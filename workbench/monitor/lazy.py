@@ -9,6 +9,7 @@ from typing import Any
 
 import mlx.core as mx
 
+from workbench.launch import Storage
 from workbench.monitor.holders import variables
 from workbench.monitor.reach import Search
 
@@ -24,25 +25,31 @@ class LazyWork:
         self._namespace = namespace
         everything = Search(namespace).reach(variables(namespace).values())
         self._earlier = weakref.WeakValueDictionary({id(x): x for x in _arrays(everything)})
-        self._inputs = weakref.WeakValueDictionary({id(x): x for x in self._read_by(code)})
+        read = list(self._read_by(code))
+        self._inputs = weakref.WeakValueDictionary({id(x): x for x in _arrays(read)})
+        self._buffers = weakref.WeakSet(x for x in read if issubclass(type(x), Storage))
 
     def inputs(self) -> list[mx.array]:
         """The earlier arrays that the code reads, also through the notebook's functions."""
         return list(self._inputs.values())
+
+    def buffers(self) -> list[Storage]:
+        """The memory of the Buffers that the code reads, which it may also write."""
+        return list(self._buffers)
 
     def made(self, *results: object) -> list[mx.array]:
         """The new arrays in the variables and ``results``, and the inputs, which `+=` changes."""
         now = Search(self._namespace).reach([*results, *variables(self._namespace).values()])
         return [x for x in _arrays(now) if id(x) in self._inputs or id(x) not in self._earlier]
 
-    def _read_by(self, code: str) -> Iterator[mx.array]:
+    def _read_by(self, code: str) -> Iterator[Any]:
         namespace, search = self._namespace, Search(self._namespace)
         names, done = _names_read(code), set[str]()
         own = variables(namespace)
         while names := names - done:
             done |= names
             reached = search.reach(own[name] for name in names if name in own)
-            yield from _arrays(reached)
+            yield from reached
             names = {
                 name
                 for item in reached

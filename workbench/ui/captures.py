@@ -47,7 +47,7 @@ def run_captured(shell: "InteractiveShell", line: str, cell: str) -> Any:
             raise CaptureError(f"%%gpu_capture has no flag {word}.{did_you_mean(word, [_FLAG])}")
     name = " ".join(word for word in words if word != _FLAG).strip("\"'")
     code = shell.transform_cell(cell)
-    run = _compiled(shell, code)
+    run = compiled(shell, code)
     with captured(shell, name, _FLAG not in words, code):
         value = run()
         if running := recording.current():
@@ -55,7 +55,8 @@ def run_captured(shell: "InteractiveShell", line: str, cell: str) -> Any:
     return value
 
 
-def _compiled(shell: Any, code: str) -> Callable[[], Any]:
+def compiled(shell: Any, code: str) -> Callable[[], Any]:
+    """A function that runs a magic's Python cell, and returns its last expression's value."""
     code = "\n" + code  # The magic is line 1.
     file = shell.compile.cache(code, shell.execution_count - 1)
     tree = shell.transform_ast(shell.compile.ast_parse(code, file))

@@ -17,6 +17,7 @@ MAX_POINTS = 600
 _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, _TEAL, _GREY = COLORS
 _KINDS = {"cell": _GREY, "eval": _BLUE, "compile": _PURPLE, "launch": _GREEN, "copy": _TEAL}
 _LEGEND = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
+_TOOLS = {"remove": ["sendChartToCloud", "select2d", "lasso2d"]}
 _BAR = {"type": "bar", "orientation": "h", "hoverinfo": "text", "showlegend": False}
 _LABELLED = {"textposition": "inside", "insidetextanchor": "start", "textangle": 0}
 _WHOLE_LABELS = {"mode": "hide", "minsize": 11}
@@ -87,6 +88,7 @@ def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
         "bargap": 0.3,
         "uniformtext": _WHOLE_LABELS,
         "legend": _LEGEND,
+        "modebar": _TOOLS,
         "xaxis": {"range": [0, duration * scale], "anchor": "y2", **_time_axis(unit)},
         "yaxis": {
             "domain": [1 - rows / (rows + graph + 14), 1],
@@ -178,6 +180,7 @@ def history_figure(history: History, now: float) -> Figure:
         "uirevision": "history",  # Keeps the user's zoom as points arrive.
         "uniformtext": _WHOLE_LABELS,
         "legend": _LEGEND,
+        "modebar": _TOOLS,
         "xaxis": {"rangemode": "nonnegative", **_time_axis("s")},
         "yaxis": {"domain": [0, 0.72], **_size_axis(unit)},
         "yaxis2": {"domain": [0.76, 1], **strip, "ticksuffix": " ", "fixedrange": True},
