@@ -1,6 +1,5 @@
 """Memory that workers share: blocks of one sparse file, so that none costs a file descriptor."""
 
-import atexit
 import contextlib
 import ctypes
 import fcntl
@@ -10,6 +9,7 @@ import struct
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -76,8 +76,9 @@ class Block:
         while done < len(data):
             done += os.pwrite(self.arena.file, data[done : done + 2**30], self.offset + done)
 
-    def __del__(self) -> None:
-        self.arena.punch(self.offset, self.size)
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not (self.arena.inherited or is_exiting()):
+            self.arena.punch(self.offset, self.size)
 
 
 class Arena:
@@ -149,8 +150,6 @@ class Arena:
             self.clear()
 
     def punch(self, offset: int, size: int) -> None:
-        if self.inherited:
-            return
         if sys.platform == "darwin":
             with contextlib.suppress(OSError):  # Not every file system has F_PUNCHHOLE.
                 fcntl.fcntl(self.file, 99, struct.pack("IIqq", 0, 0, offset, size))
@@ -180,4 +179,3 @@ def _disown() -> None:
 
 
 os.register_at_fork(after_in_child=_disown)
-atexit.register(_disown)  # The system frees it all, and `punch` may be gone by then.

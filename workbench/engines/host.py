@@ -2,6 +2,7 @@
 
 import math
 import struct
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ class Transfer:
         self._copied: dict[object, Placed] = {}
         self._results: list[tuple[Argument, Placed]] = []  # What the kernel may write.
         self._look_over()
+        self.started = time.perf_counter()  # When the inputs were ready, and copying began.
         self.places = [self._place(argument) for argument in arguments]
         for argument, place in zip(arguments, self.places, strict=True):
             if type(place) is Placed and place.writable:

@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import pytest
 from cpu_kernels import engine
@@ -38,7 +39,9 @@ def use(monkeypatch):
             monkeypatch.setattr(program.Program, "library", library)
         return verdicts
 
-    return choose
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "the CPU engine runs this kernel a slower way")
+        yield choose
 
 
 @pytest.fixture(params=["fibers", "loops"])

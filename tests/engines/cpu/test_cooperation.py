@@ -79,6 +79,19 @@ def test_simd_groups_take_turns_at_every_simd_call():
     assert set(run(source, np.arange(128, dtype=np.int32))) == {32 + 64 + 96}
 
 
+def test_lanes_stay_in_step_through_a_volatile_pointer():
+    source = """
+    threadgroup int s[64];
+    s[t] = x[i];
+    BARRIER;
+    volatile threadgroup int* v = s;
+    if (t < 32) for (uint step = 32; step; step /= 2) v[t] += v[t + step];
+    if (t == 0) out[i] = v[0];
+    """
+    x = np.arange(128, dtype=np.int32) ** 2
+    np.testing.assert_array_equal(run(source, x, threadgroup=64)[::64], x.reshape(2, 64).sum(1))
+
+
 def test_barriers_in_ragged_groups_and_after_early_returns():
     source = """
     threadgroup int s[64];

@@ -149,3 +149,11 @@ def test_compiles_and_launches_are_announced():
     assert first.details["grid"] == (8, 1, 1)
     assert compiled.start + compiled.duration < first.start < first.start + first.duration
     assert first.start + first.duration < second.start
+
+
+def test_large_copies_are_announced():
+    heard = []
+    with events.listen(heard.append):
+        run("out[i] = x[i] + 1;", np.zeros(1 << 20, np.int32))
+    copies = [(event.name, event.details["bytes"]) for event in heard if event.kind == "copy"]
+    assert copies == [("to k", 8 << 20), ("from k", 4 << 20)]

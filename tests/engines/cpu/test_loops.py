@@ -81,3 +81,10 @@ def test_a_large_launch_or_a_long_run_earns_the_pass(use, monkeypatch):
         verdicts.clear()
         assert kernel(np.ones(size, np.float32))[1] == 64
         assert bool(verdicts) == earned
+
+
+def test_if_the_pass_fails_the_kernel_still_runs(use, monkeypatch):
+    use("loops")
+    monkeypatch.setattr(program.Program, "in_loops", lambda *_: "this is not LLVM")
+    with pytest.warns(wb.WorkbenchWarning, match="runs this kernel a slower way"):
+        assert run("BARRIER; out[i] = x[i] + 23;", np.zeros(8, np.int32))[0] == 23

@@ -70,6 +70,12 @@ def test_recursion_runs_but_not_around_a_simd_call():
         run("out[i] = f(x[i]);", x, header.replace("STEP", "simd_sum(n)"))
 
 
+def test_a_simd_call_through_a_function_pointer_is_refused():
+    header = "int f(int n) { return simd_sum(n); } int g(int n) { return n; }"
+    with pytest.raises(wb.CompileError, match="SIMD function through a function pointer"):
+        run("out[i] = (x[i] ? f : g)(1);", np.arange(8, dtype=np.int32), header)
+
+
 @pytest.mark.parametrize(
     ("type", "layout"),
     [

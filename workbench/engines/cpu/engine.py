@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ from workbench.launch import (
 from workbench.msl.lower import kernel_names
 
 _MAX_RECENT = 64
+_NOTABLE_BYTES = 1 << 20  # Smaller copies would only clutter a timeline.
 
 
 class Ready(NamedTuple):
@@ -73,6 +74,8 @@ class CpuEngine(Engine):
 
     def run(self, launch: Launch) -> list[mx.array]:
         transfer = Transfer(launch.arguments)
+        if events.listeners:
+            _announce_copy(f"to {launch.name}", transfer.started, transfer.places)
         dispatch, code = self._dispatch(launch, transfer)
         if not (transfer.is_awaited or code.prints or launch.timeout is not None):
             dispatch.done = partial(self._finished, launch, code, transfer)
@@ -80,8 +83,12 @@ class CpuEngine(Engine):
             return []
         dispatch.done = partial(self._finished, launch, code, None)
         dispatch.run()
+        started = time.perf_counter()
         transfer.write_back()
         outputs = transfer.outputs()
+        if events.listeners:
+            written = [p for p in transfer.places if type(p) is Placed and p.writable]
+            _announce_copy(f"from {launch.name}", started, written)
         transfer.close()
         return outputs
 
@@ -199,6 +206,13 @@ class CpuStorage(Storage):
         self._engine.held.pop(id(self), None)
 
     __del__ = close
+
+
+def _announce_copy(name: str, started: float, places: Sequence[object]) -> None:
+    nbytes = sum(place.nbytes for place in places if type(place) is Placed)
+    if nbytes >= _NOTABLE_BYTES:
+        seconds = time.perf_counter() - started
+        events.announce(events.Event("copy", name, started, seconds, "cpu", {"bytes": nbytes}))
 
 
 def _resident(argument: Any) -> Placed:

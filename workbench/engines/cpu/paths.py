@@ -8,11 +8,16 @@ so lanes that parted at a branch or in a loop meet again after it.
 It relies on clang writing a function's blocks in the order of its text.
 """
 
+import re
+
 from workbench.engines.cpu import passes
-from workbench.engines.cpu.ir import TARGET, Function, Module, callee, spread
+from workbench.engines.cpu.ir import NAME, TARGET, Function, Module, callee, spread
 from workbench.errors import CompileError
 
 MAX_PATH = 80  # As in abi.h.
+
+_ADDRESS = re.compile(rf"  (%{NAME}) = (?:alloca |getelementptr .*?, ptr (%{NAME}))")
+_VOLATILE = re.compile(rf"  (?:%{NAME} = load|store) volatile .*, ptr (%{NAME})")
 
 
 def loops(blocks: dict[str, list[str]]) -> dict[int, int]:
@@ -38,6 +43,25 @@ def polls_in_a_loop(module: Module, used: set[str]) -> bool:
             if any(callee(line) in polling for body in bodies[first : last + 1] for line in body):
                 return True
     return False
+
+
+def keep_volatile_in_step(module: Module) -> None:
+    """Make lanes meet before each volatile access to memory that they may share.
+
+    The last steps of a reduction are often written with no barrier, through a volatile pointer,
+    because a SIMD group runs in step.
+    """
+    if passes.call_order(module, set(module.functions)) is None:
+        return
+    for function in module.functions.values():
+        private, lines = set(), []
+        for line in function.lines:
+            if (made := _ADDRESS.match(line)) and (not made[2] or made[2] in private):
+                private.add(made[1])
+            elif (access := _VOLATILE.match(line)) and access[1] not in private:
+                lines.append("  call void @__wb_meet(ptr null, i32 0)")
+            lines.append(line)
+        function.lines = lines
 
 
 def pin_loops(module: Module, used: set[str]) -> bool:
@@ -70,6 +94,8 @@ def mark(module: Module, used: set[str]) -> None:
     order = passes.call_order(module, meeting)
     if order is None:
         raise CompileError("the CPU engine cannot run a SIMD function inside a recursive function")
+    if not meeting.isdisjoint(_pointed_to(module, used)):
+        raise CompileError("the CPU engine cannot run a SIMD function through a function pointer")
     depths = {"__wb_meet": 0}
     for name in order[1:]:
         depths[name] = _mark(module.functions[name], depths)
@@ -78,6 +104,14 @@ def mark(module: Module, used: set[str]) -> None:
             "a SIMD function lies too deep in loops and calls for the CPU engine",
             hint=f"A loop counts two and a call one, and the limit is {MAX_PATH}.",
         )
+
+
+def _pointed_to(module: Module, used: set[str]) -> list[str]:
+    lines = [module.globals[name] for name in used & module.globals.keys()]
+    lines += (
+        line for name in used & module.functions.keys() for line in module.functions[name].lines
+    )
+    return re.findall(rf"@({NAME})(?=[ ,)\]\n]|$)", "\n".join(lines))
 
 
 def _mark(function: Function, depths: dict[str, int]) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import re
 import struct
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from workbench import cache as store
 from workbench.engines.cpu import build, loops, passes, paths
 from workbench.engines.cpu.ir import Module, round_up
+from workbench.errors import CompileError, WorkbenchWarning
 from workbench.launch import MAX_THREADS, Constants, Launch, Size, Source
 from workbench.msl.lower import lower
 
@@ -77,7 +79,11 @@ class Program:
         return self.seconds >= LOOPS_SECONDS
 
     def translate(self, flags: Sequence[str] = _ZEROED) -> Module:
-        return build.translate(self.lowered, flags, self.target)
+        module = build.translate(self.lowered, flags, self.target)
+        text = self.lowered.text
+        if "volatile" in text and ("__WB_THREADGROUP" in text or self.lowered.threadgroups):
+            paths.keep_volatile_in_step(module)
+        return module
 
     def variant(self, launch: Launch, apart: bool) -> Variant:
         apart = apart and not self._communicates
@@ -97,7 +103,15 @@ class Program:
         """Builds it if need be. ``verify`` looks in the cache again, in case it was cleared."""
         if verify or variant not in self._libraries:
             make = partial(self.module, variant)
-            self._libraries[variant] = build.library((self._key, variant), make, target=self.target)
+            try:
+                path = build.library((self._key, variant), make, target=self.target)
+            except (CompileError, LookupError, ValueError) as error:
+                if not variant.sizes:
+                    raise
+                path = self.library(Variant(), verify)
+                message = f"the CPU engine runs this kernel a slower way, after: {error!s:.200}"
+                warnings.warn(message, WorkbenchWarning, stacklevel=1)
+            self._libraries[variant] = path
         return self._libraries[variant]
 
     def shape(self, launch: Launch, cores: int = 0) -> bytes:

@@ -7,6 +7,7 @@
 // What threads need of one another. The passes find these by name, to tell how a kernel must run.
 // Their definitions are those for fibers; the loops pass puts its own code in their place.
 #define __WB_PRIMITIVE inline __attribute__((nodebug))
+#define __WB_FOR_PASSES __attribute__((used)) __WB_PRIMITIVE
 extern "C" {
 
 __WB_PRIMITIVE __wb::Fiber* __wb_self() {
@@ -32,7 +33,7 @@ __WB_PRIMITIVE void __wb_put(unsigned row, unsigned word) {
   self->group->words[row * __wb::row_length + self->place.index] = word;
 }
 
-__WB_PRIMITIVE void __wb_meet(__wb::Combine combine, unsigned flags) {
+__WB_FOR_PASSES void __wb_meet(__wb::Combine combine, unsigned flags) {
   __wb::Fiber* self = __wb_self();
   self->combine = combine;
   self->flags = flags;
@@ -60,8 +61,6 @@ __WB_PRIMITIVE void __wb_print(const char* format, const unsigned long* argument
 }
 
 // Only the passes call the rest.
-#define __WB_FOR_PASSES __attribute__((used)) __WB_PRIMITIVE
-
 __WB_FOR_PASSES char* __wb_shared(unsigned offset) { return __wb_self()->group->memory + offset; }
 
 __WB_FOR_PASSES unsigned __wb_depth() { return __wb_self()->path_length; }
