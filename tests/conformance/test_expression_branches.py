@@ -1,7 +1,8 @@
-"""SIMD calls under `?:`, `&&`, `||`, a switch, a lambda and a functor see the lanes that got there."""
+"""SIMD calls see the lanes that got there, and clang's extensions work, on every device."""
 
 import numpy as np
 import pytest
+from extension_samples import DERIVED, EXTENSIONS
 
 import workbench as wb
 
@@ -39,3 +40,9 @@ def test_lanes_at_a_simd_call(where, statement):
     source = f"uint i = x[thread_position_in_grid.x], v = 0;\n{statement}\nout[i] = v;"
     kernel = wb.kernel(source, ["x"], ["out"], header=HEADER * ("Sum" in statement))
     np.testing.assert_array_equal(kernel(LANE, device=where), CASES[statement])
+
+
+@pytest.mark.parametrize("where", wb.devices(), ids=str)
+def test_clangs_extensions_and_derived_constants(where):
+    out = wb.kernel(EXTENSIONS, ["x"], ["out"], header=DERIVED)(LANE, device=where, grid=1, init=0)
+    np.testing.assert_array_equal(out[:4], [11, 7, 0, 8])

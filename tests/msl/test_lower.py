@@ -123,7 +123,8 @@ def test_buffers_take_named_indices_or_the_first_that_is_free():
     text = """
         enum Slot { result, second = 2 };
         kernel void k(constant float& c [[buffer(second)]], constant float& b, constant float& d,
-                      device float* out [[buffer(result)]], ushort2 at [[thread_position_in_grid]]) {
+                      device float* out [[buffer(result)]],
+                      ushort2 at [[thread_position_in_grid]]) {
             out[at.y] = 100 * b + 10 * c + d;
         }"""
     assert launch(text, "k", 2, 1.0, 2.0, 3.0, grid=(1, 2)) == [123, 123]
@@ -165,7 +166,8 @@ def test_graphics_and_textures_are_refused_by_name_and_the_rest_of_the_file_runs
         vertex float4 corner(uint id [[vertex_id]]) { return id; }
         kernel void blur(device float* out, texture2d<float, access::read> t [[texture(0)]]) {}
         kernel void trace(device float* out) { raytracing::ray r; }
-        kernel void k(device float* out) { float tensor = 2, sampler = 3; *out = tensor < sampler; }"""
+        kernel void k(device float* out) { float tensor = 2, sampler = 3;
+            *out = tensor < sampler; }"""
     assert launch(text) == [1]
     for name, feature, line in ("blur", "textures", 6), ("trace", "ray tracing", 7):
         with pytest.raises(wb.CompileError, match=f"{feature} cannot run off a Mac") as error:
@@ -179,8 +181,10 @@ def test_graphics_and_textures_are_refused_by_name_and_the_rest_of_the_file_runs
         "#define A0 x x x x x x x x\n"
         + "".join(f"#define A{n + 1} {f'A{n} ' * 8}\n" for n in range(14))
         + "A14",
-        "template <int N> struct Deep { enum { v = Deep<N + 1>::v }; }; constant int v = Deep<0>::v;",
-        "template <int N, class T> struct Wide : Wide<N - 1, Wide<0, T>>, Wide<N - 1, Wide<-1, T>> {};"
+        "template <int N> struct Deep { enum { v = Deep<N + 1>::v }; };"
+        "constant int v = Deep<0>::v;",
+        "template <int N, class T>"
+        "struct Wide : Wide<N - 1, Wide<0, T>>, Wide<N - 1, Wide<-1, T>> {};"
         "template <class T> struct Wide<0, T> {}; template <class T> struct Wide<-1, T> {};"
         "constant int v = sizeof(Wide<40, int>);",
         "constant int v = " + "(" * 300 + "1" + ")" * 300 + ";",
@@ -203,7 +207,8 @@ def test_damaged_text_gives_only_compile_errors(monkeypatch):
         + """
         struct S : B<1> { S(float a) constant : xy{a} {} float xy; operator float() const device; };
         typedef threadgroup float C; using D = threadgroup half; enum class E { a = 1 };
-        namespace n { template <class T, int N = (1 > 2)> [[kernel]] void t(device T* p [[buffer(0)]],
+        namespace n { template <class T, int N = (1 > 2)> [[kernel]]
+        void t(device T* p [[buffer(0)]],
             threadgroup bfloat* q [[threadgroup(1)]], uint3 g [[thread_position_in_grid]]) {
             threadgroup float s[4] = {0}, *r; p[0].xy = (device half*)static_cast<T>(g.zyx.xy);
         } template [[host_name("t")]] kernel decltype(t<float>) t<float>; }"""

@@ -73,6 +73,8 @@ def test_a_fault_loses_the_buffers_and_the_next_launch_works():
     for use in (other.array, lambda: library.add(other, 1.0, grid=8)):
         with pytest.raises(wb.LaunchError, match="was lost when cuda:0 was reset"):
             use()
+    other.write(3.0)
+    np.testing.assert_array_equal(other.array(), np.full(8, 3))
     np.testing.assert_array_equal(body("out[i] = x[i] + 1;")([1.0, 2.0]), [2, 3])
 
 

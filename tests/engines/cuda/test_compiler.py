@@ -3,6 +3,7 @@
 import mlx.core as mx
 import pytest
 from conformance_launches import launches_of
+from extension_samples import DERIVED, EXTENSIONS
 
 import workbench as wb
 from workbench import conformance
@@ -54,6 +55,11 @@ def test_reflection_agrees_with_the_declarations():
 def test_a_choice_between_a_narrow_float_and_a_number_compiles(dtype):
     source = "T v = i < 3 ? x[i]\n : i > 7 ? 1 : 0;\nout[i] = T(max(i ? v : 0.5f, i ? 2 : v));"
     assert body(source, dtype).cubin
+
+
+def test_clangs_extensions_compile():
+    kernel = wb.kernel(EXTENSIONS, ["x"], ["out"], header=DERIVED)
+    assert compiled(kernel._plan(mx.arange(32, dtype=mx.uint32), device="cpu")[1]).cubin
 
 
 def test_printf_is_refused_at_its_line():

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from operator import itemgetter
 
 from workbench.engines.cuda import lanes
 from workbench.launch import Source
@@ -20,9 +19,8 @@ _TO_LONG = re.compile(r"(cvt\.rzi\.[su]64\.f32)\s+(%\w+), (%\w+);")
 def source(text: str) -> str:
     syntax = Syntax(text, Source(text, ()))
     pieces, done = [], 0
-    for index, insertion in sorted(
-        [*lanes.insertions(syntax), *_shifts(syntax)], key=itemgetter(0)
-    ):
+    edits = [*lanes.insertions(syntax), *_shifts(syntax), *_braces(syntax), *_declarations(syntax)]
+    for index, insertion in sorted(edits, key=lambda edit: (edit[0], not edit[1])):
         # A pragma must stay next to its loop, and a line mark follows it.
         pragmas = syntax.pragmas.get(index)
         start = (pragmas[0] if pragmas else syntax.tokens[index]).start
@@ -39,7 +37,7 @@ def ptx(text: str) -> str:
     )
 
 
-def _shifts(syntax: Syntax) -> Iterator[tuple[int, str]]:
+def _shifts(syntax: Syntax) -> Iterator[lanes.Insertion]:
     """Metal takes a count modulo the width, where the card clamps it."""
     words = syntax.words
     for index, word in enumerate(words):
@@ -51,6 +49,41 @@ def _shifts(syntax: Syntax) -> Iterator[tuple[int, str]]:
         has_operand = syntax.is_name(index + 1) or count[:1].isdigit() or count in ("(", "-", "~")
         if word != ">>" or (has_operand and not _closes_template(syntax, index)):
             yield index + 1, _SHIFTS[word]
+
+
+def _braces(syntax: Syntax) -> Iterator[lanes.Insertion]:
+    """Two of clang's extensions: `(float4){...}`, and `a[n] = {[0 ... n - 1] = value}`."""
+    words, partner = syntax.words, syntax.partner
+    for index, word in enumerate(words):
+        if word == "{" and words[index - 3] == "(" and words[index - 1] == ")":
+            before = words[index - 4]
+            if before == "return" or not (syntax.is_name(index - 4) or before in (")", "]", ">")):
+                yield from ((index - 3, ""), (index - 1, ""))
+        elif word == "{" and words[index - 2 : index + 2] == ["]", "=", "{", "["]:
+            closer, name = partner[index + 1], words[partner[index - 2] - 1]
+            if "..." in words[index:closer] and words[partner[index] + 1] == ";":
+                dots = words.index("...", index)
+                yield from (
+                    (at, "") for at in (index + 1, dots, closer, closer + 1, partner[index])
+                )
+                yield from ((dots, ","), (closer, ","), (partner[index], ")"))
+                yield index + 1, f"}}; __wb::fill({name}, "
+
+
+def _declarations(syntax: Syntax) -> Iterator[lanes.Insertion]:
+    words = syntax.words
+    for found in syntax.declarations:
+        said = words[found.head : found.name]
+        if found.is_class and words[found.name] == "_numeric_limits_impl":
+            if not found.namespace and words[found.name - 1] != "::":
+                yield found.name, "metal::"
+        elif found.body < 0 and not found.owner and "const" in said:
+            # The card has nowhere to run an initialiser.
+            has_value = found.parameters < 0 and not {"=", "{"}.isdisjoint(
+                words[found.name : found.end]
+            )
+            if has_value and not {"constexpr", "typedef", "extern", "*", "&"}.intersection(said):
+                yield found.head, "constexpr "
 
 
 def _closes_template(syntax: Syntax, index: int) -> bool:

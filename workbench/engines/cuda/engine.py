@@ -183,7 +183,7 @@ class _Job(Staged):
         with self._context.lock:
             self._require_life()
             self.queue(repeats, lambda _, seconds: times.append(seconds))
-            self._context.synchronize(timeout and timeout * repeats)
+            self._context.synchronize(timeout)
         return times[0]
 
     def results(self) -> dict[str, mx.array]:

@@ -1,4 +1,4 @@
-"""Adds the calls of lanes.h, which follow the lanes that are active as an Apple SIMD group has them.
+"""Adds the calls of lanes.h, which follow the lanes that an Apple SIMD group would have active.
 
 A warp's own active mask will not do: the card does not promise that lanes join again after a
 branch, and was seen not to. Only code that may lead to a SIMD call or a barrier is changed.

@@ -34,7 +34,7 @@ class CudaStorage(Storage):
         if self._memory.life is not self._context.peek():
             raise LaunchError(
                 f"{which} was lost when {self.device} was reset, after a fault, a timeout or an"
-                " interrupt. Make a new one."
+                " interrupt. Fill it again with write(), or make a new one."
             )
         return self._memory
 
@@ -42,7 +42,10 @@ class CudaStorage(Storage):
         self._copy(into.cast("B"), inward=False)
 
     def write(self, data: memoryview) -> None:
-        self._copy(data.cast("B"), inward=True)
+        with self._context.lock:
+            if self._memory and self._memory.life is not self._context.life():
+                self._memory, self.shared = self._context.allocate(self.nbytes), False
+            self._copy(data.cast("B"), inward=True)
 
     def close(self) -> None:
         self._memory = None

@@ -1,4 +1,4 @@
-// Integer operations that NVRTC lacks, or that mean something else on the card.
+// Operations that NVRTC lacks, or that mean something else on the card.
 #pragma once
 
 namespace __wb {
@@ -51,6 +51,13 @@ __WB_SHIFT(<<)
 __WB_SHIFT(>>)
 #undef __WB_SHIFT
 // clang-format on
+
+// A range designator.
+template <class T, class U>
+__WB_INLINE void fill(T* array, int first, int last, U value) {
+#pragma unroll
+  for (int i = first; i <= last; ++i) array[i] = value;
+}
 
 __WB_INLINE unsigned popcount(unsigned long bits) { return ::__popcll(bits); }
 __WB_INLINE unsigned leading_zeros(unsigned long bits) { return ::__clzll(bits); }

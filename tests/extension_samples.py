@@ -1,0 +1,14 @@
+"""Metal that leans on clang, which NVRTC takes only once it is adapted."""
+
+DERIVED = """
+constant uint3 group = uint3(4, 2, 1);
+constant uint threads = group.x * group.y;
+constant float4 ones = float4(threads / 8);
+"""
+EXTENSIONS = """
+uint cells[4] = {[1 ... 4 - 2] = x[7]};
+out[0] = (x[9] + (uint4){0, 1, 2, 3}).z;
+out[1] = cells[2];
+out[2] = cells[3];
+out[3] = threads * ones.w;
+"""
