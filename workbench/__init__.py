@@ -16,6 +16,7 @@ _HOMES = {
     "KernelFault": "errors",
     "LaunchError": "errors",
     "WorkbenchError": "errors",
+    "WorkbenchWarning": "errors",
     "capture": "tracing",
     "captures": "tracing",
     "compare": "analysis.compare",
