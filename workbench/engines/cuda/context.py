@@ -111,9 +111,10 @@ class Context:
             except MemoryError:
                 raise self._full(request) from None
 
-    def launch(self, name: str, request: Sequence[Any], heard: Heard | None, kept: object) -> None:
+    def launch(
+        self, life: Life, name: str, request: Sequence[Any], heard: Heard | None, kept: object
+    ) -> None:
         """Queue a launch. ``kept`` lives until the card has been given it."""
-        life = self.life()
         life.running[name] = None
         life.listeners += [heard] if heard else []
         self.worker.post(("launch", *request, bool(heard)), _Request(life, self.device, kept))
@@ -170,9 +171,9 @@ class Context:
                     events.Event("copy", name, started, seconds, label, {"bytes": nbytes})
                 )
 
-    def load(self, binary: Binary) -> int:
+    def load(self, life: Life, binary: Binary) -> int:
         """The worker's number for this kernel."""
-        kernels = self.life().kernels
+        kernels = life.kernels
         number = kernels.pop(binary.cubin, None)
         if number is None:
             evicted = kernels.pop(next(iter(kernels))) if len(kernels) >= MAX_KERNELS else None

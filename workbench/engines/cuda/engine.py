@@ -52,7 +52,8 @@ class CudaEngine(Engine):
         binary, _, shared = self.compile(launch, passing(launch))
         threads = -(-math.prod(launch.threadgroup) // 32) * 32
         with self.context.lock:
-            groups = self.context.call("residency", self.context.load(binary), threads, shared)
+            number = self.context.load(self.context.life(), binary)
+            groups = self.context.call("residency", number, threads, shared)
         return {
             "threadgroup_bytes": binary.threadgroup_bytes + shared,
             "max_threads": MAX_THREADS,
@@ -87,6 +88,9 @@ class CudaEngine(Engine):
     def synchronize(self) -> None:
         self.context.synchronize()
 
+    def interrupt(self) -> None:
+        self.context.worker.interrupt()
+
     def usage(self) -> Usage:
         self.context.tidy()
         if (life := self.context.peek()) is None:
@@ -106,18 +110,10 @@ class CudaEngine(Engine):
 
     def compile(self, launch: Launch, how: tuple[int, ...]) -> tuple[Binary, bytes, int]:
         """The code, the `Offsets` of engine.h, and the bytes of dynamic shared memory."""
-        key = launch.name, launch.source, launch.entry, launch.constants, str(self.device)
-        variant = Variant(
-            self.card.architecture, how, geometry.shape(launch.grid, launch.threadgroup)
-        )
-        lowered, binary = _compiled(*key, variant)
-        lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
-        if not binary.fits(threads := math.prod(launch.threadgroup)):
-            binary = _compiled(*key, variant._replace(threads=threads))[1]
-        sizes, offsets = dict(launch.threadgroup_memory), [0]
-        for item in lowered.threadgroups:
-            offsets.append(offsets[-1] + -(-sizes.get(item.slot, 0) // 32) * 32)
-        return binary, struct.pack(f"{len(offsets)}H", *offsets).ljust(64, b"\0"), offsets[-1]
+        bare = launch._replace(
+            arguments=(), body=None, stream=None
+        )  # The cache must hold no array.
+        return _fitted(bare, how, str(self.device), self.card.architecture)  # type: ignore[arg-type]
 
     def _announce(self, launch: Launch, started: float, seconds: float) -> None:
         details = {"grid": launch.grid, "threadgroup": launch.threadgroup}
@@ -172,8 +168,14 @@ class _Job(Staged):
         if self.shared:
             storage.wait_for_this_process(context.device.index)
         pieces = [tuple(piece) for piece in geometry.pieces(launch.grid, launch.threadgroup)]
-        request = context.load(self._binary), pieces, self._dynamic, self._values, repeats
-        context.launch(launch.name, request, heard, self._resident)
+        request = (
+            context.load(self._life, self._binary),
+            pieces,
+            self._dynamic,
+            self._values,
+            repeats,
+        )
+        context.launch(self._life, launch.name, request, heard, self._resident)
 
     def download(self) -> None:
         self._context.copy(self._launch.name, self.written, inward=False)
@@ -239,6 +241,22 @@ def _inline_size(argument: Any) -> int:
     if type(argument) is Layout:
         return -(-argument.of.array.ndim // 8) * 64
     return 16 if type(argument) is Input and not argument.array.ndim else 0
+
+
+@lru_cache(maxsize=256)
+def _fitted(
+    launch: Launch, how: tuple[int, ...], device: str, architecture: str
+) -> tuple[Binary, bytes, int]:
+    key = launch.name, launch.source, launch.entry, launch.constants, device
+    variant = Variant(architecture, how, geometry.shape(launch.grid, launch.threadgroup))
+    lowered, binary = _compiled(*key, variant)
+    lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
+    if not binary.fits(threads := math.prod(launch.threadgroup)):
+        binary = _compiled(*key, variant._replace(threads=threads))[1]
+    sizes, offsets = dict(launch.threadgroup_memory), [0]
+    for item in lowered.threadgroups:
+        offsets.append(offsets[-1] + -(-sizes.get(item.slot, 0) // 32) * 32)
+    return binary, struct.pack(f"{len(offsets)}H", *offsets).ljust(64, b"\0"), offsets[-1]
 
 
 @lru_cache(maxsize=64)
