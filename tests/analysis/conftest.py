@@ -1,0 +1,1 @@
+from fake_clock import brief, fake  # noqa: F401
