@@ -20,7 +20,7 @@ kernel void poke(device int* a, const device int* b, constant long& at, constant
         (1 << 14, False, "went out of bounds, at byte 65,536 of 'a'"),
         (-1, False, "went out of bounds, 4 bytes before 'a'"),
         (2**32 - 1, False, "went out of bounds, at byte 17,179,869,180 of 'a'"),
-        (1 << 60, False, "went out of bounds, to address 0x[0-9a-f]+, in no buffer"),
+        (1 << 60, False, "went out of bounds, to .*address.*, in no buffer"),
         (3, True, "wrote to 'b', which is read-only"),
     ],
 )
@@ -63,7 +63,7 @@ def test_reads_a_little_outside_give_zeros():
     ],
 )
 def test_a_stack_overflow_is_named(source):
-    header = "float down(float v) { return v < 0 ? 0 : 1 / down(v + 1); }"
+    header = "int down(int v) { return down(v + 1) + 1; }"
     with pytest.raises(wb.KernelFault, match="kernel 'k' had a stack overflow"):
         run(source, np.zeros(512, np.float32), header)
     assert works()

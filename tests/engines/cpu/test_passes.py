@@ -76,6 +76,35 @@ def test_a_simd_call_through_a_function_pointer_is_refused():
         run("out[i] = (x[i] ? f : g)(1);", np.arange(8, dtype=np.int32), header)
 
 
+def test_names_and_strings_that_look_like_llvm_stay_the_users(each_way, capsys):
+    header = """
+    constant float table[] = {exp2(3.0f), 1};
+    template <int n> constant float scaled = sqrt(float(n));
+    struct Wide { float a[9]; };
+    Wide each_thread(float poison) { Wide retval = {}; retval.a[8] = poison; return retval; }
+    """
+    source = """
+    threadgroup float3 côté[8];
+    côté[t] = each_thread(x[i]).a[8];
+    BARRIER;
+    int wb = 2, undef = 1, entry = 8;
+    out[i] = côté[7 - t].z * table[0] + scaled<16> + entry / wb % 3 - undef;
+    """
+    x = np.arange(8, dtype=np.float32)
+    np.testing.assert_array_equal(run(source, x, header), 8 * x[::-1] + 4)
+    text = " = external thread_local global @x, comdat, align 16 }"
+    run(f'printf("{text}");', x, grid=1)
+    assert capsys.readouterr().out == f"[thread 0] {text}\n"
+
+
+def test_reflection_with_a_long_tail_of_zeros():
+    structs = ", ".join(f"constant S& s{n}" for n in range(12))
+    text = f"struct S {{ int v; }}; kernel void k(device int* y, {structs}) {{ *y = s11.v; }}"
+    y, values = np.zeros(1, np.int32), (np.int32(n).tobytes() for n in range(12))
+    wb.compile(text).k(y, *values, grid=1, device="cpu")
+    assert y[0] == 11
+
+
 @pytest.mark.parametrize(
     ("type", "layout"),
     [

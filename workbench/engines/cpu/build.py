@@ -12,7 +12,7 @@ from typing import NamedTuple
 from workbench import cache as store
 from workbench.engines.cpu.ir import Module
 from workbench.errors import CompileError
-from workbench.msl import rules, toolchain
+from workbench.msl import toolchain
 from workbench.msl.diagnostics import compile_error
 from workbench.msl.lower import Lowered
 
@@ -38,6 +38,8 @@ _FRONT_END = (
     "-fno-delete-null-pointer-checks",
     "-Xclang",
     "-no-enable-noundef-analysis",
+    # Endless recursion is then a stack overflow, and not an endless loop.
+    "-fno-optimize-sibling-calls",
     # Without them, the order of a function's blocks is plainly that of its text.
     "-Xclang",
     "-disable-lifetime-markers",
@@ -105,8 +107,7 @@ def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST
         except toolchain.ToolError as error:
             raise compile_error(error.log, lowered.source) from None
 
-    with rules.enforced(lowered):
-        return Module(store.text(store.digest("ir", options, lowered.preamble, text), compile))
+    return Module(store.text(store.digest("ir", options, lowered.preamble, text), compile))
 
 
 def simplify(module: Module, target: Target = HOST) -> Module:

@@ -27,7 +27,7 @@ _SATURATING = re.compile(
 _RESULT = re.compile(r"  %retval = alloca (.*), align")
 _WIDE_ALIGNMENT = re.compile(r"\balign (?:16|32|64)\b")
 _LINKAGE = re.compile(r"^define (?:(?:linkonce_odr|weak_odr|internal|dso_local|hidden) )*")
-_COMDAT = re.compile(rf",? comdat(?:\(\${NAME}\))?(?=[, ]|$)")
+_COMDAT = re.compile(rf" comdat(?:\(\${NAME}\))?(?= )")
 
 
 class Variable(NamedTuple):
@@ -39,7 +39,11 @@ class Variable(NamedTuple):
 
 
 def reflection(module: Module) -> list[int]:
-    return [int(word) for word in re.findall(r"i32 (-?\d+)", module.globals["__wb_reflection"])]
+    text = module.globals["__wb_reflection"]
+    zeros = sum(
+        map(int, re.findall(r"\[(\d+) x i32\] zeroinitializer", text))
+    )  # A long tail of them.
+    return [*map(int, re.findall(r"i32 (-?\d+)", text)), *[0] * zeros]
 
 
 def define_behaviour(module: Module) -> None:
@@ -129,7 +133,7 @@ def threadgroup_variables(module: Module, used: set[str]) -> list[Variable]:
     """Lays out those that are among the names in ``used``."""
     variables, end = [], 0
     for name, line in module.globals.items():
-        if name in used and " thread_local " in line and "_ZGV" not in name:
+        if name in used and " thread_local " in _head(line) and "_ZGV" not in name:
             size, _ = module.layout(leading_type(re.split(" global | constant ", line)[1]))
             variables.append(Variable(name, end, size))
             end = round_up(end + size, 16)
@@ -139,7 +143,7 @@ def threadgroup_variables(module: Module, used: set[str]) -> list[Variable]:
 def skip_constructors(module: Module) -> None:
     """Threadgroup variables are never constructed: tell their guards that it has been done."""
     for name, line in module.globals.items():
-        if "_ZGV" in name and " thread_local " in line:
+        if "_ZGV" in name and " thread_local " in _head(line):
             module.globals[name] = f"@{name} = internal constant i64 1"
 
 
@@ -160,7 +164,7 @@ def share(module: Module, variables: list[Variable]) -> None:
 
 def refuse_undefined(module: Module, used: set[str]) -> None:
     """Nothing is linked to a kernel, so nothing else can define what it only declares."""
-    variables = (name for name, line in module.globals.items() if " = external " in line)
+    variables = (name for name, line in module.globals.items() if " = external " in _head(line))
     for name in (*module.declarations, *variables):
         if name in used and not name.startswith("llvm."):
             mangled = re.match(r"_Z[A-Z]*(\d+)(.*)", name)
@@ -182,9 +186,7 @@ def export(module: Module, entry: str, *kept: str) -> None:
     module.keep([entry, *kept, "llvm.global_ctors"])
     module.preface = [line for line in module.preface if not line.startswith("$")]
     for name, line in module.globals.items():
-        if " comdat" in line and ' c"' not in line[line.rindex(" comdat") :]:
-            at = line.rindex(", comdat")
-            module.globals[name] = line[:at] + _COMDAT.sub("", line[at:])
+        module.globals[name] = re.sub(rf', comdat(?:\(\${NAME}\))?(?=(?:, [^"]*)?$)', "", line)
     for function in module.functions.values():
         linkage = "define " if function.name in (entry, *kept) else "define internal "
         function.head = _COMDAT.sub("", _LINKAGE.sub(linkage, function.head))
@@ -218,5 +220,10 @@ def buffer_promises(apart: bool) -> str:
 
 def describe_buffers(module: Module, apart: bool) -> None:
     for function in module.functions.values():
-        if "each_thread" in function.name:
+        if function.name.startswith("_ZN4__wb3cpu11each_thread"):
             function.head = function.head.replace(" noalias ", f" {buffer_promises(apart)} ")
+
+
+def _head(variable: str) -> str:
+    """A variable's line up to its type: a string after that could say anything."""
+    return re.split(" global | constant ", variable)[0] + " "

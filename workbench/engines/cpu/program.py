@@ -15,6 +15,7 @@ from workbench.engines.cpu import build, loops, passes, paths
 from workbench.engines.cpu.ir import Module, round_up
 from workbench.errors import CompileError, WorkbenchWarning
 from workbench.launch import MAX_THREADS, Constants, Launch, Size, Source
+from workbench.msl import rules
 from workbench.msl.lower import lower
 
 # The loops pass takes longer to compile. A launch of this many threads is worth it, and so is a
@@ -54,7 +55,8 @@ class Program:
         self.target = target
         self._key = store.digest(self.lowered.preamble, self.lowered.text)
         self._libraries: dict[Variant, Path] = {}
-        module = self.translate()
+        with rules.enforced(self.lowered):
+            module = self.translate()
         used = module.reachable(["__wb_thread"])
         passes.refuse_undefined(module, used)
         self.parameters = self.lowered.parameters(passes.reflection(module))

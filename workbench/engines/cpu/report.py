@@ -33,7 +33,9 @@ class Report:
                 " endless recursion, or an index far outside a local array."
             )
         if kind == _ELSEWHERE:
-            return f"went out of bounds, to address {offset % 2**64:#x}, in no buffer.{_ADVICE}"
+            # x86 reports zero for any address that no program could have.
+            where = f"address {offset % 2**64:#x}" if offset else "a null or wild address"
+            return f"went out of bounds, to {where}, in no buffer.{_ADVICE}"
         return "ran an illegal instruction, as a failed assertion does." if kind else None
 
     def flush(self, launch: Launch) -> None:

@@ -129,7 +129,13 @@ __WB_INLINE Fiber* next_fiber(Group& group) {
   if (!group.ready && !find_work(group)) return group.fibers - 1;
   unsigned lane = __builtin_ctz(group.ready);
   group.ready &= group.ready - 1;
-  return group.fibers + 32 * group.turn + lane;
+  Fiber* next = group.fibers + 32 * group.turn + lane;
+  // A group's stacks do not fit in the cache or the TLB, so fetch what is likely to run soon.
+  __builtin_prefetch(next[2].stack);
+  __builtin_prefetch(static_cast<char*>(next[2].stack) + 64);
+  __builtin_prefetch(next + 4);
+  __builtin_prefetch(&next[4].place.index);
+  return next;
 }
 
 void wait(Fiber* self, Wait reason) {
