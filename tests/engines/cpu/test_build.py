@@ -49,7 +49,7 @@ def program_for(source, target, grid=1024):
 
 def test_it_builds_for_a_mac():
     mac = build.Target("arm64-apple-macos13", "apple-m1")
-    program, _ = program_for(FLOATS, mac)
+    program, _ = program_for(f"{{ {FLOATS} }} {Kernel(1).source}", mac)
     assert '"probe-stack"="inline-asm"' in str(program.translate())
     libraries = {
         program.library(way): name for way, name in zip(WAYS, (b"thread", b"group"), strict=True)
@@ -59,6 +59,7 @@ def test_it_builds_for_a_mac():
         # A 64-bit Mach-O dynamic library for arm64, with the signature that it needs there.
         assert struct.unpack_from("IIII", image) == (0xFEEDFACF, 0x0100000C, 0, 6)
         assert b"\xfa\xde\x0c\xc0" in image and b"_wb_" + name in image
+        assert b"tlv_bootstrap" not in image  # Threadgroup variables have all been moved.
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the host program makes Linux system calls")
