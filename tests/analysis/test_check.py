@@ -239,6 +239,17 @@ def test_a_guard_around_the_whole_kernel_is_an_early_exit():
     assert summary(report) == [("divergence", "warning", 1, None)]
 
 
+def test_a_return_between_loops_of_barriers_is_an_early_exit():
+    kernel = body(
+        f"""for (uint round = 0; round < 3; ++round) {{
+          if (t >= 64 >> round) return;
+          for (int k = 0; k < 2; ++k) {SYNC}
+          out[i] = round;
+        }}"""
+    )
+    assert summary(kernel.check(X, threadgroup=64)) == [("divergence", "warning", 3, None)]
+
+
 def test_only_the_unwritten_reads_that_matter_are_errors():
     kernel = body(
         f"""threadgroup float s[64];

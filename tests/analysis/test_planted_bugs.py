@@ -312,6 +312,21 @@ BUGS = {
         }
         out[i] = sum;"""
     ),
+    "a barrier in one case of a switch": divergence(
+        """switch ({{t % 3 ## i / 64}}) {
+          case 0: break;
+          case 1: out[i] = 1; break;
+          default: SYNC; // <-
+        }
+        out[i] = x[i];"""
+    ),
+    "one barrier, in different rounds": divergence(
+        "for (uint k = 0; k < 2; ++k)\n  if ({{t % 2 ## i / 64}} == k) SYNC; // <-\nout[i] = x[i];"
+    ),
+    "names with accents": bounds(
+        "größe",
+        "threadgroup float größe[64];\ngröße[t] = 1; SYNC;\nout[i] = größe[t + {{1 ## 0}}]; // <-",
+    ),
     "a barrier in a header function": divergence(
         "if ({{t < 8 ## i < 64}}) wait();\nout[i] = x[i];", header="void wait() { SYNC; } // <-"
     ),
@@ -358,6 +373,9 @@ BUGS = {
         SYNC;
         out[i] = simd_max(best[t % {{32 ## 2}}]); // <-""",
         *(2, 2, 120),
+    ),
+    "a test of its sign": unset(
+        "s", "threadgroup float s[64]; {{ ## s[t] = 1;}}\nout[i] = s[t] < 0; // <-"
     ),
     "an output that is added to": unset("out", "out[i] {{+= ## =}} x[i]; // <-", 0, 0, 128),
     "an atomic output": unset(

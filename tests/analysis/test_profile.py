@@ -187,3 +187,9 @@ def test_accesses_out_of_bounds_count_for_nothing():
 def test_an_unknown_buffer_has_no_pattern():
     with pytest.raises(wb.LaunchError, match=r"k does not access 'outt'\. Did you mean 'out'"):
         COPY.profile(mx.ones(32)).pattern("outt")
+
+
+def test_recursion_is_refused_by_name():
+    kernel = body("out[i] = depth(i);", header="int depth(int n) { return n ? depth(n - 1) : 0; }")
+    with pytest.raises(wb.CompileError, match="a profile cannot follow recursion"):
+        kernel.profile(mx.ones(32))

@@ -85,7 +85,7 @@ def findings_of(faults: Iterable[Fault], launch: Launch) -> tuple[Finding, ...]:
     findings = []
     for group in groups.values():
         worst = [fault for fault in group if _KINDS[fault.name][1] == "error"] or group
-        first = min(worst, key=lambda f: (list(_KINDS).index(f.name), f.site.action == "read"))
+        first = min(worst, key=_telling)
         findings.append(_finding(replace(first, count=sum(f.count for f in worst)), launch))
     return tuple(
         sorted(
@@ -101,6 +101,12 @@ def thread_name(thread: Size, grid: Size) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _telling(fault: Fault) -> tuple[int, bool]:
+    """Sorts first the fault that says most: the graver, and then one of writes alone."""
+    reads = any(site and site.action == "read" for site in (fault.site, fault.other_site))
+    return list(_KINDS).index(fault.name), reads
 
 
 def _write_first(fault: Fault) -> Fault:
@@ -246,8 +252,8 @@ class _Words:
         arrived = f"{fault.flags.sum()} of {fault.size} threads arrived at this barrier."
         if fault.name == "exited_before_barrier":
             return f"{arrived} Thread {self.other} had already exited.", (
-                "Apple's GPUs do not wait for threads that have exited, but Metal does not promise"
-                " that. Keep every thread to the last barrier, and guard only the accesses."
+                "Many working kernels do this, but Metal does not promise that it works. Keep"
+                " every thread to the last barrier, and guard only the accesses."
             )
         if fault.other_site:
             elsewhere = self._at(fault.other_site).replace("the same line", "another call of it")

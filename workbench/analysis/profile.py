@@ -89,11 +89,11 @@ class Profile:
             for order, thread, offset in count.samples
         ]
 
-    def _buffers(self) -> list[str]:
+    def _buffers(self, constant: bool = True) -> list[str]:
         """The one that wastes most comes first."""
         waste: dict[str, float] = {}
         for count in self._counts:
-            if item := count.object:
+            if (item := count.object) and (constant or item.space != "constant"):
                 lost = (count.lines - count.used / LINE_BYTES) * (item.space == "device")
                 waste[item.name] = waste.get(item.name, 0) + lost + count.conflicts / 4
         return sorted(waste, key=lambda name: -waste[name])

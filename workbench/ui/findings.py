@@ -50,13 +50,14 @@ def _listings(report: "Report") -> list[Html]:
     for file, text in report._texts.items():
         if file in marks and text:
             lines = {
-                line: Mark(next(filter(None, tones), None), [", ".join(labels)])
+                line: Mark(next(filter(None, tones), None), ["\n".join(labels)])
                 for line, found in marks[file].items()
                 for tones, labels in [zip(*found, strict=True)]
             }
             name = tag("div", file, cls="wb-muted") if [*marks] != ["source"] else None
             context = 2 if text.count("\n") > _WHOLE_TEXT else None
-            parts.append(tag("div", name, html.listing(text, lines, context=context)))
+            listing = html.listing(text, lines, context=context)
+            parts.append(tag("div", name, listing, cls="wb-wrapping"))
     return parts
 
 

@@ -24,7 +24,8 @@ def show(profile: "Profile") -> None:
     from IPython.display import display
 
     display({"text/html": profile_card(profile), "text/plain": repr(profile)}, raw=True)
-    patterns = {name: _series(profile.pattern(name)) for name in profile._buffers()[:_MAX_BUFFERS]}
+    names = profile._buffers(constant=False)[:_MAX_BUFFERS]
+    patterns = {name: _series(profile.pattern(name)) for name in names}
     if patterns := {name: series for name, series in patterns.items() if series}:
         name, series = next(iter(patterns.items()))
         html.show_plot(_figure(patterns), f"<{_title(name)}>", _svg(name, series))
@@ -44,16 +45,18 @@ def profile_card(profile: "Profile") -> Html:
     for file, lines in profile.files.items():
         if any(map(_cost, lines.values())) or lines is profile.lines:
             name = tag("div", file, cls="wb-muted") if len(profile.files) > 1 else None
-            listings.append(tag("div", name, _listing(profile._texts[file], lines, hottest)))
+            listing = _listing(profile._texts[file], lines, hottest)
+            listings.append(tag("div", name, listing, cls="wb-counts"))
     advice = [html.note(_with_code(text), tone="warning") for text in profile.advice]
     return html.card(
         profile.name,
         html.facts(facts),
         *listings,
-        tag("div", "Darker lines move more. ", " ".join(profile._notes()), cls="wb-muted"),
+        tag("div", "Shading shows traffic. ", " ".join(profile._notes()), cls="wb-muted"),
         *advice or [html.note("Nothing stands out.", tone="ok")],
         subtitle="profiled on the CPU engine",
         status="sampled" if profile.sampled else "exact counts",
+        styles=("heatmap.css",),
     )
 
 
@@ -137,7 +140,7 @@ def _figure(patterns: Mapping[str, Mapping[str, list["Touch"]]]) -> Any:
     return figure.update_layout(
         title={"text": _title(owners[0]), "font": {"size": 13}, "x": 0},
         updatemenus=[{**menu, "x": 0.5, "y": 1.02, "xanchor": "left", "yanchor": "bottom"}],
-        xaxis={"title": "thread, counted group by group", "dtick": 32},
+        xaxis={"title": "thread, counted group by group"},
         yaxis={"title": "element"},
         showlegend=True,
         height=280,

@@ -23,7 +23,7 @@ _ARGUMENT = re.compile(rf"ptr (?:align (\d+) |[a-z_]+(?:\([^)]*\))? )*?({_POINTE
 _BY_VALUE = re.compile(rf"ptr [a-z ]*byval\(([^)]*)\) align (\d+) ({_POINTER})")
 _STEP = re.compile(rf"  (%{NAME}) = getelementptr (.*?)(?:, !.*)?$")
 _ALLOCA = re.compile(rf"  (%{NAME}) = alloca (.*), align")
-_UNSET = re.compile(rf"  call void @__wb_unset\(ptr (%{NAME}), i64 (\d+)\)")
+_UNSET = re.compile(rf"  call void @__wb_unset\(ptr [^%]*(%{NAME}), i64 (\d+)\)")
 
 
 class Access(NamedTuple):

@@ -3,34 +3,43 @@
 import re
 from collections.abc import Iterator
 from functools import reduce
+from itertools import count
 from operator import and_
 
 from workbench.engines.cpu.ir import TARGET
 
 Blocks = dict[str, list[str]]
 
-_BRANCH = re.compile(r"  br i1 (%\S+), ")
+_BRANCH = re.compile(r"  (br|switch) (i\d+ \S+), ")
+_CASE = re.compile(r" i\d+ (\S+), label")
 
 
 def mark_skips(blocks: Blocks, barriers: dict[str, list[int]]) -> None:
     """Tell the checker of each such branch. ``barriers`` has the sites in each block."""
     targets = {label: TARGET.findall(block[-1]) for label, block in blocks.items()}
+    names = (f"%skip.{n}" for n in count())
     for label, join in _joins(targets).items():
-        branch = _BRANCH.match(blocks[label][-1])
+        branch = _BRANCH.match(last := blocks[label][-1])
         if not branch or _only_returns(join, blocks, targets):
             continue
         sides = [
             {site for block in _between(start, join, targets) for site in barriers.get(block, ())}
             for start in targets[label]
         ]
-        for taken, own, other in zip(("eq", "ne"), sides, reversed(sides), strict=True):
-            if missed := other - own:
-                name = f"%watch.{taken}.{label[1:]}"
+        # A `br` is a switch whose default is its first target.
+        cases = _CASE.findall(last, branch.end()) if branch[1] == "switch" else ["false"]
+        tests = [[("ne", case) for case in cases], *([("eq", case)] for case in cases)]
+        for own, test in zip(sides, tests, strict=True):
+            if missed := set().union(*sides) - own:
+                taken, lines = "true", []
+                for relation, case in test:
+                    lines.append(
+                        f"  {(name := next(names))}.is = icmp {relation} {branch[2]}, {case}"
+                    )
+                    lines.append(f"  {name} = and i1 {name}.is, {taken}")
+                    taken = name
                 span = f"i32 {min(missed)}, i32 {max(missed)}"
-                blocks[label][-1:-1] = (
-                    f"  {name} = icmp {taken} i1 {branch[1]}, true",
-                    f"  call void @__wb_skip(i1 zeroext {name}, {span})",
-                )
+                blocks[label][-1:-1] = *lines, f"  call void @__wb_skip(i1 zeroext {taken}, {span})"
 
 
 def _joins(targets: dict[str, list[str]]) -> dict[str, str]:

@@ -29,8 +29,8 @@ _RECORD = np.dtype(
         *(("arrived", "u1", 128), ("examples", _EXAMPLE, 32)),
     ]
 )
-# NaN, -1 and true; then large and positive in every type, since min and max pass over a NaN.
-_POISONS = 0xFF, 0x7B
+# NaN, -1 and true; then large numbers of each sign, since comparisons pass over a NaN.
+_POISONS = 0xFF, 0x7B, 0xFB
 _MAX_TRIALS = 8
 
 

@@ -5,39 +5,52 @@ namespace {
 
 bool has(const unsigned* lanes, unsigned thread) { return lanes[thread / 32] >> thread % 32 & 1; }
 
+// Whether `thread` went round the barrier that `first` waits at, when that one did not.
+bool went_round(const Thread& thread, const Thread& first) {
+  return thread.skips > first.skips && thread.skip_first <= first.site &&
+         first.site <= thread.skip_last;
+}
+
 void diverge(Fault fault, const Group& group, unsigned first, unsigned other, unsigned other_site) {
   unsigned site = threads[first].site;
   Record& record =
       log(fault, objects[0], 0, group.threads, stamp_of(site, first), stamp_of(other_site, other));
   for (unsigned i = 0; record.count == 1 && i < group.threads; ++i) {
-    record.arrived[i / 32] |= (has(group.at_barrier, i) && threads[i].site == site) << i % 32;
+    bool here = has(group.at_barrier, i) && threads[i].site == site;
+    record.arrived[i / 32] |= (here && !went_round(threads[i], threads[first])) << i % 32;
   }
 }
 
-// A thread that is not at a barrier has exited. That is an error if it went round this barrier on
-// its way, when those here did not.
+// A thread that is not at a barrier has exited. One that is at the same barrier may still be in a
+// later round of its loop.
 void check_barrier(const Group& group) {
-  unsigned first = 0, elsewhere = max_threads, skipped = max_threads, exited = max_threads;
-  while (!has(group.at_barrier, first)) ++first;
-  unsigned site = threads[first].site, skips = threads[first].skips;
+  constexpr unsigned none = max_threads;
+  unsigned first = none, elsewhere = none, skipped = none, exited = none;
+  for (unsigned i = 0; i < group.threads; ++i) {
+    if (!has(group.at_barrier, i)) continue;
+    if (first == none || threads[i].skips < threads[first].skips) first = i;
+  }
   for (unsigned i = group.threads; i--;) {
     Thread& thread = threads[i];
-    if (has(group.at_barrier, i)) {
-      if (thread.site != site) elsewhere = i;
-      thread.skips = 0;
-    } else if (thread.skips > skips && thread.skip_first <= site && site <= thread.skip_last) {
+    bool waiting = has(group.at_barrier, i);
+    if (waiting && thread.site != threads[first].site) {
+      elsewhere = i;
+    } else if (went_round(thread, threads[first])) {
       skipped = i, thread.excused = true;
-    } else if (!thread.excused) {
+    } else if (!waiting && !thread.excused) {
       exited = i;
     }
   }
-  if (elsewhere < max_threads) {
+  if (elsewhere != none) {
     diverge(different_barriers, group, first, elsewhere, threads[elsewhere].site);
-    for (unsigned i = 0; i < group.threads; ++i) threads[i].excused |= has(group.at_barrier, i);
-  } else if (skipped < max_threads) {
+  } else if (skipped != none) {
     diverge(skipped_barrier, group, first, skipped, 0);
-  } else if (exited < max_threads) {
+  } else if (exited != none) {
     diverge(exited_before_barrier, group, first, exited, 0);
+  }
+  for (unsigned i = 0; i < group.threads; ++i) {
+    threads[i].skips = 0;
+    threads[i].excused |= elsewhere != none && has(group.at_barrier, i);
   }
 }
 

@@ -26,6 +26,7 @@ _ZEROING = re.compile(
     r".*(!dbg !\d+).*!annotation"
 )
 _OWN = re.compile(r"__wb_|_ZN4__wb4math|_ZN4__wb3cpu\d+combine_")
+_OWN_FOLDERS = str(toolchain.LIBRARY), str(build.FOLDER)
 _FIELD = re.compile(r'(\w+): (!?\d+|"[^"]*")')
 
 
@@ -45,12 +46,10 @@ def flatten(program: Program) -> tuple[Module, list[Function]]:
     for name, function in module.functions.items():
         if name == kernel or _OWN.match(name):
             function.head = re.sub(r"( alwaysinline)* #\d+ ", plain, function.head)
-    passes.export(
-        module, "__wb_thread", *{"__wb_meet", "__wb_mark", "__wb_depth"} & {*module.functions}
-    )
+    kept = (name for name in ("__wb_meet", "__wb_mark", "__wb_depth") if name in module.functions)
+    passes.export(module, "__wb_thread", *kept)
 
-    command = *_OPTIMISER, "-mllvm", f"-opt-disable={_other_passes()}", "-o", "-"
-    module = Module(toolchain.zig(*command, stdin=str(module)))
+    module = Module(toolchain.zig(*_flattening(program.target), stdin=str(module)))
     used = module.reachable([kernel]) - {kernel}
     others = [f for name, f in module.functions.items() if name in used and "!dbg" in f.head]
     return module, [module.functions[kernel], *others]
@@ -65,21 +64,15 @@ def _prepare(module: Module, line: str) -> str:
     return line.replace(" align ", " align  ") if "%retval = " not in line else line
 
 
-_OPTIMISER = (
-    *("clang", *build.HOST.flags, "-O1", "-fno-discard-value-names"),
-    *("-S", "-emit-llvm", "-x", "ir", "-"),
-)
-
-
 @cache
-def _other_passes() -> str:
-    """All of clang's passes but two, which neither split, merge nor drop an access to memory."""
-
-    def listed() -> str:
-        return toolchain.zig(*_OPTIMISER, "-mllvm", "-print-pipeline-passes", "-o", "-")
-
-    pipeline = re.sub("<[^>]*>", "", store.text(store.digest("passes", _OPTIMISER), listed))
-    return ",".join(sorted(set(re.findall(r"[\w-]+", pipeline)) - {"mem2reg", "always-inline"}))
+def _flattening(target: build.Target) -> tuple[str, ...]:
+    """clang with only two of its passes, which neither split, merge nor drop an access."""
+    command = "clang", *target.flags, "-O1", "-fno-discard-value-names", "-S", "-emit-llvm"
+    command += "-x", "ir", "-", "-o", "-", "-mllvm"
+    key = store.digest("passes", command)
+    pipeline = store.text(key, lambda: toolchain.zig(*command, "-print-pipeline-passes"))
+    names = set(re.findall(r"[\w-]+", re.sub("<[^>]*>", "", pipeline)))
+    return *command, "-opt-disable=" + ",".join(sorted(names - {"mem2reg", "always-inline"}))
 
 
 class Places:
@@ -91,12 +84,13 @@ class Places:
         self._frames: dict[str, tuple[Frame, ...]] = {}
 
     def frames(self, location: str) -> tuple[Frame, ...]:
-        """The line of a ``!dbg``, and then those that called it. MLX's preamble is left out."""
+        """The line of a ``!dbg``, then its callers'. Not the library's, or the preamble's."""
         if location not in self._frames:
             fields = self._fields(location)
             name = self._fields(self._fields(fields["scope"])["file"])["filename"][1:-1]
-            file, line = _unescape(name), int(fields["line"])
-            own = ((file, line),) if line and file not in self._hidden else ()
+            file, line = unescape(name), int(fields["line"])
+            hidden = file in self._hidden or file.startswith(_OWN_FOLDERS)
+            own = ((file, line),) if line and not hidden else ()
             outer = self.frames(fields["inlinedAt"]) if "inlinedAt" in fields else ()
             self._frames[location] = own + outer
         return self._frames[location]
@@ -105,7 +99,7 @@ class Places:
         return dict(_FIELD.findall(self._nodes[node]))
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     def byte(match: re.Match[bytes]) -> bytes:
         return b"\\" if match[1] == b"\\" else bytes([int(match[1], 16)])
 

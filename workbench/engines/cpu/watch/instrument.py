@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from workbench.engines.cpu import passes, paths
-from workbench.engines.cpu.ir import GLOBAL, NAME, Function, callee, leading_type
+from workbench.engines.cpu.ir import GLOBAL, NAME, Function, Module, callee, leading_type
 from workbench.engines.cpu.program import Program
 from workbench.engines.cpu.watch import branches, objects
 from workbench.engines.cpu.watch.accesses import Access, Memory
@@ -55,12 +55,16 @@ class Instrumented:
             function.lines = list(_with_pointers(function.lines, pointers))
             (_Profiled if profiling else _Checked)(self, function).rewrite()
         functions[0].lines[1:1] = placing
+        for function in self.module.functions.values():  # Such as a constant's initialiser.
+            function.lines = [line for line in function.lines if "@__wb_unset(" not in line]
         if len(self.objects) > _MAX_OBJECTS or len(self.sites) > _MAX_SITES:
             raise CompileError("this kernel has too many variables or accesses to be watched")
         self.module.add("\n".join(f"declare {hook}" for hook in _HOOKS))
         # LLVM strips the debug lines of a version that it does not know.
         version = '"Debug Info Version", i32 '
         self.module.rest = [line.replace(f"{version}3", f"{version}0") for line in self.module.rest]
+        if profiling:
+            _refuse_open_calls(self.module, self.functions)
         if profiling and "__wb_meet" not in self.module.functions:
             self.module.add(_MEET)
         program.on_fibers(self.module)
@@ -264,6 +268,15 @@ class _Profiled(_Rewriter):
             self.call("__wb_meet(ptr null, i32 0)")
         self._counted, self._queued = fresh[-1] if fresh else self._counted, 0
         self._passed.clear()
+
+
+def _refuse_open_calls(module: Module, functions: set[str]) -> None:
+    """Which lanes are together cannot be told across these."""
+    called = {name for caller in functions for name in module.functions[caller].calls()}
+    if passes.call_order(module, functions) is None or len(functions - called) > 1:
+        raise CompileError(
+            "a profile cannot follow recursion, or a call through a function pointer"
+        )
 
 
 def _parameters(program: Program) -> Iterator[Object]:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from workbench.engines.cpu.ir import Module, round_up, split
 from workbench.engines.cpu.watch.accesses import ARRAY
-from workbench.engines.cpu.watch.flatten import Frame
+from workbench.engines.cpu.watch.flatten import Frame, unescape
 
 Space = Literal["device", "threadgroup", "constant", "local"]
 SPACES: tuple[Space, ...] = ("device", "threadgroup", "constant", "local")  # As in objects.h.
@@ -77,17 +77,18 @@ def _mask(module: Module, type: str) -> str:
 
 def global_name(symbol: str, words: set[str]) -> str:
     """The name in the text of a mangled variable: the last of ``words`` that it spells out."""
-    spelled = (
-        (start.end() + int(start[1]), symbol[start.end() :][: int(start[1])])
-        for start in re.finditer(r"(\d\d?)(?=\D)", symbol)
-    )
-    known = [(end, len(name), name) for end, name in spelled if name in words]
-    return max(known)[2] if known and symbol.startswith("_Z") else symbol.strip('"')
+    symbol = unescape(symbol.strip('"'))
+    raw, known = symbol.encode(), []
+    for length in re.finditer(rb"\d\d?(?=\D)", raw) if symbol.startswith("_Z") else ():
+        end = length.end() + int(length[0])
+        if (name := raw[length.end() : end].decode(errors="replace")) in words:
+            known.append((end, len(name), name))
+    return max(known)[2] if known else symbol
 
 
 def local_name(value: str, words: set[str]) -> str:
     """The name in the text of a local, without what clang added to tell it from others."""
-    name = value[1:].strip('"').partition(".")[0]
+    name = unescape(value[1:].strip('"')).partition(".")[0]
     while name[-1:].isdigit() and name not in words:
         name = name[:-1]
     return name if name in words else "a temporary"

@@ -24,10 +24,10 @@ from workbench.launch import Launch, Output, Size
 Listener = Literal["checker", "profiler"]
 
 
-class _Built:
+class Built:
     def __init__(self, code: Program, listener: Listener) -> None:
         self._code, self._listener = code, listener
-        tools = store.fingerprint(build.FOLDER), build.HOST.flags
+        tools = store.fingerprint(build.FOLDER), code.target.flags
         self._key = store.digest(listener, code.lowered.preamble, code.lowered.text, tools)
         tables = self._stored()
         self.objects = [Object(*row)._replace(shape=tuple(row[4])) for row in tables["objects"]]
@@ -37,8 +37,11 @@ class _Built:
 
     def library(self, verify: bool) -> Path:
         if verify or self._path is None:
-            listener = build.native(Path(__file__).with_name(f"{self._listener}.cpp"))
-            self._path = build.library(self._key, lambda: self._stored()["code"], [listener], "-O1")
+            target = self._code.target
+            listener = build.native(Path(__file__).with_name(f"{self._listener}.cpp"), target)
+            self._path = build.library(
+                self._key, lambda: self._stored()["code"], [listener], "-O1", target
+            )
         return self._path
 
     def _stored(self) -> Any:
@@ -50,7 +53,7 @@ class _Built:
         return json.loads(store.text(self._key, instrument))
 
 
-_built = lru_cache(maxsize=32)(_Built)
+_built = lru_cache(maxsize=32)(Built)
 
 
 class Run:
