@@ -1,5 +1,6 @@
 """An IPython shell in this process."""
 
+import atexit
 import sys
 from dataclasses import dataclass
 
@@ -36,6 +37,7 @@ def bare_shell(tmp_path, monkeypatch):
     config = Config({"HistoryManager": {"enabled": False}})
     shell = InteractiveShell.instance(config=config, colors="nocolor")
     yield shell
+    atexit.unregister(shell.atexit_operations)  # Each would collect garbage again, at the exit.
     shell.reset(new_session=False)
     InteractiveShell.clear_instance()
 

@@ -56,6 +56,7 @@ def test_a_plot_holds_only_its_data():
     assert bundle["text/plain"] == "two bars"
     assert bundle["application/vnd.plotly.v1+json"]["data"][0]["y"] == [1, 2]
     assert len(json.dumps(bundle)) < 1500
+    assert bundle["application/vnd.plotly.v1+json"]["config"]["showSendToCloud"] is False
 
 
 @dataclass

@@ -197,7 +197,7 @@ def plot(figure: Any, text: str, svg: str | None = None) -> dict[str, Any]:
     layout = {"height": 320, "margin": {"l": 10, "r": 10, "t": 36, "b": 10}, **drawn["layout"]}
     layout["template"] = {"layout": look}
     # A responsive figure collapses when the theme changes. JupyterLab resizes it anyway.
-    config = {"displaylogo": False, "responsive": False}
+    config = {"displaylogo": False, "responsive": False, "showSendToCloud": False}
     return {
         "application/vnd.plotly.v1+json": {**drawn, "layout": layout, "config": config},
         **({"image/svg+xml": svg} if svg else {}),
