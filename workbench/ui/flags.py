@@ -175,7 +175,7 @@ def _is_dtype(word: str) -> bool:
 
 def masked(text: str) -> str:
     """The text, with a dot for each character inside quotes or brackets, up to any comment."""
-    kept, depth, opened = [], 0, 0
+    kept, depth, opened = list[str](), 0, 0
     for character in _STRING.sub(lambda string: "." * len(string[0]), text):
         if character == "#":
             break
