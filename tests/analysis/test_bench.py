@@ -102,6 +102,7 @@ def test_a_launch_that_skips_its_work_is_not_a_clean_result(threadgroup, said):
         timing = add().bench(x, x, grid=16, threadgroup=threadgroup)
     assert said in str(caught[0].message) and caught[0].filename == __file__
     assert repr(timing).splitlines()[1].startswith("Warning: ") and said in timing.warnings[0]
+    assert ("No verdict" in repr(timing)) == ("B/s" not in repr(timing)) == (threadgroup == 256)
 
 
 def test_a_mac_gives_wall_time_for_a_body_and_warns_of_the_capture_layer(monkeypatch):

@@ -48,11 +48,13 @@ def test_options_follow_the_size(fake):
 
 
 def test_a_kernel_cannot_win_by_leaving_out_its_launch(fake):
+    ones = mx.ones(4)
+
     def function():
         fake.now += 8e-6
-        return mx.ones(4)
+        return ones
 
-    result = wb.compare(fake.kernel(1e-6), function)
+    result = wb.compare(fake.kernel(1e-6), function, budget=0.01)
     assert result.agree and result.winner is None
     assert "Wall time includes Python and the launch, and kernel time does not." in result.notes
 

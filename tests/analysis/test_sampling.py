@@ -52,3 +52,13 @@ def test_a_lucky_place_in_memory_is_no_win(fake):
 
     a, b = sampling.race([stage, stage], 0.5)
     assert not sampling.beats(a, b) and not sampling.beats(b, a)
+
+
+def test_a_wide_gap_that_one_stall_puts_in_doubt_gets_more_samples(fake):
+    def stalling(_):
+        return 5.0 if sum(name == "fast" for name, *_ in fake.runs) == 4 else 0.1
+
+    stages = partial(fake.staged, stalling, "fast"), partial(fake.staged, 0.5)
+    assert not sampling.beats(*sampling.race(stages, 0.1))
+    fake.runs.clear()
+    assert sampling.beats(*sampling.race(stages, 0.1, legs=3))

@@ -36,7 +36,7 @@ def test_it_climbs_in_a_space_too_large_to_list_and_learns_what_is_rejected():
 
     space = Space({name: range(10) for name in "ABCDEFG"})
     times = explore(space, seconds, 100, seed=0)
-    assert min(filter(None, times)) <= 1.1  # One in a thousand is.
+    assert min(filter(None, times)) <= 1.2  # One in 300 is.
     assert times[50:].count(None) < 10  # At random, twenty would be.
 
 

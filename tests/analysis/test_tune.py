@@ -100,6 +100,14 @@ def test_a_whole_file_with_a_grid_that_follows_the_configuration(before):
     assert found.header().endswith("EACH=2, DONE=2\n#define EACH 2\n#define DONE 2\n")
 
 
+def test_one_array_is_the_reference_for_the_argument_that_changes():
+    scale = wb.compile(SCALE.replace("const ", ""), {"EACH": 2, "DONE": 2}).scale
+    x, y = np.ones(256, np.float32), np.zeros(256, np.float32)
+    found = scale.tune(x, y, space={"DONE": [0, 1, 2]}, grid=128, reference=2 * x)
+    assert found.best == {"DONE": 2} and "changes none of x, y" in found.trials[0].rejected
+    assert found.trials[1].rejected.endswith("y[1] is 0, not 2")
+
+
 def test_data_that_cannot_show_a_wrong_answer_get_a_warning():
     scale, args = wb.compile(SCALE, {"EACH": 2, "DONE": 2}).scale, np.zeros((2, 256), np.float32)
     found = scale.tune(*args, space={"DONE": [2, 1]}, grid=128)
@@ -159,6 +167,14 @@ def test_slow_ones_are_dropped_and_close_ones_timed_again(fake):
     assert [trial.tied for trial in found.trials] == [False, True, False, False, False, False]
     assert [len(trial.samples) for trial in found.trials[4:]] == [2, 1]
     assert fake.open == 0 and not found.warnings
+
+
+def test_on_a_machine_that_slows_down_the_best_still_has_the_least_time(fake):
+    def seconds(options):
+        return (1 + options["defines"]["A"] / 10) * (1e-3 if fake.now < 0.1 else 1.5e-3)
+
+    found = fake.kernel(seconds).tune(space={"A": range(8)})
+    assert found.best == {"A": 0} and found.median == min(trial.median for trial in found.trials)
 
 
 def test_a_lucky_trial_loses_the_finals(fake):

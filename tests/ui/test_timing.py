@@ -85,6 +85,15 @@ def test_metal_tunes_then_launches_the_best_and_benches_it(run, shell):
     assert mx.array_equal(shell.user_ns["out"], 2 * mx.arange(64.0))
 
 
+def test_a_whole_file_cell_tunes_alike_when_it_is_run_again(run, shell):
+    run("y = wb.Buffer.zeros(64)")
+    flags = "-i y --tune {'EACH': [1, 2]} --grid 64 // EACH --ref 7.0"
+    text = "kernel void fill(device float* y, uint i [[thread_position_in_grid]]) { y[i] = 7; }"
+    for _ in range(2):
+        assert "Rejected EACH=2: wrong: 32 of 64" in run(f"%%metal fill {flags}\n{text}").text
+    assert np.array_equal(shell.user_ns["y"], np.full(64, 7))
+
+
 def test_gpu_time_holds_the_cells_lazy_work_and_not_that_of_earlier_cells(run, shell):
     run("y = mx.ones((300, 300)); x = y @ y @ y")
     light = run("%%gpu_time --once\nz = x[0, 0] + 1").result

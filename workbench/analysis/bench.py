@@ -2,7 +2,6 @@
 
 import math
 import os
-import statistics
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -17,11 +16,12 @@ from workbench.engines.base import Device, Engine, Plan
 from workbench.errors import LaunchError, WorkbenchWarning
 from workbench.values import shown
 
+_BATCHED = "MLX has no GPU clock, so this is the wall time of a batch, for each launch in it."
 _NEAR = 0.3  # Of a roof. Further below it, something else holds the kernel back too.
 
 
 @dataclass(frozen=True, repr=False)
-class Timing:
+class Timing(sampling.Sampled):
     """The seconds that one run takes."""
 
     name: str
@@ -33,15 +33,7 @@ class Timing:
     peaks: Peaks
     warnings: tuple[str, ...] = ()  # Why the time may not be that of the work that was meant.
     _remarks: tuple[str, ...] = ()
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.samples)
-
-    @property
-    def spread(self) -> float:
-        """The range of the middle half of the samples, as a share of the median."""
-        return sampling.spread(self.samples)
+    _doubted: bool = False  # Whether it probably skips its work, so that rates would flatter it.
 
     @property
     def gb_per_s(self) -> float:
@@ -62,6 +54,8 @@ class Timing:
     @property
     def verdict(self) -> str:
         memory, arithmetic = self._shares()
+        if self._doubted:
+            return "No verdict: this launch probably does not do the work that was meant."
         if self.bound == "launch":
             return (
                 "Bound by launch: the launch overhead dominates, at"
@@ -82,6 +76,8 @@ class Timing:
         """What to keep in mind when reading the figures."""
         memory, arithmetic = self._shares()
         notes = [*self._remarks, *noise(self.samples)]
+        if self._doubted or self.bound == "launch":
+            return tuple(notes)
         if memory > 1.15:
             notes.append(
                 "That is faster than main memory: the arrays stay in a cache between runs, or"
@@ -109,6 +105,8 @@ class Timing:
         facts = {clock_name(self.wall_time): units.seconds(self.median)}
         if len(self.samples) > 1:
             facts["spread"] = f"{percent(self.spread)} over {len(self.samples)} samples"
+        if self._doubted:
+            return facts
         if self.nbytes:
             facts["memory"] = f"{units.rate(self.gb_per_s * 1e9)}, {percent(memory)} of peak"
         if self.gflop_per_s:
@@ -129,14 +127,12 @@ def bench(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Timing:
         doubts.append(unwritten)
     with closing(staging.stage(engine, launch, fresh)) as staged:
         samples, wall_time = sampling.measure(staged, budget or sampling.BUDGET), staged.wall_time
-    for doubt in doubts:
+    for doubt in doubts[:1]:
         warnings.warn(f"{launch.name}: {doubt}", WorkbenchWarning, stacklevel=4)
     work = nbytes or staging.bytes_of(launch), flops, peaks(engine, wall_time)
     cautions = (*doubts, *slowdowns(engine))
-    remarks = ("MLX has no GPU clock, so this is the wall time of a batch, for each launch in it.",)
-    return Timing(
-        launch.name, engine.device, samples, wall_time, *work, cautions, remarks * wall_time
-    )
+    remarks = (_BATCHED,) * wall_time, bool(launch.doubts)
+    return Timing(launch.name, engine.device, samples, wall_time, *work, cautions, *remarks)
 
 
 def slowdowns(engine: Engine) -> tuple[str, ...]:

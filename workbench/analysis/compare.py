@@ -1,6 +1,5 @@
 """`wb.compare`: kernels and plain functions on the same inputs, timed in turns."""
 
-import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +22,7 @@ from workbench.values import shown
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(sampling.Sampled):
     """One candidate, at one size, on one device."""
 
     name: str  # With its device, if there are several.
@@ -34,14 +33,6 @@ class Entry:
     mismatch: str | None = None  # How its results differ from the first candidate's.
     slowdown: float = 1.0  # Its time over the fastest's.
     tied: bool = False  # Whether it and another cannot be told apart as the fastest.
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.samples)
-
-    @property
-    def spread(self) -> float:
-        return sampling.spread(self.samples)
 
     def __repr__(self) -> str:
         at = "" if self.size is None else f" at {self.size}"
@@ -174,7 +165,7 @@ def compare(
             for runner in _runners(name, candidate, args, options, size, places)
         ]
         try:
-            samples = sampling.race([runner.stage for runner in runners], budget * len(runners))
+            samples = sampling.race([runner.stage for runner in runners], budget * len(runners), 3)
         except sampling.Stumble as stumble:
             raise stumble.error from None
         found = _ranked(runners, samples, size, _mismatches(runners, rtol, atol))

@@ -33,6 +33,19 @@ def spread(samples: Sequence[float]) -> float:
     return (high - low) / middle
 
 
+class Sampled:
+    samples: Samples
+
+    @property
+    def median(self) -> float:
+        return median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The range of the middle half of the samples, as a share of the median."""
+        return spread(self.samples)
+
+
 def ratio(slow: Sequence[float], fast: Sequence[float]) -> tuple[float, float, float]:
     """The median ratio of samples taken side by side, between the bounds of a sign test.
 
@@ -102,17 +115,18 @@ class Stumble(Exception):
         self.index, self.error = index, error
 
 
-def race(stages: Sequence[Callable[[], Staged]], budget: float) -> list[Samples]:
+def race(stages: Sequence[Callable[[], Staged]], budget: float, legs: int = 1) -> list[Samples]:
     """As many samples of each, taken in turns, in ``budget`` seconds for all if they are quick.
 
     All are staged afresh several times and in other orders, so none keeps a lucky place in memory.
+    It runs up to ``legs`` times as long while a wide gap is still in doubt.
     """
     samples: list[list[float]] = [[] for _ in stages]
     repeats: dict[int, int] = {}
     order, shuffle, start = list(range(len(stages))), random.Random(0).shuffle, clock()
     i = 0
     try:
-        for sitting in range(1, _SITTINGS + 1):
+        for sitting in range(1, legs * _SITTINGS + 1):
             with ExitStack() as stack:
                 samplers = {}
                 for i in order:
@@ -126,6 +140,13 @@ def race(stages: Sequence[Callable[[], Staged]], budget: float) -> list[Samples]
                     for i in turns:
                         samples[i].append(samplers[i].sample())
             order = order[1:] + order[:1]
+            if not sitting % _SITTINGS and _is_settled(samples):
+                break
     except WorkbenchError as error:
         raise Stumble(i, error) from None
     return [tuple(each) for each in samples]
+
+
+def _is_settled(samples: Sequence[Sequence[float]]) -> bool:
+    fastest = min(samples, key=median)
+    return all(beats(fastest, other) or ratio(other, fastest)[1] < 1.15 for other in samples)

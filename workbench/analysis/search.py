@@ -16,7 +16,9 @@ _FIRST = 8  # Spread over the space, before there is anything to model.
 _CANDIDATES = 1500  # Scored for each choice, beside the neighbours of the best.
 _REMEMBERED = 120  # The model costs the cube of this.
 _FITTING_STEPS = 40
-_CURIOSITY = 1.5  # How many standard deviations of doubt count in a configuration's favour.
+# How many standard deviations of doubt count in a configuration's favour: by turns, it looks
+# further afield and refines the best.
+_CURIOSITY = (2.0, 0.0)
 
 Times = Mapping[Point, float | None]  # None for one that was rejected.
 
@@ -56,7 +58,7 @@ class Search:
         mean = basis.T @ np.linalg.solve(lower, scores)
         for _ in range(min(count, len(pool))):
             variance = np.maximum(1 - (basis**2).sum(0), 1e-9)
-            promise = mean - _CURIOSITY * np.sqrt(variance)
+            promise = mean - _CURIOSITY[(len(times) + len(chosen)) % 2] * np.sqrt(variance)
             promise[chosen] = math.inf
             chosen.append(pick := int(promise.argmin()))
             # Trying it will remove the doubt about those like it, so a batch does not bunch.

@@ -17,6 +17,7 @@ FIRST_TIMEOUT = 10.0  # Seconds, until a configuration has been right.
 LEAST_TIMEOUT = 2.0
 _PATIENCE = 30  # After that, how many times the quickest first run a trial may take.
 _SAMPLES = 5
+_SEVERAL = Mapping, tuple, list
 _PLAINLY_SLOW = 1.5  # Times the best so far.
 
 
@@ -65,8 +66,10 @@ class Trials:
                 argument = argument._replace(storage=self._copies[argument.storage])
             arguments.append(argument)
         patience = self._quickest and max(LEAST_TIMEOUT, _PATIENCE * self._quickest)
-        timeout = launch.timeout or patience or FIRST_TIMEOUT
-        return engine, launch._replace(arguments=tuple(arguments), timeout=float(f"{timeout:.3g}"))
+        timeout = float(f"{patience or FIRST_TIMEOUT:.3g}")
+        if options.get("timeout") is None:
+            launch = launch._replace(timeout=timeout)
+        return engine, launch._replace(arguments=tuple(arguments))
 
     def check(self, engine: Engine, launch: Launch) -> float:
         """Run once, and return the seconds. The first that runs may become the reference."""
@@ -78,6 +81,8 @@ class Trials:
         if self._reference is None and not self._verify:
             self._reference = results or None
         elif self._reference is not None:
+            if len(results) > 1 and not (launch.body or isinstance(self._reference, _SEVERAL)):
+                self._name_reference(engine, launch, results)
             found = difference(results, self._reference, *self._tolerances)
             if found.problem and self._given and self._quickest is None:
                 raise BadReference(f"reference= does not fit {launch.name}: {found.problem}.")
@@ -137,16 +142,23 @@ class Trials:
                 notes.append(note + restored)
         return notes
 
+    def _name_reference(self, engine: Engine, launch: Launch, results: Mapping[str, Any]) -> None:
+        """One array stands for the one argument that changes, among those that are not const."""
+        if not (changed := _changed(engine, launch, results)):
+            raise Rejected(
+                f"wrong: it changes none of {', '.join(results)}. If one already holds the answer,"
+                " name it, as in reference={'out': answer}."
+            )
+        if len(changed) == 1:
+            self._reference = {changed[0]: self._reference}
+
     def _find_outputs(self, engine: Engine, launch: Launch, results: Mapping[str, Any]) -> None:
         """After an earlier launch the arrays hold the answer, and doing nothing would pass.
 
         An array that may be cleared without changing the results is an output, and is cleared.
         """
-        if Output in map(type, launch.arguments):
+        if Output in map(type, launch.arguments) or _changed(engine, launch, results):
             return
-        with closing(engine.stage(launch)) as staged:
-            if results and not difference(staged.results(), results, 0, 0):
-                return
         for name in (name for name, array in results.items() if array.any()):
             with self.rejecting(lambda _: None):
                 again = staging.first_run(engine, _cleared(launch, {name}))[0]
@@ -170,6 +182,11 @@ def reason(error: Exception) -> str:
     if isinstance(error, KernelFault):
         return f"{'hangs' if 'timed out' in str(error) else 'faults'}: {error}"
     return str(error) if isinstance(error, Rejected) else f"cannot launch: {error}"
+
+
+def _changed(engine: Engine, launch: Launch, results: Mapping[str, Any]) -> list[str]:
+    with closing(engine.stage(launch)) as staged:
+        return [n for n, old in staged.results().items() if not difference(old, results[n], 0, 0)]
 
 
 def _cleared(launch: Launch, names: set[str]) -> Launch:

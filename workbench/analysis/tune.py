@@ -106,13 +106,13 @@ class _Tuner:
 
     def finals(self) -> None:
         """Time the leaders again, in turns: the search timed each briefly, at another moment."""
-        entered: set[Point] = set()
+        field: list[Point] = []
         for _ in range(3):
-            if not (field := self._field(entered)):
+            if not (newcomers := self._challengers(field)):
                 break
             self._show("timing the finalists", done=1.0)
-            entered.update(field)
-            self._race([*filter(None, [self._winner]), *field])
+            field = [p for p in field if p == self._winner or self._done[p].tied] + newcomers
+            self._race(field)
             if self._left() <= 0 and self._winner:
                 break
 
@@ -175,7 +175,7 @@ class _Tuner:
         times = {point: min(trial.samples, default=None) for point, trial in self._done.items()}
         return self._search.propose(times, math.ceil(min(self._workers, allowed - len(times))))
 
-    def _field(self, entered: set[Point]) -> list[Point]:
+    def _challengers(self, entered: list[Point]) -> list[Point]:
         """The next to race: those near the best, and later any that seem to beat the winner."""
         rest = [point for point in self.right() if point not in entered]
         if not rest:

@@ -140,7 +140,7 @@ class Tuning:
         reasons = {
             "budget": "The time budget ran out",
             "max_trials": "The search reached max_trials",
-            "interrupt": "The search was interrupted",
+            "interrupt": "The search was interrupted, so these times are rough",
         }
         if self.stopped not in reasons:
             return []
