@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import itertools
 import mmap
 import os
 import struct
@@ -19,6 +20,7 @@ import psutil
 from workbench.errors import LaunchError
 
 _MAX_SPARE_BLOCKS = 256
+_STAGGER = 4096
 SMALL = 64 << 20  # Not worth asking the system whether it fits.
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -55,26 +57,27 @@ class _Mapping:
 class Block:
     """Whole pages, zero at first, and freed when the last reference to them goes."""
 
-    def __init__(self, arena: "Arena", offset: int, size: int) -> None:
+    def __init__(self, arena: "Arena", offset: int, size: int, start: int = 0) -> None:
         self.arena = arena
         self.offset = offset
         self.size = size
+        self.start = start  # Where `bytes`, `read` and `write` begin in its first page.
         self.used = 0  # Past this many bytes it is all zeros, while it is spare.
 
     @cached_property
     def bytes(self) -> np.ndarray:
-        return np.asarray(_Mapping(self.arena.file, self.offset, self.size))
+        return np.asarray(_Mapping(self.arena.file, self.offset, self.size))[self.start :]
 
     def read(self, into: memoryview) -> None:
         """Like `write`, it maps nothing: a process may have only so many mappings."""
-        done = 0
+        done, first = 0, self.offset + self.start
         while done < len(into):
-            done += os.preadv(self.arena.file, [into[done : done + 2**30]], self.offset + done)
+            done += os.preadv(self.arena.file, [into[done : done + 2**30]], first + done)
 
     def write(self, data: memoryview) -> None:
-        done = 0
+        done, first = 0, self.offset + self.start
         while done < len(data):
-            done += os.pwrite(self.arena.file, data[done : done + 2**30], self.offset + done)
+            done += os.pwrite(self.arena.file, data[done : done + 2**30], first + done)
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if not (self.arena.inherited or is_exiting()):
@@ -93,30 +96,34 @@ class Arena:
         self.inherited = False  # True in a forked child, where it is still the parent's.
         self.spare_bytes = 0
         self._most_spare = memory_size() // 8
+        self._starts = itertools.cycle(320 * n % _STAGGER for n in range(1, 64))
         self._end = 0
         self._spare: list[Block] = []  # The one used longest ago is first.
         self._lock = threading.RLock()
 
-    def allocate(self, nbytes: int) -> Block:
-        size = _whole_pages(nbytes)
+    def allocate(self, nbytes: int, stagger: bool = False) -> Block:
+        """With ``stagger``, large blocks start at different places in a page. A kernel that walks
+        a dozen arrays in step would otherwise have them all compete for one set of the cache.
+        """
+        size, stagger = _extent(nbytes, stagger)
         with self._lock:
             os.ftruncate(self.file, self._end + size)
             self._end += size
-            return Block(self, self._end - size, size)
+            return Block(self, self._end - size, size, next(self._starts) if stagger else 0)
 
-    def borrow(self, nbytes: int, zeros_from: int | None = None) -> Block:
+    def borrow(self, nbytes: int, zeros_from: int | None = None, stagger: bool = False) -> Block:
         """A used block if there is one, since its pages are many times quicker than new ones.
 
         It may hold anything before ``zeros_from``.
         """
-        size, block = _whole_pages(nbytes), None
+        (size, stagger), block = _extent(nbytes, stagger), None
         with self._lock:
             for index in range(len(self._spare) - 1, -1, -1):
-                if self._spare[index].size == size:
+                if self._spare[index].size == size and bool(self._spare[index].start) == stagger:
                     self.spare_bytes -= size
                     block = self._spare.pop(index)
                     break
-        block = block or self.allocate(size)
+        block = block or self.allocate(nbytes, stagger)
         if zeros_from is not None and block.used > zeros_from:
             block.bytes[zeros_from : block.used].fill(0)
         block.used = size
@@ -169,8 +176,10 @@ def shared() -> Arena:
     return _current[0]
 
 
-def _whole_pages(nbytes: int) -> int:
-    return max(1, -(-nbytes // mmap.PAGESIZE)) * mmap.PAGESIZE
+def _extent(nbytes: int, stagger: bool) -> tuple[int, bool]:
+    """A block's size, and whether it is large enough to stagger."""
+    stagger = stagger and nbytes >= 16 * _STAGGER
+    return max(1, -(-(nbytes + _STAGGER * stagger) // mmap.PAGESIZE)) * mmap.PAGESIZE, stagger
 
 
 def _disown() -> None:

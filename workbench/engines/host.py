@@ -38,9 +38,11 @@ class Transfer:
     place and given twice is copied once, and has the same block in both places.
     """
 
-    def __init__(self, arguments: Sequence[Argument], private: bool = False) -> None:
+    def __init__(
+        self, arguments: Sequence[Argument], private: bool = False, stagger: bool = False
+    ) -> None:
         self.arguments = arguments
-        self._private = private
+        self._private, self._stagger = private, stagger  # See `Arena.allocate`.
         self._arena = arena.shared()
         self._blocks: list[arena.Block] = []
         self._copied: dict[object, Placed] = {}
@@ -116,7 +118,7 @@ class Transfer:
 
     def _borrow(self, nbytes: int, writable: bool = False, zeroed: bool = False) -> Placed:
         # A read just past the end must not see another launch's data.
-        block = self._arena.borrow(nbytes, 0 if zeroed else nbytes)
+        block = self._arena.borrow(nbytes, 0 if zeroed else nbytes, self._stagger)
         if not writable:
             block.used = nbytes
         self._blocks.append(block)

@@ -76,7 +76,7 @@ def test_memory_is_counted_and_given_back():
     buffers.clear()
     assert engine().usage().buffers == held
     run("out[i] = x[i] + 1;", np.zeros(1 << 20, np.int32))
-    assert engine().usage().cache == 8 << 20
+    assert 8 << 20 <= engine().usage().cache < 9 << 20
     engine().clear_cache()
     assert engine().usage().cache == 0 and committed() - before < 1 << 20
 

@@ -73,7 +73,7 @@ class CpuEngine(Engine):
         return {"threadgroup_bytes": code.threadgroup_bytes, "max_threads": MAX_THREADS}
 
     def run(self, launch: Launch) -> list[mx.array]:
-        transfer = Transfer(launch.arguments)
+        transfer = Transfer(launch.arguments, stagger=True)
         if events.listeners:
             _announce_copy(f"to {launch.name}", transfer.started, transfer.places)
         dispatch, code = self._dispatch(launch, transfer)
@@ -93,7 +93,7 @@ class CpuEngine(Engine):
         return outputs
 
     def stage(self, launch: Launch) -> Staged:
-        transfer = Transfer(launch.arguments, private=True)
+        transfer = Transfer(launch.arguments, private=True, stagger=True)
         return CpuStaged(self._dispatch(launch, transfer)[0], transfer)
 
     def allocate(self, nbytes: int) -> Storage:
@@ -181,7 +181,7 @@ class CpuStorage(Storage):
         self._engine = engine
         self._block: arena.Block | None = None
         arena.shared().require(nbytes, "this Buffer")
-        self._block = arena.shared().allocate(nbytes)
+        self._block = arena.shared().allocate(nbytes, stagger=True)
         engine.held[id(self)] = nbytes
 
     def block(self) -> arena.Block:

@@ -102,7 +102,13 @@ class Dispatch(Job):
             place.block for place in self._places if type(place) is Placed and place.writable
         }
         places = [
-            (p.block.offset, p.block.size, p.block in written, p.origin, p.nbytes)
+            (
+                p.block.offset,
+                p.block.size,
+                p.block in written,
+                p.block.start + p.origin,
+                p.nbytes - p.origin,
+            )
             if type(p) is Placed
             else p
             for p in self._places

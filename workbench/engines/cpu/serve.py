@@ -11,7 +11,7 @@ MAX_VIEWS = 512
 CONSTANTS_SIZE = 16 << 20
 SOLO_SECONDS = 50e-6  # Less work than this is done before another core would wake.
 
-# A buffer: its block's offset and size, whether it is writable, its origin and its own size.
+# A buffer: its block's offset and size, whether it is writable, where it starts, and its bytes.
 Place = tuple[int, int, bool, int, int]
 
 
@@ -93,7 +93,7 @@ def launch(
 ) -> tuple[float, float]:
     """When the kernel started, and for how many seconds it ran."""
     library = libraries[path]
-    sizes = [len(place) if isinstance(place, bytes) else place[4] - place[3] for place in places]
+    sizes = [len(place) if isinstance(place, bytes) else place[4] for place in places]
     buffers = struct.pack(f"{2 * len(places)}P", *addresses(places), *sizes)
     solo = solo or library.seconds_per_thread * threads < SOLO_SECONDS
     started = time.perf_counter()
