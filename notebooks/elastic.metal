@@ -24,6 +24,14 @@ struct Model {
 #define DX model.dx
 #endif
 
+// A launch may cover only a part of the grid, from this cell on. The two outermost stay at rest.
+#ifndef X0
+#define X0 2
+#endif
+#ifndef Z0
+#define Z0 2
+#endif
+
 // A layer's coefficients along an axis: at the grid points, or half a cell further on.
 #define LAYER(axis) \
   const device float *a_##axis, const device float *b_##axis, const device float *k_##axis
@@ -53,12 +61,15 @@ inline float stretch(float slope, device float& memory, float a, float b, float 
   return slope / k + memory;
 }
 
+#ifdef NO_LAYER  // For the cells that lie clear of it.
+#define STRETCH(difference, memory, axis, at) ((difference) / DX)
+#else
 #define STRETCH(difference, memory, axis, at) \
   stretch((difference) / DX, memory[i], a_##axis[at], b_##axis[at], k_##axis[at])
+#endif
 
 kernel void velocity(ARGUMENTS) {
-  // The grid covers the interior. The two outermost cells stay at rest.
-  int x = cell.x + 2, z = cell.y + 2, i = z * NX + x;
+  int x = cell.x + X0, z = cell.y + Z0, i = z * NX + x;
   float sxx_x = STRETCH(after(sxx, i, 1), m_sxx_x, xh, x);
   float sxz_z = STRETCH(before(sxz, i, NX), m_sxz_z, z, z);
   float sxz_x = STRETCH(before(sxz, i, 1), m_sxz_x, x, x);
@@ -74,7 +85,7 @@ kernel void velocity(ARGUMENTS) {
 }
 
 kernel void stress(ARGUMENTS) {
-  int x = cell.x + 2, z = cell.y + 2, i = z * NX + x;
+  int x = cell.x + X0, z = cell.y + Z0, i = z * NX + x;
   float vx_x = STRETCH(before(vx, i, 1), m_vx_x, x, x);
   float vz_z = STRETCH(before(vz, i, NX), m_vz_z, z, z);
   float vz_x = STRETCH(after(vz, i, 1), m_vz_x, xh, x);

@@ -120,6 +120,10 @@ class _Tuner:
         if not (right := self.right()):
             raise self._failure()
         winner = self._winner or min(right, key=lambda point: self._done[point].median or 0)
+        level = (1 + sampling.MARGIN) * median(self._done[winner].samples)
+        for point in right:
+            if point != winner and median(self._done[point].samples) <= level:
+                self._done[point] = replace(self._done[point], tied=True)
         options = self._options(winner)
         engine, launch = self.trials.planned(options)
         cautions = (
