@@ -29,7 +29,7 @@ LAUNCH = {"threadgroup": lambda BM, BN, TM, TN: (BN // TN, BM // TM)}
 SPIN = """
     uint i = thread_position_in_grid.x;
     float v = x[i];
-    for (int j = 0; j < turns; ++j) v = fma(v, v, 0.25f);
+    for (int j = 0; j < turns; ++j) v = fma(v, 0.5f, 0.25f);
     out[i] = v;
 """
 ON_GPU = wb.default_device().kind != "cpu"
@@ -43,7 +43,7 @@ def row(claim: str, found: str, target: str, met: bool) -> None:
 
 def honesty() -> None:
     spin = wb.kernel(SPIN, ["x", "turns"], ["out"], name="spin")
-    count = 1 << (22 if ON_GPU else 16)
+    count = 1 << (22 if ON_GPU else 13)
     x, more = mx.zeros(count), mx.zeros(10 * count)
     for what, args in (("turns", (x, 2000)), ("threads", (more, 200))):
         ratio = spin.bench(*args).median / spin.bench(x, 200).median
