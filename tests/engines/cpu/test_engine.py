@@ -81,6 +81,15 @@ def test_memory_is_counted_and_given_back():
     assert engine().usage().cache == 0 and committed() - before < 1 << 20
 
 
+def test_large_arrays_start_apart_in_their_pages_and_keep_their_slack():
+    source = "out[i] = i ? x[int(i) - 99] + x[i + 99] : ulong(x) % 4096 - ulong(out) % 4096;"
+    x = np.arange(1, 1 + (1 << 15), dtype=np.int32)
+    engine().clear_cache()
+    got, padded = run(source, x), np.pad(x, 99)
+    assert got[0] and got[0] % 64 == 0
+    np.testing.assert_array_equal(got[1:], (padded[:-198] + padded[198:])[1:])
+
+
 def test_more_buffers_than_the_worker_keeps_mapped():
     step = wb.compile(STEPS).step
     buffers = [wb.Buffer([k], device="cpu") for k in range(700)]

@@ -224,6 +224,11 @@ def describe_buffers(module: Module, apart: bool) -> None:
             function.head = function.head.replace(" noalias ", f" {buffer_promises(apart)} ")
 
 
+def allow_gathers(module: Module) -> None:
+    """On AMD's cores, one load of ``w[k]`` under an `if` would otherwise keep a loop scalar."""
+    module.rest = [line.replace("+avx2,", "+avx2,+fast-gather,") for line in module.rest]
+
+
 def _head(variable: str) -> str:
     """A variable's line up to its type: a string after that could say anything."""
     return re.split(" global | constant ", variable)[0] + " "

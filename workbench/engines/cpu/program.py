@@ -163,6 +163,7 @@ class Program:
         passes.share(module, self.variables)
         passes.export(module, "__wb_group")
         passes.inline(module, "__wb_group")
+        passes.allow_gathers(module)
         passes.describe_buffers(module, variant.apart)
         return module
 
