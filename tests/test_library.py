@@ -170,6 +170,7 @@ def elsewhere():
         ("numbers", lambda y: (y, 1.5, *[0] * 6), "'byte' is uint8, which cannot hold 1.5"),
         ("push", lambda y: (y, b"1234"), "parameter 'field' takes 8 bytes, but got 4"),
         ("push", lambda y: (y, np.zeros((), "f4,u1")), "got a record of 5. Give the fields"),
+        ("push", lambda y: (y, np.zeros((), ">f4,>i4")), "has big-endian fields"),
         ("push", lambda y: (y, 1.0), "parameter 'field' is a struct of 8 bytes"),
         ("swap", lambda y: (y, y[::-1]), "'a' and 'b' share memory"),
     ],

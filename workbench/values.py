@@ -134,6 +134,11 @@ def is_record(value: Any) -> bool:
         return False
     if value.dtype.hasobject:
         raise LaunchError("a structured array cannot hold Python objects on a device.")
+    if value.dtype != value.dtype.newbyteorder("="):
+        raise LaunchError(
+            "a structured array has big-endian fields, and Metal's are little-endian."
+            ' Convert it with x.astype(x.dtype.newbyteorder("=")).'
+        )
     return True
 
 

@@ -56,6 +56,27 @@ def test_a_member_may_be_named_like_a_swizzle():
     assert run(statements, header, 6) == [3, 6, 6, 5, 9, 8]
 
 
+def test_members_of_derived_classes_and_subscripts_of_swizzles_are_written():
+    header = "struct A {}; struct B {}; struct C : A, B { float xy, zw[2]; };"
+    statements = """
+        C c; float4 v = 0; c.xy = 1; c.zw[1] = 2; v.wz[int(x[0])] = 3; v.yx[0] += 4;
+        out[0] = c.xy; out[1] = c.zw[1]; out[2] = v.z; out[3] = v.yx[0];"""
+    assert run(statements, header, 4) == [1, 2, 3, 4]
+
+
+def test_enums_name_threadgroup_indices_and_take_numbers():
+    text = """
+        typedef enum Slot { First = 1, Second } Slot;
+        namespace slots { constant int base = Second * 2, last = base + 1; }
+        enum class Mode : short { add, take };
+        kernel void k(device float* out, constant Mode& mode,
+                      threadgroup float* a [[threadgroup(Slot::Second)]],
+                      threadgroup float* b [[threadgroup(slots::last + 1)]]) {
+          *a = 5; *b = 3; *out = mode == Mode::take ? *a - *b : *a + *b;
+        }"""
+    assert launch(text, "k", 1, 1, threadgroup_memory={2: 16, 6: 16}) == [2]
+
+
 def test_threadgroup_variables_are_shared_and_their_pointers_are_not():
     header = "typedef threadgroup float Cell; struct Pair { float a, b; };"
     statements = """

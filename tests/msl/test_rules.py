@@ -72,6 +72,9 @@ def test_threadgroup_memory_is_limited_to_32_kb():
         ("auto p = reinterpret_cast<threadgroup int*>(out);", "keeps its address space"),
         ("int4 n = float4(1);", "does not convert between vector types"),
         ("uint thread = i;", "'thread' is a keyword"),
+        ("goto end; end: out[i] = 1;", "'goto' is not supported"),
+        ("static float calls = 0;", "cannot be static"),
+        ("const int n = x_shape[0]; float row[n];", "size must be known when it is compiled"),
         ("x[i] = 0;", "Inputs are read-only"),
         ("out[i] = out.size();", "plain pointer"),
         ("out[threadIdx.x] = 1;", "write thread_position_in_threadgroup"),
@@ -102,6 +105,28 @@ def test_an_error_in_the_header_or_a_library_template_is_at_the_users_line():
     assert error.excerpt == "  3 |     return  missing;\n    |             ^~~~~~~"
     error = refusal("out[i] = as_type<float>(half(1));")
     assert (error.file, error.line) == ("source", 2)
+
+
+@pytest.mark.parametrize("header", ["float total;", "static const float2 steps[1] = {1};"])
+def test_a_variable_outside_functions_must_be_constant(header):
+    error = refusal("out[i] = 1;", header)
+    assert (error.file, error.line) == ("header", 1)
+    assert "must reside in constant address space" in str(error)
+
+
+def test_a_value_may_have_the_name_of_a_type():
+    header = """
+        struct S {}; struct Q {}; struct R {};
+        template <class U> struct Outer { struct Inner { float v; static constant int n = 2; }; };
+        constant float width = 2;
+        float cool(float by) { float T = 3; return T * by; }
+        float heat(const thread float& R) { return R * 2; }
+        [[object]] void draw(object_data Outer<int>& all [[payload]], object_data float& one) {}"""
+    statement = """
+        auto S = x[1]; float one = 1, Q = 5, row[int(width)] = {7, 8};
+        const device Outer<int>::Inner* p = (const device Outer<int>::Inner*)x;
+        out[i] = T(S * 2 + Q * one + cool(p[2].v) + heat(row[1]));"""
+    assert run(statement, header, x=mx.arange(1.0, 9))[0] == 4 + 5 + 9 + 16
 
 
 def test_valid_metal_that_looks_like_a_slip_runs():

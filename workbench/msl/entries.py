@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.errors import did_you_mean
+from workbench.msl.expansion import evaluate
 from workbench.msl.syntax import SPACES, Attribute, Declaration, Syntax
 
 THREAD_ATTRIBUTES = (
@@ -150,18 +151,47 @@ def _argument(attribute: Attribute) -> str:
 
 
 def _number(syntax: Syntax, attribute: Attribute) -> int:
-    """An attribute's argument: a number, or a name that is defined as one."""
-    text, words = _argument(attribute).strip("() "), syntax.words
-    for index, word in enumerate(words[:-3] if text.isidentifier() else ()):
-        if word == text and words[index + 1] == "=" and words[index + 3] in (";", ",", "}"):
-            text = words[index + 2]
-            break
-    if not (digits := text.rstrip("uU")).isdecimal() or len(digits) > 9:
+    number = _evaluate(syntax, [token.text for token in attribute.arguments], 8)
+    if number is None or number < 0:
         raise syntax.error(
             attribute.token,
-            f"off a Mac, the index in [[{attribute.name}(n)]] must be a number or a named number",
+            f"off a Mac, the index in [[{attribute.name}(n)]] must be arithmetic on numbers,"
+            " constants and enumerators",
         )
-    return int(digits)
+    return number
+
+
+def _evaluate(syntax: Syntax, words: list[str], depth: int) -> int | None:
+    """An integer expression's value, following names through ``depth`` definitions."""
+    plain = []
+    for word, after in zip(words, [*words[1:], ""], strict=False):
+        if "::" in (word, after) or word in ("int", "uint"):
+            continue
+        if word.isidentifier() and (value := _named(syntax, word, depth - 1)) is not None:
+            word = str(value)
+        plain.append(word)
+    return evaluate(plain)
+
+
+def _named(syntax: Syntax, name: str, depth: int) -> int | None:
+    """The value of a constant or an enumerator, if the file has only one of that name."""
+    words, values = syntax.words, []
+    for found in syntax.declarations if depth else ():
+        if found.parameters >= 0 or name not in words[found.head : found.end]:
+            continue
+        start, end, listed = found.name, found.end - 1, False
+        if "enum" in words[found.head : found.head + 2] and "{" in words[found.head : found.end]:
+            brace = words.index("{", found.head)
+            start, end, listed = brace + 1, syntax.partner[brace], True
+        expression, steps = ["0"], -1
+        for first, last in syntax.split(start, end) if start >= 0 else ():
+            has_value = words[first + 1] == "="
+            expression, steps = (
+                (words[first + 2 : last], 0) if has_value else (expression, steps + 1)
+            )
+            if words[first] == name and (has_value or listed):
+                values.append(["(", *expression, ")", "+", str(steps)])
+    return _evaluate(syntax, values[0], depth) if len(values) == 1 else None
 
 
 def _check_attributes(syntax: Syntax, attributes: dict[str, Attribute]) -> None:

@@ -41,6 +41,16 @@ _ADVICE = [
     ("'double' is not", "Apple's GPUs have no 64-bit floats. Use float."),
     ("'long long' is not", "Use long, which has 64 bits."),
     ("is a keyword in Metal", "Choose another name."),
+    ("'goto' is not", "Use break, return or a flag."),
+    (
+        "program scope variable must|cannot be static",
+        "Declare a fixed value outside functions as `constant`. What changes belongs in a local"
+        " variable, in `threadgroup` memory or in a buffer.",
+    ),
+    (
+        "variable length array",
+        "An array's size must be known when it is compiled. Give it as -D N=... (defines=).",
+    ),
     (
         "must have explicit address space",
         "Say where it points: `device` for an array, `threadgroup` for shared memory, `thread`"
@@ -70,7 +80,7 @@ _ADVICE = [
         "Metal does not convert between vector types by itself. Write it out, as in float4(v).",
     ),
     (
-        r"array subscript is not an integer|no viable conversion from 'uint3'|operator\[\]",
+        r"array subscript is not an integer|no viable conversion from 'uint3'|overloaded operator\[",
         "A position has three components. Take one, as in thread_position_in_grid.x.",
     ),
     (r"instantiation (?:depth )?exceeded|recursive template", "A template recurses without end."),
@@ -82,6 +92,8 @@ def reword(message: str) -> str:
     if match := _TO_BFLOAT.search(message):
         source = "half" if "half" in match.groups() else "float"
         return f"cannot assign a {source} to a bfloat"
+    if message.startswith("variable length arrays in C++"):
+        return "variable length arrays are not supported in Metal"
     if match := re.fullmatch(
         r"(?:use of undeclared|no member named) '__(?:get|ref)'(?: in (.*))?", message
     ):

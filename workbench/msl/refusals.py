@@ -7,7 +7,7 @@ from workbench.errors import CompileError
 from workbench.msl import hints
 from workbench.msl.entries import THREAD_ATTRIBUTES
 from workbench.msl.preprocess import MLX_INCLUDE
-from workbench.msl.syntax import SPACES, Declaration, Syntax
+from workbench.msl.syntax import CLASS_KEYS, QUALIFIERS, SPACES, Declaration, Syntax
 
 _BUILT_IN = re.compile(
     r"(packed_)?(bool|u?char|u?short|u?int|u?long|half|bfloat|float)([234](x[234])?)?"
@@ -26,14 +26,25 @@ _TYPE_OF = {
     "command_buffer": "indirect command buffers",
 }
 _NAMESPACE_OF = {"raytracing": "ray tracing", "mpp": "tensor ops", "tensor_ops": "tensor ops"}
+_BEFORE_TYPES = QUALIFIERS | {"public", "private", "protected", "friend"}
+_IN_TEMPLATE = ([">", "::"], [">>", "::"], [")", "::"])
+_AFTER_NAMES = {",", ";", ":", ")", ">", "["}
 _STAGES = {"vertex", "fragment", "mesh", "object"}
+_ALL_SPACES = SPACES | {"object_data", "ray_data", "threadgroup_imageblock"}
 
 
 def check(syntax: Syntax) -> None:
     """Raise for the first thing that Apple's compiler would refuse."""
     words, trusted = syntax.words, str(MLX_INCLUDE)
-    classes = {words[found.name] for found in syntax.declarations if found.is_class}
-    types = (classes - _reused(syntax, classes)) | _body_types(syntax)
+    types = {words[found.name] for found in syntax.declarations if found.is_class}
+    types |= _body_types(syntax)
+    types.discard("")
+    types -= _reused(syntax, types)
+    variables = {
+        found.name: found
+        for found in syntax.declarations
+        if not found.owner and not found.is_class and found.parameters < 0
+    }
     internals = any("internals" in p.text for each in syntax.pragmas.values() for p in each)
     has_std = any(word == "std" and words[i + 1] in ("{", "=") for i, word in enumerate(words))
     for index, token in enumerate(syntax.tokens):
@@ -47,6 +58,12 @@ def check(syntax: Syntax) -> None:
             message = "use of undeclared identifier 'std'"
         elif word in ("asm", "__asm", "__asm__"):
             message = "inline assembly is not supported in Metal"
+        elif word == "goto":
+            message = "'goto' is not supported in Metal"
+        elif index in variables and _is_misplaced(syntax, variables[index], types):
+            message = "program scope variable must reside in constant address space"
+        elif word == "static" and _is_mutable_static(syntax, index, types):
+            message = "a variable in a function cannot be static"
         elif word in SPACES and after in ("=", ";") and _is_type(before, types):
             message = f"'{word}' is a keyword in Metal, and cannot name a variable"
         elif after in ("*", "&") and not internals and _lacks_space(syntax, index, types):
@@ -94,12 +111,44 @@ def _is_type(word: str, types: set[str]) -> bool:
     return word in types or _BUILT_IN.fullmatch(word) is not None
 
 
-def _reused(syntax: Syntax, classes: set[str]) -> set[str]:
-    """The class names that also name a variable, which `*` would multiply."""
+def _reused(syntax: Syntax, types: set[str]) -> set[str]:
+    """The names of types that may also name a value, which `*` would multiply."""
     words = syntax.words
     return {
-        word for i, word in enumerate(words) if word in classes and _is_type(words[i - 1], classes)
+        word
+        for i, word in enumerate(words)
+        if word in types
+        and words[i - 1] not in {"using", "typename", *CLASS_KEYS}
+        and (words[i + 1] == "=" or _follows_type(syntax, i))
     }
+
+
+def _follows_type(syntax: Syntax, index: int) -> bool:
+    before = syntax.words[index - 1]
+    is_typed = syntax.is_name(index - 1) and before not in _BEFORE_TYPES
+    is_declared = (is_typed or before in ("&", "*")) and syntax.words[index + 1] in _AFTER_NAMES
+    return is_declared or _is_type(before, set())
+
+
+def _is_misplaced(syntax: Syntax, found: Declaration, types: set[str]) -> bool:
+    """Whether it is a variable outside `constant`. Newer compilers may put a constexpr there."""
+    specifiers = set(syntax.words[found.head : found.name]) - {"static", "const", "inline"}
+    return (
+        len(specifiers) == 1
+        and _is_type(specifiers.pop(), types)
+        and not syntax.attributes_in(found.start, found.end - 1)
+    )
+
+
+def _is_mutable_static(syntax: Syntax, index: int, types: set[str]) -> bool:
+    """Whether a function declares a variable here that all its threads would share."""
+    words = syntax.words
+    return (
+        words[index - 1] in (";", "{", "}")
+        and _is_type(words[index + 1], types)
+        and words[index + 3] in ("=", ";", "[", ",")
+        and any(0 <= f.body < index < f.end and not f.is_class for f in syntax.declarations)
+    )
 
 
 def _body_types(syntax: Syntax) -> set[str]:
@@ -118,7 +167,7 @@ def _lacks_space(syntax: Syntax, index: int, types: set[str]) -> bool:
         return False
     while syntax.is_name(index - 1) or words[index - 1] in ("::", ")"):
         index -= 1
-        if words[index] in SPACES:
+        if words[index] in _ALL_SPACES or words[index - 1 : index + 1] in _IN_TEMPLATE:
             return False
         if words[index] == ")":
             index = syntax.partner[index]

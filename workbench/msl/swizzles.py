@@ -24,7 +24,8 @@ def rewrite(syntax: Syntax, out: list[str]) -> set[str]:
         start, last = _operand_start(syntax, index - 2), index
         while name not in members and words[last + 1] == "." and _picks(words[last + 2], chained):
             chained, last = [chained[_LANES[letter]] for letter in words[last + 2]], last + 2
-        if written := _is_written(syntax, start, last):
+        subscript = syntax.partner[last + 1] if words[last + 1] == "[" else last
+        if written := _is_written(syntax, start, subscript):
             # A swizzle of a swizzle is a copy, so writing through one takes a single step.
             lanes, done = chained, last
             out[index + 1 : last + 1] = [""] * (last - index)
@@ -52,7 +53,9 @@ def _members(syntax: Syntax) -> set[str]:
     words, found = syntax.words, set()
     for index, word in enumerate(words):
         if word in CLASS_KEYS:
-            ends = (i for i in syntax.outer(index, index + 64) if words[i] in ("{", ";", ",", ">"))
+            # A comma ends a template's parameter, but not a list of bases.
+            stops = ("{", ";") if words[index + 2] not in (",", ">", "=") else (",", ">")
+            ends = (i for i in syntax.outer(index, index + 64) if words[i] in stops)
             if words[brace := next(ends, -1)] == "{":
                 inside = syntax.outer(brace + 1, syntax.partner[brace])
                 found |= {words[i] for i in inside if _SWIZZLE.fullmatch(words[i])}

@@ -83,8 +83,14 @@ template <class T>
 struct Memory<T*> : Pointee<T, true> {
   static __WB_INLINE T* at(void* address) { return static_cast<T*>(address); }
 };
+template <class T, bool = __is_enum(T)>
+struct Referent : Pointee<T, false> {};
 template <class T>
-struct Memory<T&> : Pointee<T, false> {
+struct Referent<T, true> : Pointee<T, false> {
+  static constexpr unsigned code = Element<__underlying_type(T)>::code;
+};
+template <class T>
+struct Memory<T&> : Referent<T> {
   static __WB_INLINE T& at(void* address) { return *static_cast<T*>(address); }
 };
 

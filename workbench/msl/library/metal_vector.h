@@ -138,6 +138,11 @@ struct swizzle : operators<__impl::element<V>, sizeof...(I)> {
   }
   __WB_ASSIGNMENTS
 
+  __WB_INLINE constexpr auto& operator[](int i) {
+    const int lanes[] = {I...};
+    return whole[lanes[i]];
+  }
+
   template <int... From>
   __WB_INLINE constexpr swizzle& set(const Value& v, __impl::indices<From...>) {
     ((__impl::lane<I>(whole) = __impl::lane<From>(v)), ...);
