@@ -45,8 +45,7 @@ def test_compiles_launches_evals_and_memory():
     active = [e["args"]["active"] for e in trace(made, "C") if e["name"] == "host memory"]
     assert max(active) - min(active) >= 4 << 20
     assert made.gputrace is None
-    lines = {e["args"]["code"] for e in spans if e["cat"] == "eval"}
-    assert "mx.eval(kept)" in lines and lines <= {"mx.eval(kept)", "kept = fill(mx.ones(1 << 20))"}
+    assert [e["args"]["code"] for e in spans if e["name"] == "mx.eval"] == ["mx.eval(kept)"]
 
 
 def test_queued_launches_fall_on_the_right_side_of_the_start():

@@ -107,9 +107,33 @@ def test_a_grid_that_was_meant_as_groups_is_a_warning_on_the_card(run):
     assert cell.text.count("write groups=16") == 1 and "⚠ warning" in cell.html
 
 
-def test_empty_arrays(run, names):
-    cell = run("%%metal add -i a=a[:0] b=b[:0] -o out --ref a[:0]\n" + ADD)
+@pytest.mark.parametrize("more", ["", "--check --profile --bench"])
+def test_empty_arrays(run, names, more):
+    cell = run(f"%%metal add -i a=a[:0] b=b[:0] -o out --ref a[:0] {more}\n" + ADD)
     assert names["out"].shape == (0,) and "no thread ran" in cell.text
+
+
+@pytest.mark.parametrize("flag", ["--check", "--profile"])
+def test_a_warning_goes_on_the_card_and_nowhere_else(run, recwarn, flag):
+    cell = run(f"%%metal add -i a b -o out --grid 16 --threadgroup 256 {flag}\n" + ADD)
+    assert cell.text.count("grid (16, 1, 1) is smaller") == 1
+    assert not [caught for caught in recwarn if "grid" in str(caught.message)]
+
+
+@pytest.mark.parametrize("magic", ["%%gpu_capture", "%%gpu_time"])
+def test_await_in_a_cell_magic_is_refused_with_a_cure(run, magic):
+    cell = run(f"{magic}\nimport asyncio\nawait asyncio.sleep(0)", fails=True)
+    assert "a cell magic cannot await" in cell.text and "wb.capture" in cell.text
+
+
+def test_an_interrupt_fails_the_cell_in_one_line(run, names):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    names["interrupt"] = interrupt
+    cell = run("%%metal add -i a b -o out --ref interrupt()\n" + ADD, fails=True)
+    assert isinstance(cell.error, KeyboardInterrupt) and "out" not in names
+    assert cell.text.strip() == "KeyboardInterrupt: the cell was stopped."
 
 
 def test_a_compile_error_is_at_the_cells_own_line(run, names):

@@ -164,7 +164,12 @@ class Recording:
         def timed(*args: Any, **kwargs: Any) -> Any:
             if _current is not self:  # `from mlx.core import eval` keeps this wrapper.
                 return original(*args, **kwargs)
-            with self._timing(f"mx.{name}", **details, **_caller()):
+            caller = sys._getframe(1)
+            if str(caller.f_globals.get("__name__")).startswith("workbench."):
+                timing = self._timing(f"mx.{name} (for a kernel)", **details)
+            else:
+                timing = self._timing(f"mx.{name}", **details, **_line(caller))
+            with timing:
                 return original(*args, **kwargs)
 
         setattr(mx, name, timed)
@@ -222,15 +227,8 @@ class Recording:
             raise store.unwritable(path.parent, problem) from None
 
 
-def _caller() -> dict[str, str]:
-    """The user's line that led to this call, which tells one eval from another."""
-    frame: Any = sys._getframe()
-    while (
-        frame and (package := str(frame.f_globals.get("__name__")).partition(".")[0]) == "workbench"
-    ):
-        frame = frame.f_back
-    if frame is None or package == "IPython":
-        return {}
+def _line(frame: Any) -> dict[str, str]:
+    """The line that is running there, which tells one eval from another."""
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
     return {"code": line[:100]} if line else {}
 

@@ -57,6 +57,14 @@ def run_captured(shell: "InteractiveShell", line: str, cell: str) -> Any:
 
 def compiled(shell: Any, code: str) -> Callable[[], Any]:
     """A function that runs a magic's Python cell, and returns its last expression's value."""
+    __tracebackhide__ = True
+    from IPython.core.error import UsageError
+
+    if shell.should_run_async(code, transformed_cell=code):
+        raise UsageError(
+            "a cell magic cannot await. Launch without run_async, or put the lines of an ordinary"
+            " cell under `with wb.capture(name):`."
+        )
     code = "\n" + code  # The magic is line 1.
     file = shell.compile.cache(code, shell.execution_count - 1)
     tree = shell.transform_ast(shell.compile.ast_parse(code, file))

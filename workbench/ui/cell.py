@@ -183,7 +183,10 @@ class Cell:
             options = merged(options, tuning.options)
         given = {**named, **options}
 
-        report = kernel.check(*args, **given) if self._has("--check") else None
+        report = None
+        if self._has("--check"):
+            with contextlib.suppress(NothingToRun):
+                report = kernel.check(*args, **given)
         if report is None or report.ok:
             card, results = observe.launch(kernel, args, given, self._capture(kernel.name))
         else:  # On a GPU, such a kernel could overwrite other arrays.
@@ -197,10 +200,12 @@ class Cell:
 
         if report is not None:
             display(report)
-        if self._has("--profile"):
-            display(kernel.profile(*args, **given))
-        if self._has("--bench") and (report is None or report.ok):
-            display(kernel.bench(*args, **given, **self._values("flops")))
+        # The card has already told of the launch's warnings, and of empty arrays.
+        with observe.warnings_into([], kernel.name), contextlib.suppress(NothingToRun):
+            if self._has("--profile"):
+                display(kernel.profile(*args, **given))
+            if self._has("--bench") and (report is None or report.ok):
+                display(kernel.bench(*args, **given, **self._values("flops")))
         return options
 
     def _capture(self, name: str) -> contextlib.AbstractContextManager:

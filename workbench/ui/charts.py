@@ -244,7 +244,9 @@ def _longest(spans: Iterable[Span], most: int) -> list[Span]:
 
 def _label(span: Span) -> str:
     """An eval goes by the line that called it."""
-    return str(span.details.get("code", span.name)) if span.kind == "eval" else span.name
+    if span.kind == "eval":
+        return str(span.details.get("code", span.name))
+    return f"copy {span.name}" if span.kind == "copy" else span.name
 
 
 def _marker(color: str, count: int) -> dict[str, Any]:

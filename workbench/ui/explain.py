@@ -154,7 +154,10 @@ def report(error: WorkbenchError, shell: Any) -> list[str]:
     name = public.__name__
     if shell.colors.lower() != "nocolor":
         name = f"\x1b[31m{name}\x1b[39m"
-    return [f"{name}: {text}", *getattr(error, "__notes__", ()), *_caller(steps, shell)]
+    # As one item, because IPython's modes differ in what they put between two.
+    return [
+        "\n".join([f"{name}: {text}", *getattr(error, "__notes__", ()), *_caller(steps, shell)])
+    ]
 
 
 def _is_ours(frame: Any) -> bool:

@@ -36,7 +36,13 @@ def register(shell: Any) -> Undo:
     def metal(line: str, cell: str) -> None:
         from workbench.ui.cell import Cell  # Loading the extension need not wait for this.
 
-        Cell(shell, line, cell).run()
+        try:
+            Cell(shell, line, cell).run()
+        except KeyboardInterrupt as interrupt:
+            # In place of a traceback, all of whose frames would be ours.
+            said = ["KeyboardInterrupt: the cell was stopped."]
+            interrupt._render_traceback_ = lambda: said  # type: ignore[attr-defined]
+            raise
 
     metal.__doc__ = HELP + "\n".join(
         textwrap.fill(f"{f'{name} {takes}':<27}{purpose}", 100, subsequent_indent=" " * 27)

@@ -40,7 +40,7 @@ def launch(
     heard: list[events.Event] = []
     with capture:
         resources, cautions = cards.resources(engine.prepare(planned))
-        with events.listen(heard.append), _warnings_into(cautions, kernel.name):
+        with events.listen(heard.append), warnings_into(cautions, kernel.name):
             start = time.perf_counter()
             outputs = kernel(*args, **options)
             mx.eval(outputs)
@@ -57,7 +57,7 @@ def launch(
 
 
 @contextmanager
-def _warnings_into(cautions: list[str], name: str) -> Iterator[None]:
+def warnings_into(cautions: list[str], name: str) -> Iterator[None]:
     """Ours go on the card. Others show as usual."""
     usual = warnings.showwarning
 

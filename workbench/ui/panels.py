@@ -184,7 +184,7 @@ def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
         (tag("code", t.name), t.track, f"{t.calls:,}", html.seconds(t.seconds)) for t in spent[:8]
     ]
     body = [html.table(("Work", "Track", "Calls", "Time"), rows, numbers=(2, 3))] if rows else []
-    if not rows:
+    if not rows and not header.error:
         body.append(html.note("No launch or mx.eval ran. MLX is lazy: evaluate inside a capture."))
     if any(span.details.get("enqueued") for span in recorded.spans):
         body.append(_muted("Enqueued work shows the time to hand it over, not its GPU time."))
@@ -195,7 +195,7 @@ def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
         body.append(html.note(text, tone="warning"))
     files = {"Timeline, for Perfetto": capture.timeline, "Trace, for Xcode": capture.gputrace}
     return html.card(
-        html.join(["Capture ", capture.name]),
+        f"Capture “{capture.name}”",
         *body,
         html.facts({label: tag("code", short(path)) for label, path in files.items() if path}),
         subtitle=html.seconds(header.duration),

@@ -99,7 +99,7 @@ def test_capture_next_cell_shows_its_timeline(notebook, board):
     board.get_by_label("Capture name").fill("next")
     press(board, "Capture next cell")
     output = notebook.run("%%metal twice -i x -o out\nout[thread_position_in_grid.x] = 2;")
-    expect(output).to_contain_text("Capture next")
+    expect(output).to_contain_text("Capture “next”")
     output.locator(".jp-OutputArea-child").last.scroll_into_view_if_needed()
     expect(output.locator(".js-plotly-plot")).to_contain_text("cpu kernels")
     expect(board.get_by_role("button", name="Start capture")).to_be_enabled()
