@@ -9,6 +9,7 @@ EXTENSIONS = """
 uint cells[4] = {[1 ... 4 - 2] = x[7]};
 out[0] = (x[9] + (uint4){0, 1, 2, 3}).z;
 out[1] = cells[2];
-out[2] = cells[3];
+struct Pair { uint a, b; } pair = {.b = cells[3]};
+out[2] = pair.a + pair.b;
 out[3] = threads * ones.w;
 """

@@ -32,6 +32,7 @@ _REGISTER_FILE = 65536
 _MAX_MENDS = 8
 # Unused names, a repeated const, statements after a return, and narrowing in braces.
 _HARMLESS = [177, 550, 83, 111, 2361]
+_DESIGNATOR = re.compile(r"[{,]\s*\.[A-Za-z_]")  # clang takes `{.x = 1}` in any version.
 _LABEL = b"\1reflection\0"  # As in engine.h.
 
 _precompiling = threading.Lock()
@@ -146,7 +147,7 @@ def _nvrtc(preamble: str, unit: str, architecture: str) -> tuple[bytes, str]:
     try:
         options = ProgramOptions(
             arch=architecture,
-            std="c++17",
+            std="c++20" if _DESIGNATOR.search(unit) else "c++17",
             device_as_default_execution_space=True,
             include_path=[str(header.parent), str(INCLUDE), str(toolchain.LIBRARY)],
             ptxas_options="-v",
