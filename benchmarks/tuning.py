@@ -46,7 +46,8 @@ def honesty() -> None:
     count = 1 << (22 if ON_GPU else 13)
     x, more = mx.zeros(count), mx.zeros(10 * count)
     for what, args in (("turns", (x, 2000)), ("threads", (more, 200))):
-        ratio = spin.bench(*args).median / spin.bench(x, 200).median
+        ratios = [spin.bench(*args).median / spin.bench(x, 200).median for _ in range(5)]
+        ratio = statistics.median(ratios)
         row(f"ten times the {what} takes", f"{ratio:.1f}×", "8 to 12.5", 8 <= ratio <= 12.5)
     ties = sum(wb.compare(spin, spin, x, 200).winner is None for _ in range(20))
     row("a kernel ties with itself", f"{ties} of 20", "20", ties == 20)

@@ -57,7 +57,8 @@ def test_a_timing_reads_plainly(fake):
 
 def test_notes_on_noise_and_on_passing_a_peak(fake):
     assert fake.kernel(1e-3).bench().notes == ()
-    assert "faster than main memory" in fake.kernel(1e-3).bench(nbytes=1e9).notes[0]
+    cached = repr(fake.kernel(1e-6).bench(nbytes=1e6))
+    assert "1.00 TB/s, 10.0× main memory" in cached and "the arrays stay in a cache" in cached
     assert "otherwise check flops=" in fake.kernel(1e-3).bench(flops=1e10).notes[0]
     fake.noise = 0.5
     assert "The machine is noisy" in repr(fake.kernel(1e-3).bench())

@@ -20,6 +20,11 @@ def test_the_interval_is_that_of_a_sign_test():
     assert not sampling.beats([1] * 100, [1.02] * 100)
 
 
+def test_only_a_narrow_gap_is_called_a_tie():
+    assert sampling.standing(1.05, tied=True) == "tie"
+    assert sampling.standing(2, tied=True) == "2.00× as long, but uncertain"
+
+
 def test_a_cold_first_run_is_neither_a_sample_nor_sets_the_batch(fake):
     staged = fake.staged(lambda _: 0.5 if len(fake.runs) == 1 else 2e-6)
     samples = sampling.measure(staged)

@@ -17,6 +17,7 @@ from workbench.errors import LaunchError, WorkbenchWarning
 from workbench.values import shown
 
 _BATCHED = "MLX has no GPU clock, so this is the wall time of a batch, for each launch in it."
+_ABOVE = 1.15  # Of a roof: more than the noise in measuring it.
 _NEAR = 0.3  # Of a roof. Further below it, something else holds the kernel back too.
 
 
@@ -76,14 +77,14 @@ class Timing(sampling.Sampled):
         """What to keep in mind when reading the figures."""
         memory, arithmetic = self._shares()
         notes = [*self._remarks, *noise(self.samples)]
-        if self._doubted or self.bound == "launch":
+        if self._doubted:
             return tuple(notes)
-        if memory > 1.15:
+        if memory > _ABOVE:
             notes.append(
                 "That is faster than main memory: the arrays stay in a cache between runs, or"
                 " only a part of them is touched (nbytes= says how much)."
             )
-        if arithmetic > 1.15:
+        if arithmetic > _ABOVE:
             notes.append(
                 "That is above the peak for float32 multiply-adds. Half precision and matrix"
                 " units can be; otherwise check flops=."
@@ -108,7 +109,10 @@ class Timing(sampling.Sampled):
         if self._doubted:
             return facts
         if self.nbytes:
-            facts["memory"] = f"{units.rate(self.gb_per_s * 1e9)}, {percent(memory)} of peak"
+            share = (
+                f"{memory:,.1f}× main memory" if memory > _ABOVE else f"{percent(memory)} of peak"
+            )
+            facts["memory"] = f"{units.rate(self.gb_per_s * 1e9)}, {share}"
         if self.gflop_per_s:
             speed = units.rate(self.gflop_per_s * 1e9, "FLOP")
             facts["arithmetic"] = f"{speed}, {percent(arithmetic)} of peak"

@@ -41,9 +41,9 @@ class Entry(sampling.Sampled):
     def _standing(self) -> str:
         if self.mismatch:
             return "disagrees"
-        if self.tied or self.slowdown == 1:
-            return "tie" if self.tied else "fastest"
-        return f"{self.slowdown:.2f}× as long"
+        if self.slowdown == 1 and not self.tied:
+            return "fastest"
+        return sampling.standing(self.slowdown, self.tied)
 
 
 @dataclass(frozen=True, repr=False)

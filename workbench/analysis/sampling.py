@@ -20,6 +20,7 @@ _MOST_REPEATS = 2000
 _WARM_SECONDS = 0.02  # An idle GPU takes about this long to raise its clock.
 _DOUBT = 0.001  # The chance, on each side, that `ratio`'s interval misses.
 _SITTINGS = 4
+_WIDE = 1.15
 
 Samples = tuple[float, ...]
 clock = time.perf_counter
@@ -62,6 +63,13 @@ def ratio(slow: Sequence[float], fast: Sequence[float]) -> tuple[float, float, f
 
 def beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
     return ratio(slow, fast)[0] > 1 + MARGIN
+
+
+def standing(slowdown: float, tied: bool) -> str:
+    """How one stands to the fastest. A wide gap that the noise hides is not called a tie."""
+    if tied and slowdown < _WIDE:
+        return "tie"
+    return f"{slowdown:.2f}× as long" + ", but uncertain" * tied
 
 
 class Sampler:
@@ -149,4 +157,4 @@ def race(stages: Sequence[Callable[[], Staged]], budget: float, legs: int = 1) -
 
 def _is_settled(samples: Sequence[Sequence[float]]) -> bool:
     fastest = min(samples, key=median)
-    return all(beats(fastest, other) or ratio(other, fastest)[1] < 1.15 for other in samples)
+    return all(beats(fastest, other) or ratio(other, fastest)[1] < _WIDE for other in samples)

@@ -130,8 +130,7 @@ class Tuning:
         rows = [(*self.space, "median", "spread", "")]
         for place, trial in enumerate(self._ranked()[:count]):
             median = trial.median or 0
-            slower = f"{median / self.median:.2f}× as long"
-            standing = "best" if not place else "tie" if trial.tied else slower
+            standing = sampling.standing(median / self.median, trial.tied) if place else "best"
             times = units.seconds(median), percent(sampling.spread(trial.samples)), standing
             rows.append((*map(label, trial.config.values()), *times))
         return rows
