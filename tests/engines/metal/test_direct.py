@@ -42,6 +42,13 @@ def test_launches_queue_in_order_and_a_read_waits(mac):
     assert len(mac.buffers) == 2
 
 
+def test_defines_cannot_reach_into_metals_own_headers(mac):
+    text, y = f"{HEAD}kernel void fill(device T* y, {THREAD}) {{ y[i] = N; }}", np.zeros(4, "i4")
+    wb.compile(text, {"T": mx.int32, "N": 7}).fill(y, grid=4)
+    assert y.tolist() == [7] * 4
+    assert mac.texts[-1].index("<metal_stdlib>") < mac.texts[-1].index("#define")
+
+
 def test_numpy_and_mlx_arguments(mac):
     saxpy, y = wb.compile(SAXPY).saxpy, np.ones((100, 2), np.float32)
     saxpy(mx.array(X)[::-1], y[:, 1], 2, grid=100)

@@ -119,7 +119,8 @@ def pipeline(
 @lru_cache(maxsize=256)
 def _texts(source: Source) -> tuple[str, str]:
     """The file as written, and as Apple's compiler accepts it: the same, unless it is packed."""
-    written = includes.inline(source)
+    # The library goes before the defines: its templates have parameters with names such as N and T.
+    written = "#include <metal_stdlib>\n" * bool(source.defines) + includes.inline(source)
     try:
         _library(source, written)
     except CompileError:
