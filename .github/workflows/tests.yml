@@ -36,12 +36,23 @@ jobs:
           playwright install --with-deps chromium
       - run: workbench info
       - run: pytest
-      # On a Mac this is what tests the real Metal, so it runs even after a failure above.
-      - run: workbench selftest
+      - run: workbench selftest --device cpu
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
-      # `workbench lab` turns the capture layer on, and it wraps every Metal object.
-      - name: Run workbench selftest under the capture layer
-        run: workbench selftest
+      # A hosted Mac's GPU is virtual, and claims neither SIMD reductions nor simdgroup_matrix.
+      # So only whole files and Buffers must pass on it. The rest is there to be read.
+      - name: Test whole files and Buffers on Metal
         if: ${{ !cancelled() && steps.install.outcome == 'success' && runner.os == 'macOS' }}
-        env:
-          MTL_CAPTURE_ENABLED: "1"
+        run: |
+          workbench selftest --device metal -k files/
+          # `workbench lab` turns the capture layer on, and it wraps every Metal object.
+          MTL_CAPTURE_ENABLED=1 workbench selftest --device metal -k files/
+      - name: Report on the rest of Metal
+        if: ${{ !cancelled() && steps.install.outcome == 'success' && runner.os == 'macOS' }}
+        continue-on-error: true
+        timeout-minutes: 15
+        run: |
+          status=0
+          workbench doctor || status=1
+          workbench selftest --device metal || status=1
+          WORKBENCH_DEVICE=metal pytest notebooks || status=1
+          exit $status
