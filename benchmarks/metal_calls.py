@@ -45,11 +45,13 @@ def main() -> None:
             sys.path.append(str(Path(__file__).parents[1] / "tests"))
             import fake_mac
 
-            stack.enter_context(fake_mac.pretend())
-            add.with_options()(x, x)  # The first call evaluates. The rest go to the real MLX.
+            mac = stack.enter_context(fake_mac.pretend())
+            add(x, x)  # The first call evaluates, so it needs the stand-in. The rest go to MLX.
+            add._shortcuts.clear()
             fake_mac.lazy._kernel.cache_clear()
             mx.fast.metal_kernel = metal_kernel
             mx.export_function(lambda _: None, measure, x)
+            assert len(mac.calls) == 1, "the stand-in was timed"
 
     for name, seconds in best.items():
         print(f"{name:<12}{seconds * 1e6:6.1f} µs a call")

@@ -4,14 +4,16 @@
         wb.kernel(...)(a, b)
 
 `mx.fast.metal_kernel` has the real MLX write its text, in an export trace, and runs that text.
-`fake_metal` stands for PyObjC's `Metal` and `objc` modules.
+A capture only makes its folder. `fake_metal` stands for PyObjC's `Metal` and `objc` modules.
 """
 
 import math
 import os
 import sys
-from contextlib import ExitStack, contextmanager
+import weakref
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from unittest import mock
 
 import fake_metal
@@ -23,6 +25,7 @@ from workbench.engines.metal import ioreg, lazy
 from workbench.engines.metal.engine import MetalEngine
 from workbench.errors import CompileError
 from workbench.launch import MAX_BUFFERS, Input, Launch, Layout, Output, Source
+from workbench.runnable import run_now
 
 M2 = {
     "device_name": "Apple M2",
@@ -70,6 +73,8 @@ def pretend(ioreg_text=IOREG, **settings):
             mock.patch.object(emulation, "_metal_kernel", stand_in.metal_kernel),
             mock.patch.object(mx, "eval", stand_in.eval),
             mock.patch.object(mx, "synchronize", lambda _=None: _real_synchronize()),
+            mock.patch.object(mx.metal, "start_capture", stand_in.start_capture),
+            mock.patch.object(mx.metal, "stop_capture", lambda: None),
             mock.patch.object(mx, "device_info", lambda _=None: dict(mac.info)),
             mock.patch.object(ioreg, "_COMMAND", ("printf", "%s", ioreg_text)),
             mock.patch.dict(os.environ, WORKBENCH_DEVICE=""),
@@ -106,19 +111,28 @@ class _StandIn:
 
     def eval(self, *trees):
         for array in _leaves(trees):
+            if error := self.made.get(id(array)):
+                raise error
             if id(array) in self.made:
                 self.mac.evaluated.append(array)
-                if error := self.made[id(array)][1]:
-                    raise error
         _real_eval(*trees)
 
-    def metal_kernel(self, **made_with):
+    def start_capture(self, path):
+        if os.environ.get("MTL_CAPTURE_ENABLED") != "1":
+            raise RuntimeError(
+                "[metal::start_capture] Failed to start: Capturing is not supported."
+            )
+        Path(path).mkdir()
+
+    def metal_kernel(self, *given, **made_with):
+        made_with |= dict(zip(_OPTIONS, given, strict=False))
         real = _real_kernel(**made_with)
 
         def call(**arguments):
             self.mac.calls.append(made_with | arguments)
             if lazy.is_traced(arguments["inputs"]):
-                return real(**arguments)
+                with suppress(RuntimeError):  # MLX refuses, unless it is tracing an export.
+                    return real(**arguments)
             error, self.mac.fail_next = self.mac.fail_next, None
             try:
                 outputs = self.run(real, made_with, arguments)
@@ -127,7 +141,9 @@ class _StandIn:
                 outputs = list(
                     map(mx.zeros, arguments["output_shapes"], arguments["output_dtypes"])
                 )
-            self.made |= {id(array): (array, error) for array in outputs}
+            for array in outputs:
+                self.made[id(array)] = error
+                weakref.finalize(array, self.made.pop, id(array), None)
             return outputs
 
         return call
@@ -138,7 +154,7 @@ class _StandIn:
         entry, text, *_ = next(e["arguments"] for e in traced if e.get("name") == "CustomKernel")
         assert text.isascii(), "MLX converts its text with NSASCIIStringEncoding"
         self.mac.texts.append(text)
-        mode = made_with.get("compile_options", {}).get("math_mode", "safe")
+        mode = (made_with.get("compile_options") or {}).get("math_mode", "safe")
         source, cpu = Source(text, (), math=mode, preamble=True), engines.engine_for("cpu")
         try:
             parameters = cpu.parameters(source, entry, ())
@@ -156,7 +172,7 @@ class _StandIn:
             )
         named = {}
         for name, array in zip(made_with["input_names"], call["inputs"], strict=True):
-            named[name] = given = Input(name, array, made_with["ensure_row_contiguous"])
+            named[name] = given = Input(name, array, made_with.get("ensure_row_contiguous", True))
             named |= {f"{name}_{p}": Layout(f"{name}_{p}", given, p) for p in _PARTS}
         columns = made_with["output_names"], call["output_shapes"], call["output_dtypes"]
         for name, shape, dtype in zip(*columns, strict=True):
@@ -166,9 +182,13 @@ class _StandIn:
         arguments = tuple(named[parameter.name] for parameter in parameters)
         group = tuple(map(min, call["threadgroup"], call["grid"]))
         with fake_metal.unannounced():
-            return cpu.run(Launch(entry, source, entry, arguments, call["grid"], group))
+            return run_now(cpu.run, Launch(entry, source, entry, arguments, call["grid"], group))
 
 
+_OPTIONS = (
+    *("name", "input_names", "output_names", "source", "header"),
+    *("ensure_row_contiguous", "atomic_outputs", "compile_options"),
+)
 _PARTS = ("shape", "strides", "ndim")
 
 
