@@ -108,8 +108,8 @@ def measure(case: Case, library: Any, program: Any, queue: Any) -> list[float]:
 
 
 def growth(library: Any) -> float:
-    """How much longer a kernel with barriers takes on ten times the grid."""
-    x, out = (wb.Buffer(np.ones(n, np.float32), device="cpu") for n in (10 << 21, 10 << 13))
+    """How much longer a kernel with barriers takes on ten times the grid, neither in the cache."""
+    x, out = (wb.Buffer.zeros(n, device="cpu") for n in (10 << 24, 10 << 16))
 
     def least(n: int) -> float:
         def call() -> None:
@@ -117,7 +117,7 @@ def growth(library: Any) -> float:
 
         return min(kernel_seconds(call) for _ in range(ROUNDS))
 
-    return least(10 << 21) / least(1 << 21)
+    return least(10 << 24) / least(1 << 24)
 
 
 def verdict(value: float, target: float) -> str:
