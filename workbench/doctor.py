@@ -17,7 +17,7 @@ _EXTENSIONS = {
     "metal-workbench": ("Metal highlighting", _REINSTALL),
     "@jupyter-widgets/jupyterlab-manager": ("widgets", "pip install ipywidgets"),
     "anywidget": ("the dashboard", "pip install anywidget"),
-    "jupyterlab-plotly": ("plots", "pip install 'plotly>=6'"),
+    "jupyterlab-plotly": ("plots", "pip install 'plotly>=6.1'"),
 }
 _PROBES = Path(__file__).with_name("doctor.metal")
 
