@@ -64,6 +64,45 @@ def test_members_of_derived_classes_and_subscripts_of_swizzles_are_written():
     assert run(statements, header, 4) == [1, 2, 3, 4]
 
 
+LOADS = """
+    constant float table[1] = {4};
+    float load(threadgroup float* p);
+    inline float load(const device float* p) { return *p; }
+    static float load(constant float* p) { return 10 * *p; }
+    float load(const thread float* p) { return 100 * *p; }
+    float load(threadgroup float* p) { return 1000 * *p; }
+    template <class P> float any_load(P p) { return load(p); }"""
+
+
+def test_a_call_chooses_among_overloads_by_address_space():
+    statements = """
+        threadgroup float s[2]; float own = s[1] = 3;
+        out[0] = load(x + int(load(table)) / 40) + load(table) + load(&own) + load(s + 1);
+        out[1] = any_load(table);"""
+    assert run(statements, LOADS, 2) == [3342, 40]
+
+
+def test_an_overload_in_another_space_is_not_chosen_for_being_a_closer_match():
+    header = """
+        float by_const(const threadgroup float* p) { return 1; }
+        float by_const(device float* p) { return 2; }
+        template <class U> float by_type(threadgroup U* p) { return 10; }
+        float by_type(device float* p) { return 20; }
+        template <class U> float special(device U* p) { return 0; }
+        template <> float special(device float* p) { return 100; }
+        float special(constant int* p, int n = 1);
+        float special(constant int* p, int n) { return 0; }"""
+    statements = """
+        threadgroup float s[1];
+        out[0] = by_const(s) + by_type(s); out[1] = by_const(out) + by_type(out) + special(out);"""
+    assert run(statements, header, 2) == [11, 122]
+
+
+def test_one_call_that_chooses_two_overloads_is_refused():
+    with pytest.raises(wb.CompileError, match="give them different names"):
+        run("out[0] = any_load(x) + any_load(table);", LOADS)
+
+
 def test_enums_name_threadgroup_indices_and_take_numbers():
     text = """
         typedef enum Slot { First = 1, Second } Slot;
@@ -111,9 +150,7 @@ def test_overloads_on_address_space():
         float other(const device float* p) { return 1; }
         float other(constant float* p) { return 2; }"""
     assert run("out[0] = Box(first(x)).get() * Box::scale * bool(Box(0));", header) == [2.5]
-    with pytest.raises(wb.CompileError, match="overloads that differ only in address space") as e:
-        run("out[0] = other(x);", header)
-    assert (e.value.file, e.value.line) == ("source", 2)
+    assert run("out[0] = other(x);", header) == [1]
 
 
 def test_half_and_bfloat_cast_to_each_other():

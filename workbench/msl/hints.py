@@ -80,7 +80,7 @@ _ADVICE = [
         "Metal does not convert between vector types by itself. Write it out, as in float4(v).",
     ),
     (
-        r"array subscript is not an integer|no viable conversion from 'uint3'|overloaded operator\[",
+        r"subscript is not an integer|no viable conversion from 'uint3'|overloaded operator\[",
         "A position has three components. Take one, as in thread_position_in_grid.x.",
     ),
     (r"instantiation (?:depth )?exceeded|recursive template", "A template recurses without end."),
@@ -132,8 +132,8 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
         )
     if re.search("redefinition of|cannot be redeclared|deleted (member )?function", message):
         return (
-            "Off a Mac, overloads that differ only in address space must have the same body."
-            " If that is the cause, give them different names."
+            "Off a Mac, a call cannot always choose among overloads that differ only in address"
+            " space. If that is the cause, give them different names."
         )
     return next((advice for pattern, advice in _ADVICE if re.search(pattern, message)), "")
 

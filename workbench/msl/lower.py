@@ -1,6 +1,7 @@
 """Turns a Metal file and one of its kernels into C++, for clang or NVRTC."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from workbench import cache
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.launch import MAX_THREADGROUP_BYTES, Constants, Launch, Parameter, Source
 from workbench.msl import constants as function_constants
-from workbench.msl import entries, hints, refusals
+from workbench.msl import entries, hints, overloads, refusals, toolchain
 from workbench.msl.preprocess import preprocess
 from workbench.msl.rewrite import Rewritten
 from workbench.msl.syntax import Declaration, Syntax
@@ -112,7 +113,15 @@ class _File:
 
     @cached_property
     def rewritten(self) -> Rewritten:
-        return Rewritten(self.syntax)
+        rewritten = Rewritten(self.syntax)
+        names = rewritten.confusable() - {"operator", *self.kernels}
+        if not names or toolchain.zig_path() is None:
+            return rewritten
+        # A copy, since other threads may be reading this one.
+        syntax = copy(self.syntax)
+        syntax.words, syntax.tokens = list(syntax.words), list(syntax.tokens)
+        overloads.separate(syntax, names, _preamble(self.preamble, True))
+        return Rewritten(syntax)
 
     @cached_property
     def refused(self) -> dict[Declaration, CompileError]:
@@ -124,9 +133,9 @@ class _File:
         grown = bool(refused)
         while grown:
             lost = {
-                name: refused[overloads[0]]
-                for name, overloads in self.by_name.items()
-                if all(found in refused for found in overloads)
+                name: refused[named[0]]
+                for name, named in self.by_name.items()
+                if all(found in refused for found in named)
             }
             grown = False
             for found in self.outer:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from workbench.msl import casts, swizzles, threadgroup
+from workbench.msl import casts, diagnostics, swizzles, threadgroup
 from workbench.msl.syntax import SPACES, Declaration, Syntax
 from workbench.msl.tokens import line_mark
 
@@ -57,6 +57,29 @@ class Rewritten:
             parts.append(out[index])
             file, line, end, index = token.file, token.line, token.end, index + 1
         return "".join(parts) + "\n"
+
+    def signature(self, found: Declaration) -> object:
+        """What a function's prototype and its definition have in common."""
+        end = self.syntax.partner[found.parameters] + 1
+        return found.namespace, found.owner, self._essence(found, end)
+
+    def confusable(self) -> set[str]:
+        """The user's functions among which a call may choose wrongly with no address spaces."""
+        syntax, by_name = self.syntax, dict[str, list[Declaration]]()
+        for found in syntax.declarations:
+            is_function = found.body >= 0 and found.parameters == found.name + 1
+            if is_function and diagnostics.is_users(syntax.tokens[found.name].file):
+                by_name.setdefault(syntax.words[found.name], []).append(found)
+        return {
+            name
+            for name, overloads in by_name.items()
+            if len({(found.owner, found.namespace) for found in overloads}) < len(overloads)
+            and len({tuple(self._spaces(found)) for found in overloads}) > 1
+            and not any(self._qualifiers(found) for found in overloads)
+            and not any(
+                found.owner and syntax.words[found.owner.name] == name for found in overloads
+            )
+        }
 
     def _rewrite_words(self) -> None:
         syntax, words, out = self.syntax, self.syntax.words, self.out
@@ -174,7 +197,9 @@ class Rewritten:
                     names[syntax.words[name]] = f"#{len(names)}"
         essence, const = [], False
         for index in range(found.start, limit):
-            text = self.out[index].strip()
+            text = self.out[index].strip().removeprefix("inline ").strip()
+            if index < found.name and text in ("inline", "static"):
+                continue
             if text == "const":
                 const = True
             elif text:

@@ -6,14 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
-from workbench import cache
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain
 from workbench.msl.diagnostics import Diagnostic
 from workbench.msl.lower import Lowered
 
-_LIBRARY = '#include "target.h"\n#include "metal.h"\n'
-_WARNINGS = ("-Wimplicit-float-conversion", "-Wvla-cxx-extension")
 _TYPE = re.compile(r"'([^']*)'(?: \(aka '([^']*)'\))?")
 _CONVERSION = re.compile(r"cannot initialize|assigning|(reinterpret|static)_cast from")
 _CAST = re.compile(r"no matching conversion for C-style cast from (('[^']*').*) to '(\w+)_pointer'")
@@ -56,10 +53,12 @@ def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
 def _check(lowered: Lowered, erased_too: bool) -> Diagnostic | None:
     # Classes know nothing of clang's address spaces, so most errors of this pass mean nothing.
     preamble, text = lowered.marked()
-    said = diagnostics.parse(_log(f'#include "spaces.h"\n{preamble}', text))
+    said = diagnostics.parse(toolchain.opinion(f'#include "spaces.h"\n{preamble}', text))
     mismatch = next(filter(None, (_mismatch(d) for d in said if d.level == "error")), None)
     erased_too = erased_too or any(map(_varies_in_length, said))
-    for found in diagnostics.parse(_log(lowered.preamble, lowered.text)) if erased_too else ():
+    for found in (
+        diagnostics.parse(toolchain.opinion(lowered.preamble, lowered.text)) if erased_too else ()
+    ):
         narrows = _NARROWING.match(found.message) and diagnostics.is_users(found.file)
         if found.level == "error" or narrows or _varies_in_length(found):
             # With `constant` erased to const, a wrong address space can look like a lost const.
@@ -71,18 +70,6 @@ def _varies_in_length(found: Diagnostic) -> bool:
     """Apple's compiler can work out a size that reads a const float or vector."""
     is_sized = found.message.startswith("variable length arrays in C++")
     return is_sized and "non-constexpr" not in str([note.message for note in found.notes])
-
-
-def _log(preamble: str, text: str) -> str:
-    flags = (*toolchain.LANGUAGE, "-ferror-limit=0")
-
-    def build() -> str:
-        allowing = ("-Xclang", "-fallow-pch-with-compiler-errors")
-        header = toolchain.precompiled(_LIBRARY + preamble, (*flags, *allowing))
-        checking = (*_WARNINGS, "-include-pch", header, "-fsyntax-only")
-        return toolchain.complaints("clang", *flags, *allowing, *checking, "-xc++", "-", stdin=text)
-
-    return cache.text(cache.digest(_WARNINGS, toolchain.identity(), preamble, text), build)
 
 
 def _mismatch(found: Diagnostic) -> Diagnostic | None:

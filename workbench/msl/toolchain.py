@@ -40,6 +40,8 @@ LANGUAGE = (
     f"-I{LIBRARY}",
 )
 
+_WARNINGS = ("-Wimplicit-float-conversion", "-Wvla-cxx-extension", "-Wuser-defined-warnings")
+
 MAX_MEMORY = 1 << 30
 MAX_OUTPUT = 64 << 20
 # Of the processor, so that a busy machine refuses nothing more.
@@ -76,6 +78,18 @@ def zig(*args: str | Path, stdin: str | None = None) -> str:
 def complaints(*args: str | Path, stdin: str) -> str:
     """The log of clang's front end, whether it fails or not."""
     return _execute([_require_zig(), *args], stdin, MAX_FRONT_END_SECONDS)[2]
+
+
+def opinion(preamble: str, text: str) -> str:
+    """What clang's front end says of text that follows the library and a preamble."""
+    flags = (*LANGUAGE, "-ferror-limit=0", "-Xclang", "-fallow-pch-with-compiler-errors")
+
+    def build() -> str:
+        header = precompiled(f'#include "target.h"\n#include "metal.h"\n{preamble}', flags)
+        checking = (*_WARNINGS, "-include-pch", header, "-fsyntax-only")
+        return complaints("clang", *flags, *checking, "-xc++", "-", stdin=text)
+
+    return store.text(store.digest(_WARNINGS, identity(), preamble, text), build)
 
 
 def _require_zig() -> Path:
