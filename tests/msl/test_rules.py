@@ -73,6 +73,7 @@ def test_threadgroup_memory_is_limited_to_32_kb():
         ("int4 n = float4(1);", "does not convert between vector types"),
         ("uint thread = i;", "'thread' is a keyword"),
         ("goto end; end: out[i] = 1;", "'goto' is not supported"),
+        ("int twice(int n) { return 2 * n; }", "helpers go in --header"),
         ("static float calls = 0;", "cannot be static"),
         ("const int n = x_shape[0]; float row[n];", "size must be known when it is compiled"),
         ("x[i] = 0;", "Inputs are read-only"),

@@ -41,6 +41,10 @@ _ADVICE = [
     ("'double' is not", "Apple's GPUs have no 64-bit floats. Use float."),
     ("'long long' is not", "Use long, which has 64 bits."),
     ("is a keyword in Metal", "Choose another name."),
+    (
+        "function definition is not allowed here",
+        "Functions do not nest. A body's helpers go in --header (header=), or write a lambda.",
+    ),
     ("'goto' is not", "Use break, return or a flag."),
     (
         "program scope variable must|cannot be static",
