@@ -80,6 +80,7 @@ class _Staged(Staged):
 @pytest.fixture
 def fake(monkeypatch):
     made = Bench()
+    monkeypatch.setattr("os.getloadavg", lambda: (0, 0, 0))
     monkeypatch.setattr(sampling, "clock", lambda: made.now)
     monkeypatch.setattr(bench, "peaks", lambda *_: PEAKS)
     monkeypatch.setattr(compare, "launch_cost", lambda *_: PEAKS.launch)

@@ -55,6 +55,12 @@ def test_a_timing_reads_plainly(fake):
     )
 
 
+def test_a_busy_machine_is_noted_though_the_samples_agree(fake, monkeypatch):
+    monkeypatch.setattr("os.getloadavg", lambda: (9.0, 0, 0))
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    assert "The machine is busy (load 9 on 4 cores)" in repr(fake.kernel(1e-3).bench())
+
+
 def test_notes_on_noise_and_on_passing_a_peak(fake):
     assert fake.kernel(1e-3).bench().notes == ()
     cached = repr(fake.kernel(1e-6).bench(nbytes=1e6))

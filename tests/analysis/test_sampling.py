@@ -18,6 +18,7 @@ def test_the_interval_is_that_of_a_sign_test():
     assert sampling.ratio([5] * 9, [1] * 9) == (0, 5, math.inf)  # Too few to say.
     assert sampling.beats([1] * 12, [1.04] * 12)
     assert not sampling.beats([1] * 100, [1.02] * 100)
+    assert not sampling.beats([1] * 100, [1] + [2] * 99)
 
 
 def test_only_a_narrow_gap_is_called_a_tie():

@@ -135,7 +135,7 @@ def bench(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Timing:
         warnings.warn(f"{launch.name}: {doubt}", WorkbenchWarning, stacklevel=4)
     work = nbytes or staging.bytes_of(launch), flops, peaks(engine, wall_time)
     cautions = (*doubts, *slowdowns(engine))
-    remarks = (_BATCHED,) * wall_time, bool(launch.doubts)
+    remarks = (_BATCHED,) * wall_time + busy(), bool(launch.doubts)
     return Timing(launch.name, engine.device, samples, wall_time, *work, cautions, *remarks)
 
 
@@ -146,6 +146,14 @@ def slowdowns(engine: Engine) -> tuple[str, ...]:
             " times to quote, start with `workbench lab --no-capture`.",
         )
     return ()
+
+
+def busy() -> tuple[str, ...]:
+    """Steady competition slows every sample alike, so their spread would not show it."""
+    load, cores = os.getloadavg()[0], os.cpu_count() or 1
+    if load <= cores + 1:
+        return ()
+    return (f"The machine is busy (load {load:.0f} on {cores} cores), which slows the CPU's work.",)
 
 
 def noise(samples: Sequence[float]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench import engines, events, units
 from workbench.analysis import sampling
-from workbench.analysis.bench import Timing, positive, slowdowns
+from workbench.analysis.bench import Timing, busy, positive, slowdowns
 from workbench.analysis.peaks import peaks
 from workbench.analysis.staging import HostCopy
 from workbench.engines.base import Engine, Staged
@@ -51,7 +51,9 @@ def time_cell(
         with cell.undone(), quiet():
             samples = sampling.measure(cell, budget)
     work = nbytes or cell.nbytes, flops, peaks(engine, lazily=True)
-    return Timing("cell", engine.device, samples, True, *work, slowdowns(engine), tuple(remarks))
+    return Timing(
+        "cell", engine.device, samples, True, *work, slowdowns(engine), (*remarks, *busy())
+    )
 
 
 class _Cell(Staged):

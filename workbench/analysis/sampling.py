@@ -62,7 +62,8 @@ def ratio(slow: Sequence[float], fast: Sequence[float]) -> tuple[float, float, f
 
 
 def beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
-    return ratio(slow, fast)[0] > 1 + MARGIN
+    """The best times must show it too: a busy scheduler can favour one for many turns on end."""
+    return min(ratio(slow, fast)[0], min(slow) / min(fast)) > 1 + MARGIN
 
 
 def standing(slowdown: float, tied: bool) -> str:
