@@ -120,6 +120,11 @@ def test_a_warning_goes_on_the_card_and_nowhere_else(run, recwarn, flag):
     assert not [caught for caught in recwarn if "grid" in str(caught.message)]
 
 
+def test_a_lucky_match_does_not_turn_a_faulty_kernels_card_green(run):
+    cell = run("%%metal add -i a b -o out --grid 257 --check --ref a + b\n" + ADD)
+    assert "matches the reference" in cell.text and "wb-card wb-ok" not in cell.html
+
+
 @pytest.mark.parametrize("magic", ["%%gpu_capture", "%%gpu_time"])
 def test_await_in_a_cell_magic_is_refused_with_a_cure(run, magic):
     cell = run(f"{magic}\nimport asyncio\nawait asyncio.sleep(0)", fails=True)

@@ -35,6 +35,7 @@ class Card:
     difference: Difference | None = None
     remarks: Sequence[str] = ()
     usage: Sequence[str] = ()  # How to call what the cell bound.
+    faulty: bool = False  # The checker found errors, so a match may be luck.
 
     def __repr__(self) -> str:
         lines = [
@@ -81,6 +82,7 @@ class Card:
                 html.tag("div", _muted("From Python: "), html.tag("code", c)) for c in self.usage
             )
             body.append(html.tag("div", *calls))
+        tone = "error" if self.faulty else tone
         return html.card(self.title, *body, subtitle=self.subtitle, status=status, tone=tone)
 
 

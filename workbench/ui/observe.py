@@ -74,7 +74,7 @@ def warnings_into(cautions: list[str], name: str) -> Iterator[None]:
 
 def checked(kernel: Runnable, results: Mapping[str, Any]) -> cards.Card:
     subtitle = "ran only in the checker, which found errors"
-    return cards.Card(kernel.name, subtitle, outputs=_previews(results))
+    return cards.Card(kernel.name, subtitle, outputs=_previews(results), faulty=True)
 
 
 def signature(engine: Engine, kernel: Any, options: Mapping[str, Any]) -> str:

@@ -31,6 +31,7 @@ def test_a_metal_cell_is_highlighted_as_metal(notebook):
     expect(editor(notebook, 1)).to_have_attribute("data-language", "metal")
     assert color(token(1, "// don't stop")) == color(token(0, "# arrays"))
     assert color(token(1, "uint")) == color(token(0, "import")) != color(token(0, "# arrays"))
+    assert color(token(1, "--ref")) == color(token(1, "-i")) != color(editor(notebook, 1))
 
 
 def test_the_language_follows_the_first_line_as_it_is_typed(notebook):

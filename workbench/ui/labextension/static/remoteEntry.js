@@ -23,13 +23,18 @@
     thread_execution_width grid_(origin|size) threadgroup_barrier (simd|simdgroup|quad|atomic)_\\w+
     mem_(flags|none|device|threadgroup) memory_order_\\w+ metal fast precise`);
 
+  // A word of the magic's line. Its flags stand out from the Python between them.
+  function magicToken(stream, state) {
+    const [word] = stream.match(/^(#.*|\S+)/);
+    if (stream.match(/^\s*$/)) state.begun = !word.endsWith("\\"); // The line may continue.
+    if (word.startsWith("#")) return "comment";
+    if (/^(--[a-z]|-[ioDT]$)/.test(word)) return "propertyName";
+    return word === "%%metal" ? "meta" : null;
+  }
+
   function token(stream, state) {
     if (stream.eatSpace()) return null;
-    if (!state.begun) {
-      state.begun = !stream.string.trimEnd().endsWith("\\"); // The magic's line may continue.
-      stream.skipToEnd();
-      return "meta";
-    }
+    if (!state.begun) return magicToken(stream, state);
     if (state.comment || stream.match("/*")) {
       state.comment = !stream.match(/^.*?\*\//);
       if (state.comment) stream.skipToEnd();
