@@ -1,6 +1,7 @@
 """Metal that leans on clang, which NVRTC takes only once it is adapted."""
 
 DERIVED = """
+float2 make_float2(float a, float b) { return float2(a, b); }
 constant uint3 group = uint3(4, 2, 1);
 constant uint threads = group.x * group.y;
 constant float4 ones = float4(threads / 8);
@@ -11,5 +12,7 @@ out[0] = (x[9] + (uint4){0, 1, 2, 3}).z;
 out[1] = cells[2];
 struct Pair { uint a, b; } pair = {.b = cells[3]};
 out[2] = pair.a + pair.b;
-out[3] = threads * ones.w;
+float one = make_float2(0, ones.w).y, copy;
+__builtin_memcpy(&copy, &one, 4);
+out[3] = threads * copy;
 """

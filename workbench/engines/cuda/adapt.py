@@ -13,12 +13,15 @@ _SHIFTS = {
     "<<=": "__wb::Shift() = ",
     ">>=": "__wb::Shift() = ",
 }
+_MAY_BE_A_MACRO = re.compile(r"(make_|cuda|[A-Z])\w*")
 _TO_LONG = re.compile(r"(cvt\.rzi\.[su]64\.f32)\s+(%\w+), (%\w+);")
 
 
 def source(text: str) -> str:
     syntax = Syntax(text, Source(text, ()))
-    pieces, done = [], 0
+    # The text is preprocessed already, and may declare what NVRTC has macros for.
+    names = sorted(filter(_MAY_BE_A_MACRO.fullmatch, set(syntax.words)))
+    pieces, done = [f"#undef {name}\n" for name in names], 0
     edits = [*lanes.insertions(syntax), *_shifts(syntax), *_braces(syntax), *_declarations(syntax)]
     for index, insertion in sorted(edits, key=lambda edit: (edit[0], not edit[1])):
         # A pragma must stay next to its loop, and a line mark follows it.

@@ -2,6 +2,8 @@
 #pragma once
 
 #define __WB_CUDA_INLINE inline __attribute__((always_inline))
+#define __builtin_memcpy ::memcpy
+#define __builtin_memset ::memset
 #define __builtin_huge_valf() __builtin_bit_cast(float, 0x7f800000u)
 
 // Never defined. The assembler names it if a kernel prints, and the engine refuses that.
