@@ -35,6 +35,7 @@ SPIN = """
 ON_GPU = wb.default_device().kind != "cpu"
 N = 2048 if ON_GPU else 512
 SEEDS = 3
+TURNS = 2000  # A CPU overlaps the last fifty or so with the next thread's first.
 
 
 def row(claim: str, found: str, target: str, met: bool) -> None:
@@ -43,16 +44,16 @@ def row(claim: str, found: str, target: str, met: bool) -> None:
 
 def honesty() -> None:
     spin = wb.kernel(SPIN, ["x", "turns"], ["out"], name="spin")
-    count = 1 << (22 if ON_GPU else 13)
+    count = 1 << (19 if ON_GPU else 7)
     x, more = mx.zeros(count), mx.zeros(10 * count)
-    for what, args in (("turns", (x, 2000)), ("threads", (more, 200))):
-        ratios = [spin.bench(*args).median / spin.bench(x, 200).median for _ in range(5)]
+    for what, args in (("turns", (x, 10 * TURNS)), ("threads", (more, TURNS))):
+        ratios = [spin.bench(*args).median / spin.bench(x, TURNS).median for _ in range(5)]
         ratio = statistics.median(ratios)
         row(f"ten times the {what} takes", f"{ratio:.1f}×", "8 to 12.5", 8 <= ratio <= 12.5)
-    ties = sum(wb.compare(spin, spin, x, 200).winner is None for _ in range(20))
+    ties = sum(wb.compare(spin, spin, x, TURNS).winner is None for _ in range(20))
     row("a kernel ties with itself", f"{ties} of 20", "20", ties == 20)
     longer = wb.kernel(SPIN.replace("j < turns", "j < turns * 6 / 5"), ["x", "turns"], ["out"])
-    wins = sum(wb.compare(spin, longer, x, 200).winner == "spin" for _ in range(20))
+    wins = sum(wb.compare(spin, longer, x, TURNS).winner == "spin" for _ in range(20))
     row("a fifth more work is seen to lose", f"{wins} of 20", "at least 18", wins >= 18)
 
 
