@@ -7,6 +7,7 @@
 A capture only makes its folder. `fake_metal` stands for PyObjC's `Metal` and `objc` modules.
 """
 
+import copy
 import math
 import os
 import sys
@@ -71,10 +72,12 @@ def pretend(ioreg_text=IOREG, **settings):
         for patch in (
             mock.patch.object(mx.fast, "metal_kernel", stand_in.metal_kernel),
             mock.patch.object(emulation, "_metal_kernel", stand_in.metal_kernel),
+            mock.patch.object(emulation, "_HAS_METAL", True),
             mock.patch.object(mx, "eval", stand_in.eval),
             mock.patch.object(mx, "synchronize", lambda _=None: _real_synchronize()),
             mock.patch.object(mx.metal, "start_capture", stand_in.start_capture),
             mock.patch.object(mx.metal, "stop_capture", lambda: None),
+            mock.patch.object(mx.metal, "is_available", lambda: True),
             mock.patch.object(mx, "device_info", lambda _=None: dict(mac.info)),
             mock.patch.object(ioreg, "_COMMAND", ("printf", "%s", ioreg_text)),
             mock.patch.dict(os.environ, WORKBENCH_DEVICE=""),
@@ -112,7 +115,7 @@ class _StandIn:
     def eval(self, *trees):
         for array in _leaves(trees):
             if error := self.made.get(id(array)):
-                raise error
+                raise copy.copy(error)  # Its traceback would keep the array alive.
             if id(array) in self.made:
                 self.mac.evaluated.append(array)
         _real_eval(*trees)
@@ -176,7 +179,7 @@ class _StandIn:
             named |= {f"{name}_{p}": Layout(f"{name}_{p}", given, p) for p in _PARTS}
         columns = made_with["output_names"], call["output_shapes"], call["output_dtypes"]
         for name, shape, dtype in zip(*columns, strict=True):
-            init = call["init_value"]
+            init = call.get("init_value")
             init = None if init is None else mx.array(init, mx.float32).astype(dtype).item()
             named[name] = Output(name, tuple(shape), dtype, init)
         arguments = tuple(named[parameter.name] for parameter in parameters)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import mlx.core as mx
 import pytest
 
 import workbench as wb
+from workbench import doctor
 from workbench.engines import metal
 from workbench.engines.metal import ioreg
 
@@ -62,3 +64,17 @@ def test_nothing_on_the_way_to_metal_imports_our_compiler():
         "print([m for m in ('lower', 'preprocess') if f'workbench.msl.{m}' in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_the_doctor_runs_both_forms_on_metal_and_a_capture_holds_them(mac, monkeypatch, tmp_path):
+    monkeypatch.setenv("WORKBENCH_CAPTURES", str(tmp_path))
+    monkeypatch.delenv("MTL_CAPTURE_ENABLED", raising=False)
+    with pytest.raises(wb.CaptureError, match="MTL_CAPTURE_ENABLED=1"), wb.capture("first"):
+        pass
+    monkeypatch.setenv("MTL_CAPTURE_ENABLED", "1")
+    with wb.capture("first") as capture:
+        doctor._probe("metal")
+    assert capture.gputrace == tmp_path / "first" / "first.gputrace"
+    events = json.loads(capture.timeline.read_text())["traceEvents"]
+    launches = {e["name"]: e["args"].get("enqueued") for e in events if e.get("cat") == "launch"}
+    assert launches == {"doctor": True, "reverse": None}
