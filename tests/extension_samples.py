@@ -14,5 +14,5 @@ struct Pair { uint a, b; } pair = {.b = cells[3]};
 out[2] = pair.a + pair.b;
 float one = make_float2(0, ones.w).y, copy;
 __builtin_memcpy(&copy, &one, 4);
-out[3] = threads * copy;
+out[3] = ::threads * ::metal::abs(copy);
 """

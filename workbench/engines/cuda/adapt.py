@@ -13,16 +13,15 @@ _SHIFTS = {
     "<<=": "__wb::Shift() = ",
     ">>=": "__wb::Shift() = ",
 }
-_MAY_BE_A_MACRO = re.compile(r"(make_|cuda|[A-Z])\w*")
+_BEFORE_A_NAME = {"return", "else", "case", "const", "constexpr", "inline", "using", "namespace"}
 _TO_LONG = re.compile(r"(cvt\.rzi\.[su]64\.f32)\s+(%\w+), (%\w+);")
 
 
 def source(text: str) -> str:
     syntax = Syntax(text, Source(text, ()))
-    # The text is preprocessed already, and may declare what NVRTC has macros for.
-    names = sorted(filter(_MAY_BE_A_MACRO.fullmatch, set(syntax.words)))
-    pieces, done = [f"#undef {name}\n" for name in names], 0
+    pieces, done = [], 0
     edits = [*lanes.insertions(syntax), *_shifts(syntax), *_braces(syntax), *_declarations(syntax)]
+    edits += _globals(syntax)
     for index, insertion in sorted(edits, key=lambda edit: (edit[0], not edit[1])):
         # A pragma must stay next to its loop, and a line mark follows it.
         pragmas = syntax.pragmas.get(index)
@@ -87,6 +86,17 @@ def _declarations(syntax: Syntax) -> Iterator[lanes.Insertion]:
             )
             if has_value and not {"constexpr", "typedef", "extern", "*", "&"}.intersection(said):
                 yield found.head, "constexpr "
+
+
+def _globals(syntax: Syntax) -> Iterator[lanes.Insertion]:
+    """The user's global scope is the namespace of engine.h."""
+    words = syntax.words
+    for index in (index for index, word in enumerate(words) if word == "::"):
+        before = words[index - 1]
+        is_scope = syntax.is_name(index - 1) and before not in _BEFORE_A_NAME
+        is_decltype = before == ")" and words[syntax.partner[index - 1] - 1] == "decltype"
+        if not (is_scope or is_decltype or before in (">", ">>")):
+            yield index, "::__msl"
 
 
 def _closes_template(syntax: Syntax, index: int) -> bool:

@@ -115,7 +115,7 @@ def _compile(lowered: Lowered, ending: str, architecture: str) -> tuple[bytes, s
 def _mending(lowered: Lowered, ending: str, architecture: str) -> tuple[bytes, str]:
     preamble, text, places = lowered.preamble, lowered.text, set[tuple[str | None, int | None]]()
     for _ in range(_MAX_MENDS):
-        unit = f'namespace __msl {{\n{adapt.source(text)}\n}}\n#line 1 "<generated>"\n{ending}\n'
+        unit = f'namespace __msl {{\n{adapt.source(text)}\n#line 1 "<generated>"\n{ending}\n}}\n'
         code, log = _nvrtc(preamble, unit, architecture)
         if code or "too much shared data" in log:
             return code, log

@@ -122,6 +122,3 @@ __WB_INLINE void run(const Piece& piece, const Offsets& offsets, void* const* bu
 #include "metal.h"
 
 }  // namespace __msl
-
-// So that the user's `::name` finds what they declared.
-using namespace __msl;
