@@ -61,7 +61,11 @@ class Card:
         body: list[object] = [html.facts(self.facts)] if self.facts else []
         if self.outputs:
             rows = [
-                (html.tag("b", name), _muted(kind), html.tag("code", values))
+                (
+                    html.tag("b", name),
+                    html.tag("span", kind, cls="wb-muted wb-whole"),
+                    html.tag("code", values),
+                )
                 for name, kind, values in self.outputs
             ]
             body.append(html.table((), rows))

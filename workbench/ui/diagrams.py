@@ -136,4 +136,5 @@ def _picture(parts: Sequence[Html], width: int, height: int) -> Html:
     svg = tag(
         "svg", *parts, width=width + 2, height=height, role="img", aria_label="See the text above"
     )
-    return tag("div", svg, cls="wb-scroll")
+    # Its style sheet shows it. A viewer that strips styles and SVG would leave a jumble of labels.
+    return tag("div", svg, cls="wb-scroll wb-picture", hidden="hidden")

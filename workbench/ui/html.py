@@ -25,6 +25,7 @@ STATIC = Path(__file__).with_name("static")
 # For plots, which cannot read CSS variables. Each shows on a light and on a dark page.
 COLORS = ("#2f86d6", "#e8890c", "#3a9c4a", "#d9483f", "#9467bd", "#17a2b0", "#8a8a8a")
 _SIGNS = {"info": "", "ok": "✓ ", "warning": "⚠ ", "error": "✗ "}  # Never colour alone.
+_CODE = "text-align:left"  # An untrusted notebook loses its style sheets, but keeps this.
 _METAL_WORDS = re.compile(
     r"kernel|device|constant|threadgroup|thread|"
     r"(packed_)?(bool|u?char|u?short|u?int|u?long|half|bfloat|float)([234](x[234])?)?"
@@ -143,7 +144,7 @@ def listing(
             tag(
                 "tr",
                 tag("td", sign, number, cls="wb-number wb-muted"),
-                tag("td", lines[number - 1], cls="wb-code"),
+                tag("td", lines[number - 1], cls="wb-code", style=_CODE),
                 *(tag("td", cell, cls="wb-number") for cell in padded),
                 cls=f"wb-marked wb-{tone}" if tone else "",
                 style=None if heat is None else f"--wb-heat:{40 * heat:.0f}%",
