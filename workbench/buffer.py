@@ -31,7 +31,7 @@ class Buffer:
         foreign = hasattr(array, "__dlpack__") and not isinstance(
             array, Buffer | mx.array | np.ndarray
         )
-        if foreign and hasattr(engine, "adopt") and (adopted := engine.adopt(array)):
+        if foreign and (adopted := engine.adopt(array)):
             self._hold(engine, *adopted)
             return
         if is_record(array):

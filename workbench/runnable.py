@@ -65,7 +65,7 @@ class Runnable(ABC):
         outputs = engine.run(launch)
         # A lazy launch costs MLX less than planning it costs us, so the next one skips the plan.
         as_given = [*map(id, args)] == [*map(id, _arrays(launch))] and not launch.doubts
-        if as_given and hasattr(engine, "shortcut") and (repeat := engine.shortcut(launch)):
+        if as_given and (repeat := engine.shortcut(launch)):
             remember(self._shortcuts, _likeness(args, options), (engine, repeat))
         return returned(outputs)
 
@@ -98,8 +98,7 @@ class Runnable(ABC):
             return returned(await asyncio.wrap_future(job))
         except asyncio.CancelledError:
             # It may still be compiling, so try until it has ended.
-            while hasattr(engine, "interrupt") and not job.cancel() and not job.done():
-                engine.interrupt()
+            while not job.cancel() and not job.done() and engine.interrupt():
                 await asyncio.sleep(0.01)
             raise
 

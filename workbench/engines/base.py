@@ -1,7 +1,7 @@
 """The protocol that the Metal, CUDA and CPU engines share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -92,6 +92,18 @@ class Engine(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for the queued launches, announce them, and raise any fault."""
+
+    def adopt(self, array: Any) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
+        """A copy of another library's array, if that need not pass through the host."""
+        return None
+
+    def shortcut(self, launch: Launch) -> Callable[[Sequence[mx.array]], list[mx.array]] | None:
+        """What repeats a lazy launch that has run, on inputs of the same types and shapes."""
+        return None
+
+    def interrupt(self) -> bool:
+        """From any thread, end what is running. False if the device cannot be stopped."""
+        return False
 
     def usage(self) -> Usage:
         """Cheap, and never waits for a launch: the sampler's thread calls it."""

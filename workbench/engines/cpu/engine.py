@@ -102,8 +102,9 @@ class CpuEngine(Engine):
     def synchronize(self) -> None:
         self.runner.worker.drain()
 
-    def interrupt(self) -> None:
+    def interrupt(self) -> bool:
         self.runner.worker.interrupt()
+        return True
 
     def usage(self) -> Usage:
         self.runner.worker.tidy()

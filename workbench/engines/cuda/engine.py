@@ -88,8 +88,9 @@ class CudaEngine(Engine):
     def synchronize(self) -> None:
         self.context.synchronize()
 
-    def interrupt(self) -> None:
+    def interrupt(self) -> bool:
         self.context.worker.interrupt()
+        return True
 
     def usage(self) -> Usage:
         self.context.tidy()
