@@ -83,6 +83,24 @@ def test_values_of_every_kind_outlive_a_barrier(use):
     assert set(verdicts) == {None}
 
 
+@pytest.mark.parametrize("wait", ["BARRIER", "u += simd_max(x[i] / 99)"])
+def test_a_thread_that_returns_from_a_loop_leaves_the_others_their_values(wait, use):
+    source = f"""
+    int u = 1, j = 0;
+    do {{
+      u = 3 * u + x[j];
+      if (x[i] == j) return;
+    }} while (++j < x[0]);
+    {wait};
+    out[i] = u;
+    """
+    x = np.resize(np.int32([3, 7, 2, 1]), 64)
+    verdicts = use("loops", watch=True)
+    want = np.where(x < 3, 0, np.polyval([1, *x[:3]], 3))
+    np.testing.assert_array_equal(run(source, x, init=0), want)
+    assert set(verdicts) == {None}
+
+
 def test_a_large_launch_or_a_long_run_earns_the_pass(use, monkeypatch):
     verdicts = use("fibers", watch=True)
     monkeypatch.setattr(program, "LOOPS_THREADS", 1024)

@@ -11,9 +11,7 @@ class Divergence:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.varying: set[str] = set()
-        self.escaping: set[str] = (
-            set()
-        )  # Taken out of a loop that threads leave at different times.
+        self.escaping: set[str] = set()  # From a loop that threads leave at different times.
         self.split: set[str] = set()  # Blocks that run while other threads wait elsewhere.
         self.thinned: set[str] = set()  # Blocks that run after some threads may have exited.
         self._queue = [
@@ -49,6 +47,7 @@ class Divergence:
             self.split.add(node)
             exits = exits or EXIT in graph.successors.get(node, ())
             if node in headers and branch in graph.loops[headers[node]]:
+                self.split |= graph.loops[headers[node]]
                 self._fray(headers[node])
             for target in graph.onward[node]:
                 if parties.setdefault(target, party) != party:
@@ -56,11 +55,13 @@ class Divergence:
                     self._queue += (phi.result for phi in graph.phis(headers.get(target, target)))
         if exits:
             spread(graph.successors[branch], graph.successors, self.thinned)
+            for header, body in graph.loops.items():
+                # Else a thread that exits in an early round would leave its values for the rest.
+                if branch in body:
+                    self._fray(header)
 
     def _fray(self, header: str) -> None:
-        body = self.graph.loops[header]
-        self.split |= body
-        for each in self.graph.instructions(body):
+        for each in self.graph.instructions(self.graph.loops[header]):
             if each.result and self.graph.escapes(each.result, header):
                 self.escaping.add(each.result)
                 self._queue.append(each.result)
