@@ -138,13 +138,13 @@ def _figure(patterns: Mapping[str, Mapping[str, list["Touch"]]]) -> Any:
     ]
     menu = {"type": "buttons", "direction": "right", "buttons": buttons}
     return figure.update_layout(
-        title={"text": _title(owners[0]), "font": {"size": 13}, "x": 0},
-        updatemenus=[{**menu, "x": 0.5, "y": 1.02, "xanchor": "left", "yanchor": "bottom"}],
+        title={"text": _title(owners[0]), "font": {"size": 13}, "x": 0, "y": 0.97},
+        updatemenus=[{**menu, "x": 0, "y": 1.02, "xanchor": "left", "yanchor": "bottom"}],
         xaxis={"title": "thread, counted group by group"},
         yaxis={"title": "element"},
         showlegend=True,
-        height=280,
-        width=900,
+        height=310,
+        margin={"l": 10, "r": 10, "t": 66, "b": 10},
     )
 
 
