@@ -70,9 +70,19 @@ def test_printf_is_refused_at_its_line():
     assert e.value.line == 3
 
 
-def test_cudas_own_names_are_not_metal():
-    with pytest.raises(wb.CompileError, match="write thread_position_in_threadgroup"):
-        body("out[i] = threadIdx.x;")
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("out[i] = threadIdx.x;", "write thread_position_in_threadgroup"),
+        ("constant float* p = x;", "constant"),
+        ("thread float& r = out[0];", "keeps its address space"),
+        ("threadgroup float s[2]; out[0] = *(device float*)s;", "keeps its address space"),
+        ("bfloat b; b = 0.5f * x[i];", "does not narrow to bfloat"),
+    ],
+)
+def test_what_nvrtc_would_take_and_apple_would_not_is_refused(statement, words):
+    with pytest.raises(wb.CompileError, match=words):
+        body(statement)
 
 
 def test_shared_memory_and_spills_are_counted():
