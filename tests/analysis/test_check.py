@@ -29,6 +29,18 @@ def test_a_clean_check_returns_what_a_call_does():
     assert str(report) == "check of kernel: no findings"
 
 
+def test_a_loop_that_runs_off_its_array_for_ever_is_reported():
+    kernel = body(
+        f"float a = 0;\nfor (uint j = 3; j >= uint(x[0]); --j) a += x[j];{SYNC}out[i] = a;"
+    )
+    report = kernel.check(X - 1, threadgroup=64, timeout=60)
+    assert summary(report) == [("out-of-bounds", "error", 2, "x")]
+    assert report.findings[0].index == 2**32 - 1
+    assert report.findings[0].message.endswith("stopped there, because the loop may never end.")
+    report = kernel.check(X, threadgroup=64)
+    assert report.findings == () and report.outputs.tolist() == [9] * 128
+
+
 def test_a_grid_that_was_meant_to_count_groups():
     report = body("out[i] = 2 * x[i];").check(mx.ones(4096), grid=16, threadgroup=256)
     (found,) = report.findings

@@ -86,7 +86,8 @@ def findings_of(faults: Iterable[Fault], launch: Launch) -> tuple[Finding, ...]:
     for group in groups.values():
         worst = [fault for fault in group if _KINDS[fault.name][1] == "error"] or group
         first = min(worst, key=_telling)
-        findings.append(_finding(replace(first, count=sum(f.count for f in worst)), launch))
+        count, endless = sum(f.count for f in worst), any(f.endless for f in worst)
+        findings.append(_finding(replace(first, count=count, endless=endless), launch))
     return tuple(
         sorted(
             findings, key=lambda f: (f.severity, f.kind == "unwritten", f.file or "", f.line or 0)
@@ -125,6 +126,9 @@ def _finding(fault: Fault, launch: Launch) -> Finding:
     message, cure = getattr(words, kind.replace("-", "_"))()
     if fault.count > 1 and kind != "unwritten":
         message += f" It happens {fault.count:,} times."
+    if fault.endless:
+        message += " The check stopped there, because the loop may never end."
+        cure = f"Check the loop's condition: a uint is never below 0. {cure}"
     file, line = (*fault.site.frames, (None, None))[0]
     other_file, other_line = (*(fault.other_site or Site("", ())).frames, (None, None))[0]
     example = fault.examples[0] if fault.examples else None

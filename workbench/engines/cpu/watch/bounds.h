@@ -15,9 +15,19 @@ Inside inside(const Object& object, long offset, size_t size) {
   return {start, size_t(end - start), size_t(start - offset)};
 }
 
+constexpr unsigned max_strays = 1 << 24;
+
+// A loop that has run off its array may never end, so past a limit its thread exits for good.
+void stray(Record& record, Stamp stamp) {
+  if (!stopped && ++threads[thread_of(stamp)].strays < max_strays) return;
+  record.endless = stopped = true;
+  char here;
+  for (Fiber* self = fiber_at(&here);;) self->group->wait(self, Wait::exit);
+}
+
 // Zeros, but for what is inside.
 RARE char* read_outside(const Object& object, long offset, size_t size, Stamp stamp) {
-  log(out_of_bounds, object, offset, size, stamp, 0);
+  stray(log(out_of_bounds, object, offset, size, stamp, 0), stamp);
   Inside part = inside(object, offset, size);
   __builtin_memset(spare_source, 0, min(size, spare_size));
   if (part.size) {
@@ -40,7 +50,7 @@ RARE void settle_straddle() {
 
 RARE char* write_outside(Object& object, long offset, size_t size, Stamp stamp) {
   bool refused = !object.writable && object.holds(offset, size);
-  log(refused ? read_only : out_of_bounds, object, offset, size, stamp, 0);
+  stray(log(refused ? read_only : out_of_bounds, object, offset, size, stamp, 0), stamp);
   Inside part = inside(object, offset, size);
   if (part.size && object.writable) {
     straddling = {object.at(part.offset, thread_of(stamp)), part};

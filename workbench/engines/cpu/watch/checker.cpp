@@ -29,7 +29,7 @@ void begin_group(Group* group) {
   group_start = barrier_at[device] = barrier_at[threadgroup] = now += tick;
   past[groups_begun - 1].start = now;
   for (Thread* thread = threads; thread < threads + group->threads; ++thread) {
-    thread->acquired = thread->excused = thread->skips = 0;
+    thread->acquired = thread->excused = thread->skips = thread->strays = 0;
   }
 }
 
@@ -206,7 +206,7 @@ EXPORT const char* wb_configure(const char* data, long size, long*) {
       object->writes = pages<Stamp>(cells(*object));
     }
   }
-  poisoned = false;
+  poisoned = stopped = false;
   for (unsigned site = 0; site < settings.sites; ++site) poisoned |= poisons[site];
   before = pages<char>(spare_size);
   __builtin_memset(threads, 0, sizeof threads);

@@ -25,7 +25,8 @@ _EXAMPLE = np.dtype("u8, u8, u4, u4, i8")
 _RECORD = np.dtype(
     [
         *((name, "u4") for name in ("fault", "object", "site", "other_site")),
-        *(("count", "u8"), ("size", "u8"), ("barrier", "u4"), ("too_early", "u4")),
+        *(("count", "u8"), ("size", "u8"), ("barrier", "u4")),
+        *(("too_early", "u2"), ("endless", "u2")),
         *(("arrived", "u1", 128), ("examples", _EXAMPLE, 32)),
     ]
 )
@@ -53,6 +54,7 @@ class Fault:
     other_site: Site | None = None
     barrier: Site | None = None  # One that lies between two accesses, but names other memory.
     flags: np.ndarray | None = None  # Which threads arrived, or which elements are unwritten.
+    endless: bool = False  # Whether the check stopped here.
 
 
 class Checked(NamedTuple):
@@ -66,7 +68,8 @@ def check(launch: Launch) -> Checked:
         records, results = run.records(_RECORD), run.transfer.results()
         outputs = [results[a.name] for a in launch.arguments if type(a) is Output]
         unset = records["fault"] == _FAULTS.index("unset_read")
-        faults = [_fault(run, record) for record in records[~unset]] + _unwritten(run)
+        faults = [_fault(run, record) for record in records[~unset]]
+        faults += () if records["endless"].any() else _unwritten(run)
         # A read that runs ahead of its write is a race, and is reported as that alone.
         reads = records[
             unset & ~np.isin(records["object"], records["object"][records["too_early"] > 0])
@@ -97,7 +100,9 @@ def _fault(run: Run, record: np.void) -> Fault:
     )
     arrived = np.unpackbits(record["arrived"], bitorder="little")[:size].astype(bool)
     what = _FAULTS[record["fault"]], run.objects[number], run.sites[record["site"]]
-    return Fault(*what, count, examples, size, other_site, barrier, arrived)
+    return Fault(
+        *what, count, examples, size, other_site, barrier, arrived, bool(record["endless"])
+    )
 
 
 def _unwritten(run: Run) -> list[Fault]:

@@ -32,6 +32,7 @@ struct Thread {
   Stamp wrote[16];  // Its last write at some sites.
   Stamp fenced, released;
   bool acquired, excused;
+  unsigned strays;                        // Its accesses out of bounds.
   unsigned site;                          // Of the barrier or SIMD call that it waits at.
   unsigned skips, skip_first, skip_last;  // The barriers that it went round since its last.
 } threads[max_threads];
@@ -78,12 +79,14 @@ struct Record {
   size_t count;
   size_t size;           // Of the first access.
   unsigned barrier;      // The site of one that lay between, but named other memory.
-  unsigned too_early;    // Whether a read came before the first write.
+  short too_early;       // Whether a read came before the first write.
+  short endless;         // Whether the check stopped here.
   unsigned arrived[32];  // By SIMD group, a bit for each lane.
   Example examples[max_examples];
 };
 
 Table<Record> faults;
+bool stopped;  // A thread was cut short, so what the others then do says nothing.
 
 size_t group_of(Stamp stamp) {
   size_t low = 0, high = groups_begun;
@@ -98,6 +101,8 @@ __WB_INLINE Stamp stamp_of(unsigned site, unsigned thread) {
 // `other` is the access or the thread that `stamp` conflicts with.
 RARE Record& log(Fault fault, const Object& object, long offset, size_t size, Stamp stamp,
                  Stamp other) {
+  static Record ignored;
+  if (stopped) return ignored;
   unsigned long number = &object - objects;
   unsigned site = site_of(stamp), other_site = site_of(other);
   Record& record = faults[((number << 18 | site) << 18 | other_site) << 4 | fault];
