@@ -88,6 +88,12 @@ def test_an_output_larger_than_memory_is_refused():
         engine().allocate(1 << 46)
 
 
+def test_printf_shows_a_number_that_does_not_suit_its_conversion(capsys):
+    source = 'printf("%d %.1f %s %s %u", x[0], -3, 7, x[0], half(2));'
+    body(source)(mx.full(8, 1.5), grid=1)
+    assert capsys.readouterr().out == "[thread 0] 1.5 -3.0 7 1.5 2\n"
+
+
 def test_printf_is_tagged_capped_and_survives_a_fault(capsys):
     source = r"""
     printf("%d %5.2f %s", -int(i), x[i], "é");

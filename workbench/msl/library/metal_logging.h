@@ -14,9 +14,14 @@ __WB_INLINE ulong printed(T value) {
   }
 }
 
+template <class T>
+constexpr ulong kind_of = is_floating_point_v<T> ? 'g'
+                          : is_pointer_v<T>      ? 'p'
+                                                 : 'd';
+
 template <class... A>
 __WB_INLINE void print(const char* format, A... arguments) {
-  const ulong words[] = {printed(arguments)..., 0};
+  const ulong words[] = {printed(arguments)..., kind_of<A>..., 0};
   __wb::print(format, words, sizeof...(A));
 }
 

@@ -75,7 +75,7 @@ template <Op op, class T>
 __WB_INLINE T atomic_fetch(volatile T* object, T value);
 
 // printf. An integer argument is widened to 64 bits, a float is a double's bits, and a string or
-// a pointer is its address.
+// a pointer is its address. After them comes the kind of each: 'd', 'g' or 'p'.
 __WB_INLINE void print(const char* format, const unsigned long* arguments, unsigned count);
 
 __WB_INLINE unsigned popcount(unsigned long bits);

@@ -11,7 +11,7 @@ bool is_among(char c, const char* set) {
 }
 
 // Writes one conversion, and returns where the format goes on. Only what is known reaches snprintf.
-const char* convert(const char* format, unsigned long argument, char*& out, char* end) {
+const char* convert(const char* format, unsigned long argument, char kind, char*& out, char* end) {
   char spec[24] = "%";
   unsigned length = 1, bits = 32;
   for (; is_among(*format, "-+ #.0123456789"); ++format) {
@@ -19,6 +19,12 @@ const char* convert(const char* format, unsigned long argument, char*& out, char
   }
   for (; is_among(*format, "hlzjtL"); ++format) bits = *format == 'h' ? bits / 2 : 64;
   char letter = *format;
+  // Where C would print nonsense or crash, a number still shows its value.
+  if (kind == 'g' && is_among(letter, "diuoxXcps")) letter = 'g';
+  if (kind == 'd' && letter == 's') letter = 'd', bits = 64;
+  if (kind == 'd' && is_among(letter, "aAeEfFgG")) {
+    argument = __builtin_bit_cast(unsigned long, double(long(argument)));
+  }
   int written;
   if (is_among(letter, "diuoxX")) {
     unsigned spare = 64 - (bits < 8 ? 8 : bits);
@@ -52,7 +58,8 @@ void print(Fiber* self, const char* format, const unsigned long* arguments, unsi
   for (unsigned used = 0; *format && out < end - 1;) {
     char c = *format++;
     if (c == '%' && *format != '%' && used < count) {
-      format = convert(format, arguments[used++], out, end);
+      format = convert(format, arguments[used], arguments[count + used], out, end);
+      ++used;
     } else {
       *out++ = c;
       format += c == '%' && *format == '%';
