@@ -234,3 +234,15 @@ def test_a_path_with_headers_that_change(tmp_path):
 def test_what_cannot_be_compiled(source, options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.compile(source, **options)
+
+
+def test_a_repeated_call_on_buffers_still_sees_each_change():
+    put = wb.compile("kernel void put(device float* y, constant float& a) { *y = 1 / a; }").put
+    first, second = wb.Buffer.zeros(1), wb.Buffer.zeros(1)
+    for buffer, value in (first, 0.0), (first, -0.0), (second, -0.0), (second, 2), (first, 0.0):
+        put(buffer, value, grid=1)
+        with np.errstate(divide="ignore"):
+            assert buffer.array().item() == 1 / np.float32(value)
+    first.close()
+    with pytest.raises(wb.LaunchError, match="closed"):
+        put(first, 0.0, grid=1)

@@ -55,6 +55,17 @@ class FileKernel(Runnable):
         return f"<kernel {self.name}>"
 
     def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+        # A time-stepping loop makes one call again and again, with only Buffers and numbers.
+        kinds = set(map(type, args))
+        if Buffer not in kinds or not kinds <= {Buffer, int, float, bool}:
+            return self._bind(args, options)
+        same = [a._held if type(a) is Buffer else (type(a), repr(a)) for a in args]
+        key = checked.frozen(options), *same
+        return self._remembered.get(key) or remember(
+            self._remembered, key, self._bind(args, options)
+        )
+
+    def _bind(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
         named = {name: options.pop(name) for name in options.keys() - checked.NAMES}
         given = (*args, *named.values())
         device, stream = options.pop("device", None), options.pop("stream", None)
