@@ -119,10 +119,12 @@ class _Tuner:
     def result(self, losses: list[str]) -> Tuning:
         if not (right := self.right()):
             raise self._failure()
-        winner = self._winner or min(right, key=lambda point: self._done[point].median or 0)
+        winner = min(right, key=lambda point: self._done[point].median or 0)
+        self._done[winner] = replace(self._done[winner], tied=False)
         level = (1 + sampling.MARGIN) * median(self._done[winner].samples)
         for point in right:
-            if point != winner and median(self._done[point].samples) <= level:
+            near = point == self._winner or median(self._done[point].samples) <= level
+            if point != winner and near:
                 self._done[point] = replace(self._done[point], tied=True)
         options = self._options(winner)
         engine, launch = self.trials.planned(options)
