@@ -33,6 +33,7 @@ __all__ = ["load_tuning", "tune"]
 MAX_TRIALS = 128  # Unless a budget or max_trials is given.
 FINALISTS = 8
 _IN_REACH = 1.3  # Of the best time. A few samples can be this far out.
+_MAX_HEATS = 10  # They go on while any trial's earlier time is below the winner's.
 _FINAL_SECONDS = 0.15  # For each finalist.
 _SETTINGS = "space constraints reference verify rtol atol fresh budget max_trials seed resume"
 _NOT_TUNED = ("device", "stream", "timeout")
@@ -107,7 +108,7 @@ class _Tuner:
     def finals(self) -> None:
         """Time the leaders again, in turns: the search timed each briefly, at another moment."""
         field: list[Point] = []
-        for _ in range(3):
+        for _ in range(_MAX_HEATS):
             if not (newcomers := self._challengers(field)):
                 break
             self._show("timing the finalists", done=1.0)
@@ -119,12 +120,10 @@ class _Tuner:
     def result(self, losses: list[str]) -> Tuning:
         if not (right := self.right()):
             raise self._failure()
-        winner = min(right, key=lambda point: self._done[point].median or 0)
-        self._done[winner] = replace(self._done[winner], tied=False)
+        winner = self._winner or min(right, key=lambda point: self._done[point].median or 0)
         level = (1 + sampling.MARGIN) * median(self._done[winner].samples)
         for point in right:
-            near = point == self._winner or median(self._done[point].samples) <= level
-            if point != winner and near:
+            if point != winner and median(self._done[point].samples) <= level:
                 self._done[point] = replace(self._done[point], tied=True)
         options = self._options(winner)
         engine, launch = self.trials.planned(options)
