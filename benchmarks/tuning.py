@@ -44,7 +44,7 @@ def row(claim: str, found: str, target: str, met: bool) -> None:
 
 def honesty() -> None:
     spin = wb.kernel(SPIN, ["x", "turns"], ["out"], name="spin")
-    count = 1 << (19 if ON_GPU else 7)
+    count = 1 << (19 if ON_GPU else 11)  # Enough threadgroups to use every core.
     x, more = mx.zeros(count), mx.zeros(10 * count)
     for what, args in (("turns", (x, 10 * TURNS)), ("threads", (more, TURNS))):
         ratios = [spin.bench(*args).median / spin.bench(x, TURNS).median for _ in range(5)]

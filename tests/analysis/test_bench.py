@@ -64,7 +64,7 @@ def test_a_busy_machine_is_noted_though_the_samples_agree(fake, monkeypatch):
 def test_notes_on_noise_and_on_passing_a_peak(fake):
     assert fake.kernel(1e-3).bench().notes == ()
     cached = repr(fake.kernel(1e-6).bench(nbytes=1e6))
-    assert "1.00 TB/s, 10.0× main memory" in cached and "the arrays stay in a cache" in cached
+    assert "1.00 TB/s, 10.0× a copy" in cached and "its arrays stay in a cache" in cached
     assert "otherwise check flops=" in fake.kernel(1e-3).bench(flops=1e10).notes[0]
     fake.noise = 0.5
     assert "The machine is noisy" in repr(fake.kernel(1e-3).bench())

@@ -81,8 +81,8 @@ class Timing(sampling.Sampled):
             return tuple(notes)
         if memory > _ABOVE:
             notes.append(
-                "That is faster than main memory: the arrays stay in a cache between runs, or"
-                " only a part of them is touched (nbytes= says how much)."
+                "That is faster than a copy: the kernel reads more than it writes, its arrays stay"
+                " in a cache between runs, or it touches only a part (nbytes= says how much)."
             )
         if arithmetic > _ABOVE:
             notes.append(
@@ -109,9 +109,7 @@ class Timing(sampling.Sampled):
         if self._doubted:
             return facts
         if self.nbytes:
-            share = (
-                f"{memory:,.1f}× main memory" if memory > _ABOVE else f"{percent(memory)} of peak"
-            )
+            share = f"{memory:,.1f}× a copy" if memory > _ABOVE else f"{percent(memory)} of peak"
             facts["memory"] = f"{units.rate(self.gb_per_s * 1e9)}, {share}"
         if self.gflop_per_s:
             speed = units.rate(self.gflop_per_s * 1e9, "FLOP")
