@@ -91,6 +91,7 @@ def test_a_stored_traceback_holds_its_frames_until_released(shell, board, run, p
 
 
 def test_freed_arrays_show_as_reclaimable_until_the_cache_is_cleared(board, run):
+    click(board, "clear_cache")  # Of what earlier tests left with the engines.
     run(f"big = {BIG}; mx.eval(big)")
     assert figure(board, "active") >= 256 * MB
     run("del big")
