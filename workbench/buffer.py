@@ -8,12 +8,12 @@ from typing import Any, NoReturn, Self
 import mlx.core as mx
 import numpy as np
 
-from workbench.dtypes import BY_NAME, name_of
+from workbench.dtypes import BY_NAME, NUMPY, name_of
 from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
 from workbench.errors import LaunchError
 from workbench.launch import Resident, Storage
-from workbench.values import NUMPY, check_fits, is_record, to_array, to_dtype, to_shape, to_typed
+from workbench.values import check_fits, is_record, to_array, to_dtype, to_shape, to_typed
 
 
 class Buffer:

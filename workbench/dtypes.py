@@ -1,6 +1,7 @@
 """The element types that MLX and Metal share."""
 
 import mlx.core as mx
+import numpy as np
 
 # Spelled as MLX spells them in the signatures that it writes.
 METAL_NAMES: dict[mx.Dtype, str] = {
@@ -26,3 +27,5 @@ def name_of(dtype: mx.Dtype) -> str:
 
 
 BY_NAME: dict[str, mx.Dtype] = {name_of(dtype): dtype for dtype in METAL_NAMES}
+# NumPy has no bfloat16, so its bits travel as uint16.
+NUMPY = {d: np.dtype(np.uint16 if d == mx.bfloat16 else name) for name, d in BY_NAME.items()}

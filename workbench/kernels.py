@@ -11,7 +11,7 @@ import numpy as np
 from workbench import options as checked
 from workbench.bodies import Borrowed, Specialised, Value, blank, specialise
 from workbench.buffer import Buffer, engine_of
-from workbench.dtypes import BY_NAME
+from workbench.dtypes import BY_NAME, NUMPY
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, did_you_mean
 from workbench.launch import Body, Launch, Output, Size
@@ -20,7 +20,7 @@ from workbench.msl.includes import clean
 from workbench.msl.signature import ATTRIBUTES
 from workbench.options import Options
 from workbench.runnable import NothingToRun, Runnable, remember
-from workbench.values import NUMPY, check_fits, shown, to_array, to_dtype, to_number, to_shape
+from workbench.values import check_fits, shown, to_array, to_dtype, to_number, to_shape
 
 _RESERVED = frozenset(
     {"kernel", "device", "constant", "thread", "threadgroup", "vertex", "fragment", *ATTRIBUTES}

@@ -150,3 +150,11 @@ class Launch(NamedTuple):
     body: Body | None = None  # What `source` was written from, if it is a body.
     doubts: tuple[str, ...] = ()  # Why it is probably not what was meant. A call warns of them.
     hot: bool = False  # It will run many times, so the best code is worth a longer compile.
+
+
+def inputs_of(launch: Launch) -> list[mx.array]:
+    return [argument.array for argument in launch.arguments if type(argument) is Input]
+
+
+def round_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment

@@ -16,7 +16,7 @@ from workbench import engines, events
 from workbench.buffer import check_local
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, WorkbenchWarning
-from workbench.launch import Input, Launch, Resident
+from workbench.launch import Launch, Resident, inputs_of
 from workbench.options import Options, frozen, merged
 
 _MAX_REMEMBERED = 256
@@ -64,7 +64,7 @@ class Runnable(ABC):
             return returned(run_now(engine.run, launch))
         outputs = engine.run(launch)
         # A lazy launch costs MLX less than planning it costs us, so the next one skips the plan.
-        as_given = [*map(id, args)] == [*map(id, _arrays(launch))] and not launch.doubts
+        as_given = [*map(id, args)] == [*map(id, inputs_of(launch))] and not launch.doubts
         if as_given and (repeat := engine.shortcut(launch)):
             remember(self._shortcuts, _likeness(args, options), (engine, repeat))
         return returned(outputs)
@@ -81,7 +81,7 @@ class Runnable(ABC):
         # MLX's streams belong to a thread, so lazy work starts here and is only awaited there.
         lazy = engine.lazy and launch.body and Resident not in map(type, launch.arguments)
         started = engine.run(launch) if lazy else None
-        pending = _arrays(launch) if started is None else started
+        pending = inputs_of(launch) if started is None else started
         mx.async_eval(pending)
 
         def finish() -> list[mx.array]:
@@ -146,7 +146,7 @@ def returned(outputs: Sequence[mx.array]) -> Any:
 
 def run_now(run: Callable[[Launch], list[mx.array]], launch: Launch) -> list[mx.array]:
     """Run outside MLX's graph, yet so that MLX's transformations cannot go silently wrong."""
-    arrays = _arrays(launch)
+    arrays = inputs_of(launch)
     if not arrays:
         return run(launch)
     try:
@@ -201,10 +201,6 @@ def _likeness(args: tuple, options: Options) -> tuple:
     """Equal for calls that differ only in what their MLX arrays hold."""
     kinds = [type(value) is mx.array and (value.dtype, value.shape) for value in args]
     return os.environ.get("WORKBENCH_DEVICE"), frozen(options) if options else None, *kinds
-
-
-def _arrays(launch: Launch) -> list[mx.array]:
-    return [argument.array for argument in launch.arguments if type(argument) is Input]
 
 
 def _vet(engine: Engine, launch: Launch) -> None:

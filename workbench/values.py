@@ -7,7 +7,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from workbench.dtypes import BY_NAME, METAL_NAMES, name_of
+from workbench.dtypes import BY_NAME, METAL_NAMES, NUMPY, name_of
 from workbench.engines.base import Device
 from workbench.errors import LaunchError, did_you_mean
 
@@ -164,8 +164,6 @@ def _converted(value: Any) -> mx.array:
     return mx.array(value)
 
 
-# NumPy has no bfloat16, so its bits travel as uint16.
-NUMPY = {d: np.dtype(np.uint16 if d == mx.bfloat16 else name) for name, d in BY_NAME.items()}
 _INT_LIMITS = {d: (np.iinfo(t).min, np.iinfo(t).max) for d, t in NUMPY.items() if t.kind in "iu"}
 _INT_LIMITS[mx.bool_] = 0, 1
 # From these on, a value rounds to infinity.

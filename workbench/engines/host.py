@@ -10,15 +10,13 @@ import mlx.core as mx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from workbench.dtypes import METAL_NAMES, name_of
+from workbench.dtypes import NUMPY
 from workbench.engines import arena
 from workbench.launch import Argument, Bytes, InPlace, Input, Layout, Output, Resident
 
 _MAX_INLINE = 4096
 
-# NumPy has no bfloat16, so its bits stand in for it.
-_NUMPY = {t: np.dtype("uint16" if t == mx.bfloat16 else name_of(t)) for t in METAL_NAMES}
-_MLX = {numpy: dtype for dtype, numpy in _NUMPY.items() if dtype != mx.bfloat16}
+_MLX = {numpy: dtype for dtype, numpy in NUMPY.items() if dtype != mx.bfloat16}
 
 
 class Placed(NamedTuple):
@@ -154,7 +152,7 @@ class Transfer:
         return self._copied[storage]._replace(writable=argument.writable)
 
     def _fill(self, output: Output) -> Placed:
-        count, dtype, value = math.prod(output.shape), _NUMPY[output.dtype], output.init
+        count, dtype, value = math.prod(output.shape), NUMPY[output.dtype], output.init
         place = self._borrow(count * dtype.itemsize, True, zeroed=value is None)
         if value is not None:
             if output.dtype == mx.bfloat16:
@@ -171,7 +169,7 @@ class Transfer:
         else:
             assert isinstance(argument, Output | Resident)
             shape, dtype = argument.shape, argument.dtype
-        array = mx.array(_view(place, shape, _NUMPY[dtype]))
+        array = mx.array(_view(place, shape, NUMPY[dtype]))
         if dtype == mx.bfloat16:
             mx.eval(array := array.view(dtype))  # No other thread could evaluate it.
         return array

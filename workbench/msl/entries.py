@@ -5,30 +5,9 @@ from typing import NamedTuple
 
 from workbench.errors import did_you_mean
 from workbench.msl.expansion import evaluate
+from workbench.msl.signature import ATTRIBUTES
 from workbench.msl.syntax import SPACES, Attribute, Declaration, Syntax
 
-THREAD_ATTRIBUTES = (
-    "dispatch_quadgroups_per_threadgroup",
-    "dispatch_simdgroups_per_threadgroup",
-    "dispatch_threads_per_threadgroup",
-    "grid_origin",
-    "grid_size",
-    "quadgroup_index_in_threadgroup",
-    "quadgroups_per_threadgroup",
-    "simdgroup_index_in_threadgroup",
-    "simdgroups_per_threadgroup",
-    "thread_execution_width",
-    "thread_index_in_quadgroup",
-    "thread_index_in_simdgroup",
-    "thread_index_in_threadgroup",
-    "thread_position_in_grid",
-    "thread_position_in_threadgroup",
-    "threadgroup_position_in_grid",
-    "threadgroups_per_grid",
-    "threads_per_grid",
-    "threads_per_simdgroup",
-    "threads_per_threadgroup",
-)
 _MEMORY_ATTRIBUTES = ("buffer", "threadgroup", "function_constant", "maybe_unused")
 
 
@@ -85,7 +64,7 @@ def bind(syntax: Syntax, out: Sequence[str], kernel: Kernel) -> tuple[str, list[
             break
         attributes = {found.name: found for found in syntax.attributes_in(start, end)}
         _check_attributes(syntax, attributes)
-        if known := next((name for name in attributes if name in THREAD_ATTRIBUTES), None):
+        if known := next((name for name in attributes if name in ATTRIBUTES), None):
             binders.append(f"__wb::attribute::{known}")
             continue
         space = next((word for word in syntax.words[start:end] if word in SPACES), "device")
@@ -195,7 +174,7 @@ def _named(syntax: Syntax, name: str, depth: int) -> int | None:
 
 
 def _check_attributes(syntax: Syntax, attributes: dict[str, Attribute]) -> None:
-    known = THREAD_ATTRIBUTES + _MEMORY_ATTRIBUTES
+    known = (*ATTRIBUTES, *_MEMORY_ATTRIBUTES)
     for name, attribute in attributes.items():
         if name not in known:
             raise syntax.error(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from workbench.errors import CompileError
-from workbench.launch import MAX_BUFFERS
+from workbench.launch import MAX_BUFFERS, round_up
 from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, Outline
 from workbench.msl.expansion import rewrite
 
@@ -78,7 +78,7 @@ def arrange(sizes: Sequence[int], limit: int) -> list[tuple[int, int]]:
 
 
 def padded(size: int) -> int:
-    return -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
+    return round_up(max(size, 1), ALIGNMENT)
 
 
 def _around(kernel: KernelDeclaration, kept: Sequence[int]) -> Slabs:

@@ -4,14 +4,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import mlx.core as mx
-
 from workbench import cache
 from workbench.errors import CompileError, WorkbenchError
 from workbench.launch import Source
 from workbench.msl import diagnostics, toolchain
+from workbench.msl.includes import MLX_INCLUDE
 
-MLX_INCLUDE = Path(mx.__file__).parent / "include"
 MAX_EXPANDED = 8 << 20
 
 _SECONDS = 5

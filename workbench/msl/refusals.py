@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from workbench.errors import CompileError
 from workbench.msl import hints
-from workbench.msl.entries import THREAD_ATTRIBUTES
-from workbench.msl.preprocess import MLX_INCLUDE
+from workbench.msl.includes import MLX_INCLUDE
+from workbench.msl.signature import ATTRIBUTES
 from workbench.msl.syntax import CLASS_KEYS, QUALIFIERS, SPACES, Declaration, Syntax
 
 _BUILT_IN = re.compile(
@@ -35,7 +35,7 @@ _ALL_SPACES = SPACES | {"object_data", "ray_data", "threadgroup_imageblock"}
 
 def check(syntax: Syntax) -> None:
     """Raise for the first thing that Apple's compiler would refuse."""
-    words, trusted = syntax.words, str(MLX_INCLUDE)
+    words, trusted = syntax.words, MLX_INCLUDE
     types = {words[found.name] for found in syntax.declarations if found.is_class}
     types |= _body_types(syntax)
     types.discard("")
@@ -81,7 +81,7 @@ def unsupported(syntax: Syntax, found: Declaration, own: set[str]) -> Iterator[C
         yield _refusal(syntax, found.head, "graphics functions")
     if found.parameters < 0 and not found.owner:
         for attribute in syntax.attributes_in(found.start, found.end - 1):
-            if attribute.name in THREAD_ATTRIBUTES and not _in_method(syntax, found):
+            if attribute.name in ATTRIBUTES and not _in_method(syntax, found):
                 yield _refusal(
                     syntax, found.start, "thread attributes outside a kernel's parameters"
                 )

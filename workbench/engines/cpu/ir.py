@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from workbench.launch import round_up
+
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 GLOBAL = re.compile(rf"@({NAME})")
 LOCAL = re.compile(rf"%{NAME}")
@@ -164,10 +166,6 @@ def spread(starts: Iterable[str], edges: Mapping[str, list[str]], seen: set[str]
             seen.add(node)
             queue += edges.get(node, ())
     return seen
-
-
-def round_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment
 
 
 def _pieces(text: str) -> Iterator[tuple[int, str, int]]:

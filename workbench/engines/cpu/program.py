@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from workbench import cache as store
 from workbench.engines.cpu import build, loops, passes, paths
-from workbench.engines.cpu.ir import Module, round_up
+from workbench.engines.cpu.ir import Module
 from workbench.errors import CompileError, WorkbenchWarning
-from workbench.launch import MAX_THREADS, Constants, Launch, Size, Source
+from workbench.launch import MAX_THREADS, Constants, Launch, Size, Source, round_up
 from workbench.msl import rules
 from workbench.msl.lower import lower
 

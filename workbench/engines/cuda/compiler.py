@@ -17,7 +17,7 @@ from cuda.core import Program, ProgramOptions
 from workbench import cache as store
 from workbench.engines.cuda import adapt, conditionals
 from workbench.errors import CompileError
-from workbench.launch import Constants, Parameter, Source
+from workbench.launch import Constants, Parameter, Source, round_up
 from workbench.msl import diagnostics, rules, toolchain
 from workbench.msl.lower import Lowered, lower
 from workbench.msl.tokens import tokenize
@@ -55,7 +55,7 @@ class Binary(NamedTuple):
 
     def fits(self, threads: int) -> bool:
         """Registers are given out by eights, to warps by fours."""
-        return -(-self.registers // 8) * 8 * -(-threads // 128) * 128 <= _REGISTER_FILE
+        return round_up(self.registers, 8) * round_up(threads, 128) <= _REGISTER_FILE
 
 
 @lru_cache(maxsize=256)
@@ -173,7 +173,7 @@ def _nvrtc(preamble: str, unit: str, architecture: str) -> tuple[bytes, str]:
 
 
 def _assemble(ptx: str, architecture: str, registers: int) -> bytes:
-    options = ProgramOptions(arch=architecture, max_register_count=min(255, -(-registers // 8) * 8))
+    options = ProgramOptions(arch=architecture, max_register_count=min(255, round_up(registers, 8)))
     with closing(Program(ptx.rstrip("\0"), "ptx", options)) as program:
         return bytes(program.compile("cubin").code)
 

@@ -30,6 +30,7 @@ from workbench.launch import (
     Resident,
     Source,
     Storage,
+    round_up,
 )
 from workbench.msl.lower import Lowered, kernel_names, lower
 
@@ -50,7 +51,7 @@ class CudaEngine(Engine):
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
         binary, _, shared = self.compile(launch, passing(launch))
-        threads = -(-math.prod(launch.threadgroup) // 32) * 32
+        threads = round_up(math.prod(launch.threadgroup), 32)
         with self.context.lock:
             number = self.context.load(self.context.life(), binary)
             groups = self.context.call("residency", number, threads, shared)
@@ -240,7 +241,7 @@ def _inline_size(argument: Any) -> int:
     if type(argument) is Bytes:
         return max(16, 1 << (len(argument.data) - 1).bit_length())
     if type(argument) is Layout:
-        return -(-argument.of.array.ndim // 8) * 64
+        return round_up(8 * argument.of.array.ndim, 64)
     return 16 if type(argument) is Input and not argument.array.ndim else 0
 
 
@@ -256,7 +257,7 @@ def _fitted(
         binary = _compiled(*key, variant._replace(threads=threads))[1]
     sizes, offsets = dict(launch.threadgroup_memory), [0]
     for item in lowered.threadgroups:
-        offsets.append(offsets[-1] + -(-sizes.get(item.slot, 0) // 32) * 32)
+        offsets.append(offsets[-1] + round_up(sizes.get(item.slot, 0), 32))
     return binary, struct.pack(f"{len(offsets)}H", *offsets).ljust(64, b"\0"), offsets[-1]
 
 

@@ -16,7 +16,7 @@ from workbench.engines.metal.memory import Block, MetalStorage, Span, alone, mov
 from workbench.engines.metal.pipelines import Packed, Pipeline, Signature
 from workbench.engines.metal.queue import Binding, Dispatch, Queue, gpu_seconds
 from workbench.errors import LaunchError
-from workbench.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch
+from workbench.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
 from workbench.msl import packing
 from workbench.msl.packing import Slab
 
@@ -133,7 +133,7 @@ def _fit(launch: Launch, pipeline: Pipeline) -> tuple[tuple[int, int], ...]:
     if math.prod(launch.threadgroup) > pipeline.max_threads:
         raise failures.too_many_threads(launch, pipeline.max_threads)
     # Metal takes only multiples of 16.
-    lengths = {index: -(-nbytes // 16) * 16 for index, nbytes in launch.threadgroup_memory}
+    lengths = {index: round_up(nbytes, 16) for index, nbytes in launch.threadgroup_memory}
     for index, (name, used) in pipeline.threadgroups.items():
         if used and index not in lengths:
             raise LaunchError(

@@ -20,6 +20,7 @@ from workbench.launch import (
     Parameter,
     Source,
     Storage,
+    inputs_of,
 )
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class MetalEngine(Engine):
             warnings.warn(message, WorkbenchWarning, stacklevel=3)
         if not (obstacle := lazy.obstacle(launch)):
             return self._lazy.run(launch)
-        if (inputs := lazy.inputs_of(launch)) and lazy.is_traced(inputs):
+        if (inputs := inputs_of(launch)) and lazy.is_traced(inputs):
             raise LaunchError(
                 f"{launch.name} runs outside MLX's graph, because {obstacle}. So mx.compile,"
                 " mx.vmap and mx.grad cannot trace it. Call it outside them."

@@ -17,7 +17,17 @@ from workbench.engines.base import Staged
 from workbench.engines.metal import failures
 from workbench.engines.metal.gathering import gather
 from workbench.errors import WorkbenchWarning
-from workbench.launch import MAX_BUFFERS, MAX_THREADS, Body, Input, Launch, Output, Resident, Source
+from workbench.launch import (
+    MAX_BUFFERS,
+    MAX_THREADS,
+    Body,
+    Input,
+    Launch,
+    Output,
+    Resident,
+    Source,
+    inputs_of,
+)
 
 _ALWAYS_ALLOWED = 256  # Threads in a group, however many registers each needs.
 _BATCH_BYTES = 1 << 28  # Of the outputs that one evaluation holds while it is timed.
@@ -49,10 +59,6 @@ def is_traced(arrays: Sequence[mx.array]) -> bool:
             raise
         return True
     return False
-
-
-def inputs_of(launch: Launch) -> list[mx.array]:
-    return [argument.array for argument in launch.arguments if type(argument) is Input]
 
 
 class LazyRoute:
