@@ -10,7 +10,6 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 import pytest
-from random_kernels import Kernel
 
 import workbench as wb
 from workbench.engines.cpu import build
@@ -29,6 +28,19 @@ float product = simd_shuffle_xor(v, 1) * v;
 bfloat b = bfloat(v) * bfloat(product);
 out[i] = (as_type<ushort>(h) << 16 | as_type<ushort>(b)) ^ as_type<uint>(float(h));
 """
+
+BARRIERS = """
+threadgroup uint s[70];
+uint i = thread_position_in_grid.x, t = thread_position_in_threadgroup.x;
+s[t] = simd_prefix_inclusive_sum(x[i]);
+threadgroup_barrier(mem_flags::mem_threadgroup);
+out[i] = s[threads_per_threadgroup.x - 1 - t];
+"""
+
+
+def barrier_results():
+    groups = (np.split(group, [32, 64]) for group in np.split(X[:150], [70, 140]))
+    return np.hstack([np.hstack([v.cumsum(dtype=np.uint32) for v in g])[::-1] for g in groups])
 
 
 def float_results():
@@ -49,7 +61,7 @@ def program_for(source, target, grid=1024):
 
 def test_it_builds_for_a_mac():
     mac = build.Target("arm64-apple-macos13", "apple-m1")
-    program, _ = program_for(f"{{ {FLOATS} }} {Kernel(1).source}", mac)
+    program, _ = program_for(f"{{ {FLOATS} }} {BARRIERS}", mac)
     assert '"probe-stack"="inline-asm"' in str(program.translate())
     libraries = {
         program.library(way): name for way, name in zip(WAYS, (b"thread", b"group"), strict=True)
@@ -68,10 +80,10 @@ def test_it_runs_on_a_baseline_processor(machine, cpu, tmp_path):
     emulator = [] if platform.machine() == machine else [shutil.which(f"qemu-{machine}")]
     if None in emulator:
         pytest.skip(f"needs qemu-{machine}")
-    target, random = build.Target(f"{machine}-linux-gnu", cpu), Kernel(1)
+    target = build.Target(f"{machine}-linux-gnu", cpu)
     sources = Path(__file__).with_name("bare_host.cpp"), build.FOLDER / "runtime/builtins.cpp"
     objects = [*(build.native(source, target) for source in sources), tmp_path / "kernel.o"]
-    cases = (FLOATS, float_results()), (random.source, random.expected(X, (150, 1), (70, 1)))
+    cases = (FLOATS, float_results()), (BARRIERS, barrier_results())
     for source, want in cases:
         program, launch = program_for(source, target, len(want))
         (tmp_path / "input").write_bytes(program.shape(launch).ljust(42 * 4, b"\0") + X.tobytes())

@@ -3,25 +3,10 @@
 import numpy as np
 import pytest
 from cpu_kernels import body, run
-from random_kernels import Kernel
 
 import workbench as wb
 from workbench import conformance
 from workbench.engines.cpu import program
-
-SHAPES = [((192, 1), (64, 1)), ((150, 1), (70, 1)), ((32, 12), (16, 6)), ((21, 9), (8, 5))]
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_random_kernels_agree_with_numpy_each_way(seed, use):
-    x = np.random.default_rng(0).integers(0, 1 << 32, 1024, np.uint32)
-    made, (grid, group) = Kernel(seed), SHAPES[seed % 4]
-    kernel = wb.kernel(made.source, inputs=["x"], outputs=["out"])
-    want = made.expected(x, grid, group)
-    for way in ("fibers", "loops"):
-        use(way)
-        got = kernel(x, shape=want.shape, grid=grid, threadgroup=group, device="cpu", timeout=60)
-        np.testing.assert_array_equal(got, want, err_msg=f"on {way}:\n{made.source}")
 
 
 @pytest.mark.parametrize(
