@@ -75,6 +75,11 @@ def zig(*args: str | Path, stdin: str | None = None) -> str:
     )
 
 
+def log(*args: str | Path, stdin: str) -> str:
+    """The log of a tool that must succeed."""
+    return _succeed([_require_zig(), *args], stdin, MAX_SECONDS)[1]
+
+
 def complaints(*args: str | Path, stdin: str) -> str:
     """The log of clang's front end, whether it fails or not."""
     return _execute([_require_zig(), *args], stdin, MAX_FRONT_END_SECONDS)[2]
@@ -113,11 +118,15 @@ def precompiled(text: str, flags: Sequence[str]) -> Path:
 
 def run(command: Sequence[str | Path], stdin: str | None = None, seconds: int = MAX_SECONDS) -> str:
     """What the command prints. A runaway macro or template costs seconds, not the machine."""
+    return _succeed(command, stdin, seconds)[0]
+
+
+def _succeed(command: Sequence[str | Path], stdin: str | None, seconds: int) -> tuple[str, str]:
     status, output, log = _execute(command, stdin, seconds)
     if status:
         log = log or f"error: the compiler stopped with status {status}"
         raise ToolError(log.strip()[:2000], log=log)
-    return output
+    return output, log
 
 
 def _execute(

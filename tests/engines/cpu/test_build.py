@@ -77,21 +77,47 @@ def test_it_builds_for_a_mac():
 @pytest.mark.skipif(sys.platform != "linux", reason="the host program makes Linux system calls")
 @pytest.mark.parametrize(("machine", "cpu"), [("aarch64", "generic"), ("x86_64", "x86-64")])
 def test_it_runs_on_a_baseline_processor(machine, cpu, tmp_path):
+    target = build.Target(f"{machine}-linux-gnu", cpu)
+    cases = (FLOATS, float_results()), (BARRIERS, barrier_results())
+    for source, want in cases:
+        for way in WAYS:
+            np.testing.assert_array_equal(run_on(target, source, len(want), way, tmp_path), want)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the host program makes Linux system calls")
+@pytest.mark.parametrize(
+    ("machine", "cpu", "needs"),
+    [("aarch64", "apple-m1", ""), ("x86_64", "haswell", "avx2")],
+)
+def test_an_index_wraps_on_other_processors(machine, cpu, needs, tmp_path):
+    if platform.machine() == machine and needs not in build.processor().get("flags", ""):
+        pytest.skip(f"needs {needs}")
+    target, i = build.Target(f"{machine}-linux-gnu", cpu), np.arange(1000)
+    plain = "uint t = thread_position_in_threadgroup.x; out[thread_position_in_grid.x] = x[t % 4];"
+    waits = f"threadgroup_barrier(mem_flags::mem_none); {plain}"
+    own_loop = """
+    uint first = thread_position_in_grid.x * 100, n = threads_per_grid.x * 10;
+    threadgroup_barrier(mem_flags::mem_none);
+    for (uint j = 0; j < n; ++j) out[first + j] = x[j & 15];
+    """
+    for source, way in ((plain, Variant(True)), (waits, WAYS[1])):
+        np.testing.assert_array_equal(run_on(target, source, 1000, way, tmp_path), X[i % 70 % 4])
+    got = run_on(target, own_loop, 10, Variant(), tmp_path, 1000)
+    np.testing.assert_array_equal(got, X[i % 100 & 15])
+
+
+def run_on(target, source, grid, way, folder, size=None):
+    machine = target.triple.partition("-")[0]
     emulator = [] if platform.machine() == machine else [shutil.which(f"qemu-{machine}")]
     if None in emulator:
         pytest.skip(f"needs qemu-{machine}")
-    target = build.Target(f"{machine}-linux-gnu", cpu)
     sources = Path(__file__).with_name("bare_host.cpp"), build.FOLDER / "runtime/builtins.cpp"
-    objects = [*(build.native(source, target) for source in sources), tmp_path / "kernel.o"]
-    cases = (FLOATS, float_results()), (BARRIERS, barrier_results())
-    for source, want in cases:
-        program, launch = program_for(source, target, len(want))
-        (tmp_path / "input").write_bytes(program.shape(launch).ljust(42 * 4, b"\0") + X.tobytes())
-        for way in WAYS:
-            code = str(program.module(way))
-            zig("clang", *target.flags, "-O3", "-c", "-xir", "-", "-o", objects[-1], stdin=code)
-            unused = "--unresolved-symbols=ignore-all"  # Threads, signals and printf.
-            zig("ld.lld", "-static", unused, *objects, "-o", tmp_path / "host")
-            with (tmp_path / "input").open("rb") as given:
-                output = subprocess.check_output([*emulator, tmp_path / "host"], stdin=given)
-            np.testing.assert_array_equal(np.frombuffer(output, np.uint32)[: len(want)], want)
+    objects = [*(build.native(source, target) for source in sources), folder / "kernel.o"]
+    program, launch = program_for(source, target, grid)
+    (folder / "input").write_bytes(program.shape(launch).ljust(42 * 4, b"\0") + X.tobytes())
+    build.assemble(program.module(way), objects[-1], target=target)
+    unused = "--unresolved-symbols=ignore-all"  # Threads, signals and printf.
+    zig("ld.lld", "-static", unused, *objects, "-o", folder / "host")
+    with (folder / "input").open("rb") as given:
+        output = subprocess.check_output([*emulator, folder / "host"], stdin=given)
+    return np.frombuffer(output, np.uint32)[: size or grid]

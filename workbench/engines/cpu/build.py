@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench import cache as store
+from workbench.engines.cpu import vectoriser
 from workbench.engines.cpu.ir import Module
 from workbench.errors import CompileError
 from workbench.msl import toolchain
@@ -45,6 +46,12 @@ _FRONT_END = (
     "-disable-lifetime-markers",
     f"-I{FOLDER / 'include'}",
 )
+_AS_TEXT = "-fno-discard-value-names", "-S", "-emit-llvm"
+# These passes assume that an index does not wrap, and check it wrongly. See vectoriser.py.
+_UNSOUND = "-mllvm", "-opt-disable=loop-distribute,loop-load-elim"
+_SCALAR = "-mllvm", f"{_UNSOUND[1]},loop-vectorize"
+# LLVM's name for the inliner and all the simplification that it drives.
+_ALREADY_SIMPLE = "-mllvm", "-opt-disable=inliner-ml-advisor-release"
 
 
 class Target(NamedTuple):
@@ -113,10 +120,27 @@ def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST
 def simplify(module: Module, target: Target = HOST) -> Module:
     """With calls inlined and variables in registers, and short loops unrolled."""
     unrolling = "threshold=400", "runtime=0", "allow-partial=0", "allow-peeling=0"
-    options = ["-O1", "-funroll-loops", "-fno-discard-value-names", "-S", "-emit-llvm"]
+    options = ["-O1", "-funroll-loops", *_SCALAR, *_AS_TEXT]
     options += (word for setting in unrolling for word in ("-mllvm", f"-unroll-{setting}"))
     command = "clang", *target.flags, *options, "-x", "ir", "-", "-o", "-"
     return Module(toolchain.zig(*command, stdin=str(module)))
+
+
+def assemble(module: Module, path: Path, optimisation: str = "-O3", target: Target = HOST) -> None:
+    """Write the module's object code. Loops are vectorised only at ``-O3``."""
+    command = "clang", *target.flags, optimisation, "-x", "ir", "-"
+    finish = *command, "-c", "-o", str(path)
+    if optimisation == "-O3":
+        # The first half of link-time optimisation stops just short of the vectoriser.
+        half = "-flto=thin", *_AS_TEXT, "-o", "-"
+        module = Module(toolchain.zig(*command, *half, stdin=str(module)))
+        vectoriser.hide_wrapping(module)
+        # A few passes run first, so look at what the vectoriser was really given.
+        shown = "-fno-discard-value-names", "-mllvm", "-print-before=loop-vectorize"
+        given = toolchain.log(*finish, *_UNSOUND, *_ALREADY_SIMPLE, *shown, stdin=str(module))
+        if not any(map(vectoriser.wrapping_steps, Module(given).functions.values())):
+            return
+    toolchain.zig(*finish, *_SCALAR, stdin=str(module))
 
 
 def library(
@@ -130,9 +154,8 @@ def library(
 
     def build(path: Path) -> None:
         code = path.with_suffix(".o")
-        command = "clang", *target.flags, optimisation, "-c", "-x", "ir", "-", "-o", str(code)
         try:
-            toolchain.zig(*command, stdin=str(make()))
+            assemble(make(), code, optimisation, target)
             _link([code, native(FOLDER / "runtime/builtins.cpp", target), *objects], path, target)
         except toolchain.ToolError as error:
             problem = re.search(r"error: (.*)", error.log)
@@ -148,7 +171,7 @@ def native(source: Path, target: Target = HOST) -> Path:
     """The object code of one of the package's own C++ files, which may include the runtime's."""
     folders = FOLDER / "include", FOLDER / "runtime"
     options = *toolchain.LANGUAGE, *target.flags, *(f"-I{folder}" for folder in folders)
-    options += "-O2", "-fno-strict-aliasing", "-fvisibility=hidden", "-c"
+    options += "-O2", *_SCALAR, "-fno-strict-aliasing", "-fvisibility=hidden", "-c"
     key = store.digest(
         source.name, [store.fingerprint(f) for f in (source.parent, *folders)], options
     )

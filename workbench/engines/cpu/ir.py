@@ -66,7 +66,7 @@ class Module:
                 self.globals[_named(line)] = line
             elif line.startswith(("attributes ", "!")):
                 self.rest.append(line)
-            elif line and not line.startswith(";"):
+            elif line and not line.startswith((";", "^")):
                 self.preface.append(line)
                 name, found, definition = line.partition(" = type ")
                 if found:
@@ -166,6 +166,29 @@ def spread(starts: Iterable[str], edges: Mapping[str, list[str]], seen: set[str]
             seen.add(node)
             queue += edges.get(node, ())
     return seen
+
+
+def innermost_loops(blocks: Mapping[str, list[str]]) -> Iterator[list[str]]:
+    """The labels in each loop that has no other inside it, its header first."""
+    successors = {label: TARGET.findall(block[-1]) for label, block in blocks.items()}
+    entry = next(iter(blocks))
+    predecessors: dict[str, list[str]] = {entry: []}
+    latches: dict[str, list[str]] = {}
+    path = {entry: iter(successors[entry])}  # Of a depth-first search.
+    while path:
+        label = next(reversed(path))
+        if (target := next(path[label], None)) is None:
+            del path[label]
+            continue
+        if target in path:
+            latches.setdefault(target, []).append(label)
+        elif target not in predecessors:
+            path[target] = iter(successors[target])
+        predecessors.setdefault(target, []).append(label)
+    for header, ends in latches.items():
+        body = spread(ends, predecessors, {header}) - {header}
+        if body.isdisjoint(latches):
+            yield [header, *sorted(body)]
 
 
 def _pieces(text: str) -> Iterator[tuple[int, str, int]]:
