@@ -16,7 +16,7 @@ import numpy as np
 import pyopencl as cl
 
 import workbench as wb
-from workbench import events
+from workbench.core import events
 
 HERE = Path(__file__).parent
 ROUNDS = 15

@@ -5,10 +5,11 @@ import random
 import mlx.core as mx
 import pytest
 
-from workbench.analysis import bench, compare, peaks, sampling, tune
+from workbench.core.launch import Launch, Output, Source
 from workbench.engines.base import Device, Staged, Usage
-from workbench.launch import Launch, Output, Source
-from workbench.runnable import Runnable
+from workbench.kernels.base import Runnable
+from workbench.tools.bench import compare, peaks, sampling, timing
+from workbench.tools.tune import tuner
 
 PEAKS = peaks.Peaks(gb_per_s=100.0, gflop_per_s=1000.0, launch=10e-6)
 
@@ -82,7 +83,7 @@ def fake(monkeypatch):
     made = Bench()
     monkeypatch.setattr("os.getloadavg", lambda: (0, 0, 0))
     monkeypatch.setattr(sampling, "clock", lambda: made.now)
-    monkeypatch.setattr(bench, "peaks", lambda *_: PEAKS)
+    monkeypatch.setattr(timing, "peaks", lambda *_: PEAKS)
     monkeypatch.setattr(compare, "launch_cost", lambda *_: PEAKS.launch)
     return made
 
@@ -98,4 +99,4 @@ def brief(monkeypatch, request):
     monkeypatch.setattr(sampling, "_WARM_SECONDS", 0.001)
     monkeypatch.setattr(peaks, "COPY_BYTES", 1 << 22)
     monkeypatch.setattr(peaks, "_BUDGET", 0.01)
-    monkeypatch.setattr(tune, "_FINAL_SECONDS", 0.01)
+    monkeypatch.setattr(tuner, "_FINAL_SECONDS", 0.01)

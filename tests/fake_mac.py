@@ -21,12 +21,13 @@ import fake_metal
 import mlx.core as mx
 
 import workbench.engines.metal
-from workbench import emulation, engines
+from workbench import engines
+from workbench.core.launch import MAX_BUFFERS, Input, Launch, Layout, Output, Source
+from workbench.emulation import metal_kernel as emulation
 from workbench.engines.metal import ioreg, lazy
 from workbench.engines.metal.engine import MetalEngine
 from workbench.errors import CompileError
-from workbench.launch import MAX_BUFFERS, Input, Launch, Layout, Output, Source
-from workbench.runnable import run_now
+from workbench.kernels.base import run_now
 
 M2 = {
     "device_name": "Apple M2",

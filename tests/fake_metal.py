@@ -16,10 +16,11 @@ from unittest import mock
 import mlx.core as mx
 import numpy as np
 
-from workbench import engines, events
+from workbench import engines
+from workbench.core import events
+from workbench.core.launch import InPlace, Launch, Source
 from workbench.errors import CompileError, LaunchError
-from workbench.launch import InPlace, Launch, Source
-from workbench.msl.lower import lower
+from workbench.msl.lowering.lower import lower
 
 TOO_MANY_BUFFERS = (
     "program_source:40:20: error: 'buffer' attribute parameter is out of bounds:"

@@ -8,18 +8,23 @@ from pathlib import Path
 import workbench as wb
 
 PACKAGE = Path(wb.__file__).parent
-# From the bottom up. A module may import from its own layer and those below it.
+# From the bottom up. A folder may import from itself and from those before it.
 LAYERS = [
-    {"errors", "events", "units", "dtypes", "launch", "cache"},
-    {"msl"},
-    {"engines"},
-    {"values", "options"},
-    {"analysis", "monitor", "tracing"},
-    {"arguments", "bodies", "buffer", "export", "runnable", "kernels", "library", "emulation"},
-    {"runner", "conformance"},
-    {"ui", "cli", "doctor", "lab", "__main__"},
+    "errors",
+    "core",
+    "msl",
+    "engines",
+    "calls",
+    "monitor",
+    "tracing",
+    "tools",
+    "kernels",
+    "emulation",
+    "ui",
+    "cli",
+    "__main__",
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+LEVEL = {name: level for level, name in enumerate(LAYERS)}
 
 
 def imports(text):
@@ -54,7 +59,7 @@ def test_imports_point_down():
 
 def test_an_upward_import_is_seen():
     text = "def f():\n from workbench import ui, errors\nimport workbench.engines.cuda.engine"
-    assert set(upward(("analysis", "x"), text)) == {"workbench.ui", "workbench.engines.cuda.engine"}
+    assert set(upward(("tools", "x"), text)) == {"workbench.ui", "workbench.engines.cuda.engine"}
 
 
 def test_only_the_ui_loads_notebook_libraries():

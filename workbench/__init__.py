@@ -9,7 +9,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Buffer": "buffer",
+    "Buffer": "calls.buffer",
     "CaptureError": "errors",
     "CompileError": "errors",
     "Device": "engines.base",
@@ -19,16 +19,16 @@ _HOMES = {
     "WorkbenchWarning": "errors",
     "capture": "tracing",
     "captures": "tracing",
-    "compare": "analysis.compare",
-    "compile": "library",
-    "dashboard": "ui.dashboard",
+    "compare": "tools.bench.compare",
+    "compile": "kernels.file",
+    "dashboard": "ui.dashboard.widget",
     "default_device": "engines",
     "devices": "engines",
-    "emulate": "emulation",
+    "emulate": "emulation.metal_kernel",
     "holders": "monitor.holders",
-    "kernel": "kernels",
+    "kernel": "kernels.body",
     "load_ipython_extension": "ui.extension",
-    "load_tuning": "analysis.tune",
+    "load_tuning": "tools.tune.tuner",
     "memory": "monitor.memory",
     "unload_ipython_extension": "ui.extension",
 }

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.conformance.checks import FORMATS
-from workbench.conformance.tables import DTYPES, Row, split, table
+from workbench.cli.selftest.checks import FORMATS
+from workbench.cli.selftest.tables import DTYPES, Row, split, table
 
 
 def swizzle(source, width):

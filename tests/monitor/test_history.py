@@ -4,7 +4,7 @@ import time
 import mlx.core as mx
 import pytest
 
-from workbench.events import Event
+from workbench.core.events import Event
 from workbench.monitor import history as module
 from workbench.monitor import sampler
 from workbench.monitor.history import History

@@ -1,6 +1,6 @@
 """Logs in the formats of Apple's compiler and NVRTC."""
 
-from workbench.launch import Source
+from workbench.core.launch import Source
 from workbench.msl.diagnostics import compile_error
 
 BODY = "uint i = thread_position_in_grid.x;\n  out[i] = 0.5f * x[i];"

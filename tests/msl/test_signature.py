@@ -3,8 +3,8 @@ import random
 import mlx.core as mx
 import pytest
 
-from workbench.dtypes import METAL_NAMES
-from workbench.launch import Body
+from workbench.core.dtypes import METAL_NAMES
+from workbench.core.launch import Body
 from workbench.msl import signature
 
 

@@ -7,7 +7,7 @@ import mlx.core as mx
 import pytest
 
 import workbench as wb
-from workbench import events
+from workbench.core import events
 from workbench.tracing import recording, timeline
 
 pytestmark = pytest.mark.usefixtures("nothing_left")

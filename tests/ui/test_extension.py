@@ -2,7 +2,7 @@ import subprocess
 import sys
 import threading
 
-from workbench import events
+from workbench.core import events
 from workbench.errors import WorkbenchError
 
 

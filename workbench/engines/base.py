@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from workbench.launch import Constants, Launch, Parameter, Source, Storage
+from workbench.core.launch import Constants, Launch, Parameter, Source, Storage
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from workbench.events import Event
+from workbench.core.events import Event
 from workbench.monitor import sampler
 from workbench.monitor.memory import Memory, pools
 

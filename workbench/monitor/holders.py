@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from workbench.dtypes import name_of
+from workbench.core.dtypes import name_of
 from workbench.errors import WorkbenchError
 from workbench.monitor.reach import Search
 

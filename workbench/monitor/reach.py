@@ -15,8 +15,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from workbench.core.launch import Storage
 from workbench.engines.base import Engine
-from workbench.launch import Storage
 
 MAX_OBJECTS = 500_000  # For a whole search. Numbers and strings do not count.
 MIN_OBJECTS = 10_000  # For each variable, even when that is spent.

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workbench.core.launch import Source
 from workbench.errors import CompileError
-from workbench.launch import Source
 from workbench.msl import hints
 from workbench.msl.tokens import tokenize
 from workbench.msl.toolchain import LIBRARY

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from workbench.launch import Source
+from workbench.core.launch import Source
 
 ONLY_ON_A_MAC = "Only a Mac has them. The file's other kernels still run here."
 LESS_THREADGROUP_MEMORY = "Use a smaller tile, or half in place of float."

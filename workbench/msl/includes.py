@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from workbench.cache import digest
+from workbench.core.cache import digest
+from workbench.core.launch import Source
 from workbench.errors import CompileError, LaunchError
-from workbench.launch import Source
 from workbench.msl.tokens import line_mark, tokenize
 
 MAX_BYTES = 4 << 20  # Of one text.

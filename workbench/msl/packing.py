@@ -8,8 +8,8 @@ old parameters as variables, so the rest of its text stays as it is, on the same
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from workbench.core.launch import MAX_BUFFERS, round_up
 from workbench.errors import CompileError
-from workbench.launch import MAX_BUFFERS, round_up
 from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, Outline
 from workbench.msl.expansion import rewrite
 

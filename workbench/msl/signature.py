@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import mlx.core as mx
 
-from workbench.cache import digest
-from workbench.dtypes import METAL_NAMES
-from workbench.launch import Body
+from workbench.core.cache import digest
+from workbench.core.dtypes import METAL_NAMES
+from workbench.core.launch import Body
 
 Part = Literal["shape", "strides", "ndim"]
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from workbench import cache as store
+from workbench.core import cache as store
 from workbench.errors import CompileError, WorkbenchError
 
-LIBRARY = Path(__file__).parent / "library"
+LIBRARY = Path(__file__).parent / "include"
 
 LANGUAGE = (
     "-std=c++17",

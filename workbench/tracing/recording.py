@@ -12,7 +12,8 @@ from typing import Any
 
 import mlx.core as mx
 
-from workbench import engines, events
+from workbench import engines
+from workbench.core import events
 from workbench.errors import CaptureError
 from workbench.monitor import sampler
 from workbench.monitor.history import history

@@ -5,7 +5,15 @@ from importlib import import_module
 from typing import Any
 
 # Modules of this package. Each has ``register(shell)``, which returns a function that undoes it.
-FEATURES = ("magics", "completion", "explain", "monitoring", "findings", "heatmap", "timing")
+FEATURES = (
+    "magics.metal",
+    "magics.completion",
+    "views.explain",
+    "dashboard.monitoring",
+    "views.findings",
+    "views.heatmap",
+    "magics.timing",
+)
 
 _ATTRIBUTE = "_workbench_undo"  # On the shell, which outlives this module under %reload_ext.
 

@@ -12,9 +12,9 @@ import pytest
 from cpu_kernels import body, engine, run, works
 
 import workbench as wb
-from workbench import events
-from workbench.engines import arena
-from workbench.engines.cpu import runner
+from workbench.core import events
+from workbench.engines.cpu import dispatch
+from workbench.engines.worker import arena
 
 STEPS = """
 kernel void step(device int* y, const device int* x, constant int& k,
@@ -99,7 +99,7 @@ def test_more_buffers_than_the_worker_keeps_mapped():
 
 
 def test_old_kernels_are_unloaded_and_come_back(monkeypatch):
-    monkeypatch.setattr(runner, "MAX_LIBRARIES", 2)
+    monkeypatch.setattr(dispatch, "MAX_LIBRARIES", 2)
     worker, kernel = engine().runner.worker, body("out[i] = x[i] + N;")
     worker.stop()
     for n in (1, 2, 3, 1):

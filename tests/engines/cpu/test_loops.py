@@ -5,13 +5,13 @@ import pytest
 from cpu_kernels import body, run
 
 import workbench as wb
-from workbench import conformance
+from workbench.cli import selftest
 from workbench.engines.cpu import program
 
 
 @pytest.mark.parametrize(
     "case",
-    conformance.cases(["divergence/", "threadgroup/", "simd/uint2", "matrix/float"]),
+    selftest.cases(["divergence/", "threadgroup/", "simd/uint2", "matrix/float"]),
     ids=lambda case: case.name,
 )
 def test_the_conformance_cases_that_cooperate_pass_in_loops(case, use):

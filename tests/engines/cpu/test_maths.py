@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from workbench.conformance.checks import FORMATS, close
-from workbench.conformance.floats import UNARY
+from workbench.cli.selftest.checks import FORMATS, close
+from workbench.cli.selftest.floats import UNARY
 from workbench.msl.toolchain import LANGUAGE, LIBRARY, complaints, zig
 
 PROGRAM = Path(__file__).with_name("maths_program.cpp")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cpu_kernels import body, engine, run
 
-from workbench import cache
+from workbench.core import cache
 from workbench.engines.cpu import build, program, vectoriser
 from workbench.engines.cpu.ir import Module, innermost_loops
 from workbench.msl import toolchain

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench import events
+from workbench.core import events
 from workbench.engines import engine_for
 
 if not any(device.kind == "cuda" for device in wb.devices()):

@@ -6,11 +6,11 @@ from conformance_launches import launches_of
 from extension_samples import DERIVED, EXTENSIONS
 
 import workbench as wb
-from workbench import conformance
+from workbench.cli import selftest
+from workbench.core.launch import Source
 from workbench.engines.cuda import geometry
-from workbench.launch import Source
 from workbench.msl import toolchain
-from workbench.msl.lower import lower
+from workbench.msl.lowering.lower import lower
 
 pytest.importorskip("cuda.core")
 if toolchain.zig_path() is None:
@@ -32,7 +32,7 @@ def body(source, dtype=mx.float32, **more):
     return compiled(kernel._plan(mx.ones(64, dtype), device="cpu")[1], **more)
 
 
-@pytest.mark.parametrize("case", conformance.cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", selftest.cases(), ids=lambda case: case.name)
 def test_each_kernel_of_the_conformance_suite_compiles(case):
     for launch in launches_of(case):
         assert compiled(launch).cubin.startswith(b"\x7fELF")

@@ -7,7 +7,7 @@ import mlx.core as mx
 import pytest
 
 import workbench as wb
-from workbench import doctor
+from workbench.cli import doctor
 from workbench.engines import metal
 from workbench.engines.metal import ioreg
 
@@ -59,9 +59,9 @@ def test_nothing_on_the_way_to_metal_imports_our_compiler():
     code = (
         "import sys; from unittest.mock import MagicMock\n"
         "sys.modules['Metal'] = sys.modules['objc'] = MagicMock()\n"
-        "import workbench.kernels, workbench.library\n"
+        "import workbench.kernels.body, workbench.kernels.file\n"
         "import workbench.engines.metal.engine, workbench.engines.metal.direct\n"
-        "print([m for m in ('lower', 'preprocess') if f'workbench.msl.{m}' in sys.modules])"
+        "print([m for m in sys.modules if m.endswith(('.lower', '.preprocess'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench import events
+from workbench.core import events
 
 HEAD = "#include <metal_stdlib>\nusing namespace metal;\n"
 THREAD = "uint i [[thread_position_in_grid]]"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench import events
+from workbench.core import events
 from workbench.errors import WorkbenchWarning
 
 INDEX = "uint i = thread_position_in_grid.x;\n"

@@ -9,13 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench import cache as store
+from workbench.core import cache as store
 from workbench.engines.cpu import vectoriser
 from workbench.engines.cpu.ir import Module
 from workbench.errors import CompileError
 from workbench.msl import toolchain
 from workbench.msl.diagnostics import compile_error
-from workbench.msl.lower import Lowered
+from workbench.msl.lowering.lower import Lowered
 
 FOLDER = Path(__file__).parent
 

@@ -9,15 +9,8 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from workbench import events
-from workbench.engines import arena
-from workbench.engines.base import Device, Engine, Staged, Usage
-from workbench.engines.cpu import build
-from workbench.engines.cpu.program import Program, program
-from workbench.engines.cpu.runner import Dispatch, Runner, are_apart, cores
-from workbench.engines.host import Placed, Transfer
-from workbench.errors import LaunchError
-from workbench.launch import (
+from workbench.core import events
+from workbench.core.launch import (
     MAX_THREADGROUP_BYTES,
     MAX_THREADS,
     SIMD_WIDTH,
@@ -28,7 +21,14 @@ from workbench.launch import (
     Source,
     Storage,
 )
-from workbench.msl.lower import kernel_names
+from workbench.engines.base import Device, Engine, Staged, Usage
+from workbench.engines.cpu import build
+from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
+from workbench.engines.cpu.program import Program, program
+from workbench.engines.worker import arena
+from workbench.engines.worker.transfer import Placed, Transfer
+from workbench.errors import LaunchError
+from workbench.msl.lowering.lower import kernel_names
 
 _MAX_RECENT = 64
 _NOTABLE_BYTES = 1 << 20  # Smaller copies would only clutter a timeline.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from workbench.launch import round_up
+from workbench.core.launch import round_up
 
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 GLOBAL = re.compile(rf"@({NAME})")

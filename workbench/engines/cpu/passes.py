@@ -6,9 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from typing import NamedTuple
 
+from workbench.core.launch import round_up
 from workbench.engines.cpu.ir import NAME, Function, Module, leading_type, split
 from workbench.errors import CompileError
-from workbench.launch import round_up
 
 MAX_INLINED_LINES = 200_000
 

@@ -10,13 +10,13 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench import cache as store
+from workbench.core import cache as store
+from workbench.core.launch import MAX_THREADS, Constants, Launch, Size, Source, round_up
 from workbench.engines.cpu import build, loops, passes, paths
 from workbench.engines.cpu.ir import Module
 from workbench.errors import CompileError, WorkbenchWarning
-from workbench.launch import MAX_THREADS, Constants, Launch, Size, Source, round_up
-from workbench.msl import rules
-from workbench.msl.lower import lower
+from workbench.msl.lint import rules
+from workbench.msl.lowering.lower import lower
 
 # The loops pass takes longer to compile. A launch of this many threads is worth it, and so is a
 # kernel that has already run for this long.

@@ -3,8 +3,8 @@
 import struct
 import sys
 
-from workbench.engines import arena
-from workbench.launch import Launch
+from workbench.core.launch import Launch
+from workbench.engines.worker import arena
 
 _HEAD = struct.Struct("iiqII")  # `Report` in memory.h.
 _TEXT_BYTES = 64 << 10

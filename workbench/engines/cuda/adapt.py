@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from workbench.core.launch import Source
 from workbench.engines.cuda import lanes
-from workbench.launch import Source
-from workbench.msl.syntax import Syntax
+from workbench.msl.lowering.syntax import Syntax
 
 _SHIFTS = {
     "<<": "__wb::Shift() << ",

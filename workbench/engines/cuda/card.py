@@ -6,9 +6,9 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from workbench.core.launch import MAX_THREADGROUP_BYTES, MAX_THREADS, SIMD_WIDTH
 from workbench.engines.base import Device
 from workbench.errors import LaunchError
-from workbench.launch import MAX_THREADGROUP_BYTES, MAX_THREADS, SIMD_WIDTH
 
 
 def must(result: tuple[Any, ...]) -> Any:

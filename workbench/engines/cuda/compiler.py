@@ -14,12 +14,13 @@ from typing import NamedTuple
 from cuda.bindings import nvrtc
 from cuda.core import Program, ProgramOptions
 
-from workbench import cache as store
+from workbench.core import cache as store
+from workbench.core.launch import Constants, Parameter, Source, round_up
 from workbench.engines.cuda import adapt, conditionals
 from workbench.errors import CompileError
-from workbench.launch import Constants, Parameter, Source, round_up
-from workbench.msl import diagnostics, rules, toolchain
-from workbench.msl.lower import Lowered, lower
+from workbench.msl import diagnostics, toolchain
+from workbench.msl.lint import rules
+from workbench.msl.lowering.lower import Lowered, lower
 from workbench.msl.tokens import tokenize
 
 INCLUDE = Path(__file__).with_name("include")

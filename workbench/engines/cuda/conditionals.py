@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from workbench.launch import Source
-from workbench.msl.syntax import Syntax
+from workbench.core.launch import Source
+from workbench.msl.lowering.syntax import Syntax
 from workbench.msl.tokens import line_mark
 
 

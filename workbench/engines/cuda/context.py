@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench import events
-from workbench.engines import arena
+from workbench.core import events
 from workbench.engines.base import Device
 from workbench.engines.cuda.compiler import KERNEL, Binary
-from workbench.engines.worker import Job, Worker
+from workbench.engines.worker import arena
+from workbench.engines.worker.process import Job, Worker
 from workbench.errors import KernelFault, LaunchError
 
 MAX_KERNELS = 256
@@ -84,7 +84,7 @@ class Context:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.worker = Worker(Path(__file__).with_name("serve.py"), self._greet, site=True)
+        self.worker = Worker(Path(__file__).with_name("handlers.py"), self._greet, site=True)
         self._numbers = itertools.count()
 
     @property

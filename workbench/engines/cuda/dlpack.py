@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from workbench.dtypes import METAL_NAMES, name_of
+from workbench.core.dtypes import METAL_NAMES, name_of
 from workbench.errors import LaunchError
 
 CUDA = 2

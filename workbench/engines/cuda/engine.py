@@ -8,16 +8,8 @@ from typing import Any
 
 import mlx.core as mx
 
-from workbench import events
-from workbench.engines import arena
-from workbench.engines.base import Engine, Staged, Usage
-from workbench.engines.cuda import compiler, geometry, storage
-from workbench.engines.cuda.card import Card
-from workbench.engines.cuda.compiler import POINTER, RESTRICTED, Binary, Variant
-from workbench.engines.cuda.context import Context, Heard, Memory
-from workbench.engines.cuda.storage import CudaStorage
-from workbench.engines.host import Placed, Transfer
-from workbench.launch import (
+from workbench.core import events
+from workbench.core.launch import (
     MAX_THREADS,
     Bytes,
     Constants,
@@ -32,7 +24,15 @@ from workbench.launch import (
     Storage,
     round_up,
 )
-from workbench.msl.lower import Lowered, kernel_names, lower
+from workbench.engines.base import Engine, Staged, Usage
+from workbench.engines.cuda import compiler, geometry, storage
+from workbench.engines.cuda.card import Card
+from workbench.engines.cuda.compiler import POINTER, RESTRICTED, Binary, Variant
+from workbench.engines.cuda.context import Context, Heard, Memory
+from workbench.engines.cuda.storage import CudaStorage
+from workbench.engines.worker import arena
+from workbench.engines.worker.transfer import Placed, Transfer
+from workbench.msl.lowering.lower import Lowered, kernel_names, lower
 
 _INLINE_BYTES = 2048  # Half of what CUDA allows a launch's parameters.
 

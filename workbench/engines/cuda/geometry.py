@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from workbench.launch import SIMD_WIDTH, Size
+from workbench.core.launch import SIMD_WIDTH, Size
 
 MAX_BLOCKS = (2**31 - 1, 65535, 65535)
 MAX_BLOCK_DEPTH = 64

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from workbench.engines.cuda import conditionals
-from workbench.msl.syntax import Declaration, Syntax
+from workbench.msl.lowering.syntax import Declaration, Syntax
 
 Insertion = tuple[int, str]  # Text to put before a token, or "" to remove the token.
 

@@ -10,12 +10,12 @@ from typing import Any
 import mlx.core as mx
 from cuda.bindings import driver as cu
 
-from workbench.engines import arena
+from workbench.core.launch import Storage
 from workbench.engines.cuda import dlpack
 from workbench.engines.cuda.card import must
 from workbench.engines.cuda.context import Context, Memory
+from workbench.engines.worker import arena
 from workbench.errors import LaunchError
-from workbench.launch import Storage
 
 _CHUNK = 32 << 20  # Of host memory that a copy passes through.
 

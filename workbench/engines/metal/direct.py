@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import mlx.core as mx
 
+from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
 from workbench.engines.base import Staged, Usage
 from workbench.engines.metal import failures, pipelines
 from workbench.engines.metal.copies import Copies, Place
@@ -16,7 +17,6 @@ from workbench.engines.metal.memory import Block, MetalStorage, Span, alone, mov
 from workbench.engines.metal.pipelines import Packed, Pipeline, Signature
 from workbench.engines.metal.queue import Binding, Dispatch, Queue, gpu_seconds
 from workbench.errors import LaunchError
-from workbench.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
 from workbench.msl import packing
 from workbench.msl.packing import Slab
 

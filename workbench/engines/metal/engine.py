@@ -7,11 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import mlx.core as mx
 
-from workbench.engines.base import Device, Engine, Staged, Usage
-from workbench.engines.metal import lazy
-from workbench.engines.metal.ioreg import Registry
-from workbench.errors import LaunchError, WorkbenchWarning
-from workbench.launch import (
+from workbench.core.launch import (
     MAX_THREADGROUP_BYTES,
     MAX_THREADS,
     SIMD_WIDTH,
@@ -22,6 +18,10 @@ from workbench.launch import (
     Storage,
     inputs_of,
 )
+from workbench.engines.base import Device, Engine, Staged, Usage
+from workbench.engines.metal import lazy
+from workbench.engines.metal.ioreg import Registry
+from workbench.errors import LaunchError, WorkbenchWarning
 
 if TYPE_CHECKING:
     from workbench.engines.metal.direct import DirectRoute

@@ -2,8 +2,8 @@
 
 import re
 
+from workbench.core.launch import Launch, Source
 from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchError
-from workbench.launch import Launch, Source
 from workbench.msl.diagnostics import compile_error
 from workbench.msl.hints import LESS_THREADGROUP_MEMORY
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from workbench.cache import digest
+from workbench.core.cache import digest
+from workbench.core.launch import MAX_BUFFERS, Body, Input, Launch, Layout, Output
 from workbench.engines.metal.layouts import layout_bytes
 from workbench.errors import LaunchError
-from workbench.launch import MAX_BUFFERS, Body, Input, Launch, Layout, Output
 from workbench.msl import packing
 from workbench.msl.declarations import BufferDeclaration, outline
 from workbench.msl.packing import Slab

@@ -8,8 +8,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from workbench.dtypes import name_of
-from workbench.launch import Layout
+from workbench.core.dtypes import name_of
+from workbench.core.launch import Layout
 
 
 def layout_bytes(layout: Layout) -> bytes:

@@ -12,12 +12,8 @@ from typing import Any
 
 import mlx.core as mx
 
-from workbench import events
-from workbench.engines.base import Staged
-from workbench.engines.metal import failures
-from workbench.engines.metal.gathering import gather
-from workbench.errors import WorkbenchWarning
-from workbench.launch import (
+from workbench.core import events
+from workbench.core.launch import (
     MAX_BUFFERS,
     MAX_THREADS,
     Body,
@@ -28,6 +24,10 @@ from workbench.launch import (
     Source,
     inputs_of,
 )
+from workbench.engines.base import Staged
+from workbench.engines.metal import failures
+from workbench.engines.metal.gathering import gather
+from workbench.errors import WorkbenchWarning
 
 _ALWAYS_ALLOWED = 256  # Threads in a group, however many registers each needs.
 _BATCH_BYTES = 1 << 28  # Of the outputs that one evaluation holds while it is timed.

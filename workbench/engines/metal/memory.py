@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from workbench.core.launch import Storage
 from workbench.engines.metal.api import Metal, device, objc
 from workbench.errors import LaunchError
-from workbench.launch import Storage
 from workbench.msl import packing
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from workbench import events
-from workbench.dtypes import name_of
+from workbench.core import events
+from workbench.core.dtypes import name_of
+from workbench.core.launch import Constants, Parameter, Source
 from workbench.engines.metal import failures
 from workbench.engines.metal.api import Metal, device, objc, reason
 from workbench.engines.metal.layouts import number_bytes
 from workbench.errors import CompileError, LaunchError, did_you_mean
-from workbench.launch import Constants, Parameter, Source
 from workbench.msl import includes, packing, tokens
 from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, outline
 

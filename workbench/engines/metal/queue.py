@@ -5,13 +5,13 @@ import time
 from collections import deque
 from typing import Any, NamedTuple
 
-from workbench import events
+from workbench.core import events
+from workbench.core.launch import Launch
 from workbench.engines.metal import failures
 from workbench.engines.metal.api import Metal, device, objc, reason
 from workbench.engines.metal.memory import Block
 from workbench.engines.metal.pipelines import Pipeline
 from workbench.errors import KernelFault
-from workbench.launch import Launch
 
 Binding = tuple[int, Block | bytes, int]  # A slot, what is bound to it, and from which byte.
 

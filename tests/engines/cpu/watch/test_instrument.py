@@ -5,20 +5,20 @@ import pytest
 from conformance_launches import launches_of
 
 import workbench as wb
-from workbench import conformance
-from workbench.analysis.check import check_launch
+from workbench.cli import selftest
 from workbench.engines import engine_for
 from workbench.engines.cpu import build
 from workbench.engines.cpu.program import Program
 from workbench.engines.cpu.watch import profiling
 from workbench.engines.cpu.watch.running import Built
+from workbench.tools.check.report import check_launch
 
 
 @pytest.mark.parametrize(
     "name", ["geometry/float3", "divergence/helper functions", "files/structs"]
 )
 def test_the_conformance_suite_computes_the_same_and_has_no_error(name):
-    (case,) = conformance.cases([name])
+    (case,) = selftest.cases([name])
     for launch in launches_of(case):
         report = check_launch(launch)
         assert report.ok, report

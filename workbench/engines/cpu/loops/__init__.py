@@ -7,6 +7,7 @@ show to give the same result as fibers, which then run the kernel.
 import re
 from collections.abc import Sequence
 
+from workbench.core.launch import MAX_THREADS, Size
 from workbench.engines.cpu import build, passes, paths
 from workbench.engines.cpu.ir import Module
 from workbench.engines.cpu.loops import strides
@@ -15,7 +16,6 @@ from workbench.engines.cpu.loops.graph import Declined, Graph
 from workbench.engines.cpu.loops.reader import Reader
 from workbench.engines.cpu.loops.regions import Regions
 from workbench.engines.cpu.loops.writer import Writer
-from workbench.launch import MAX_THREADS, Size
 
 __all__ = ["Declined", "whole_group"]
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from workbench.core.launch import round_up
 from workbench.engines.cpu.ir import GLOBAL, LOCAL, TARGET, Module, split
 from workbench.engines.cpu.loops.graph import EXIT, Declined, Graph, Instruction
 from workbench.engines.cpu.passes import Variable
-from workbench.launch import round_up
 
 X, Y, Z, INDEX = "%wb.x", "%wb.y", "%wb.z", "%wb.index"
 POSITIONS = X, Y, Z, INDEX

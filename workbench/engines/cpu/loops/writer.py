@@ -3,11 +3,11 @@
 import re
 from itertools import count
 
+from workbench.core.launch import round_up
 from workbench.engines.cpu.ir import Module
 from workbench.engines.cpu.loops.graph import EXIT, Declined
 from workbench.engines.cpu.loops.reader import INDEX, POSITIONS, X, Y, Z, rename
 from workbench.engines.cpu.loops.regions import EXITED, Regions
-from workbench.launch import round_up
 
 SCRATCH_BYTES = 32 << 20  # As in runtime.cpp.
 

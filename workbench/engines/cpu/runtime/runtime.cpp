@@ -1,4 +1,4 @@
-// Spreads a launch's threadgroups over the host's cores. serve.py calls the exported functions.
+// Spreads a launch's threadgroups over the host's cores. handlers.py calls the exported functions.
 #include "target.h"
 #include "abi.h"
 #include "system.h"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+from workbench.core.launch import round_up
 from workbench.engines.cpu.ir import LOCAL, NAME, Function, Module, leading_type, split
-from workbench.launch import round_up
 
 ARRAY = re.compile(r"\[(\d+) x (.*)]")
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import mlx.core as mx
 import numpy as np
 
+from workbench.core.launch import Launch, Output, Size
 from workbench.engines.cpu.watch.objects import Object, Site
 from workbench.engines.cpu.watch.running import Run, watched
 from workbench.errors import KernelFault
-from workbench.launch import Launch, Output, Size
 
 # As in faults.h.
 _FAULTS = (

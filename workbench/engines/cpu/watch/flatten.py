@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from workbench import cache as store
+from workbench.core import cache as store
 from workbench.engines.cpu import build, passes
 from workbench.engines.cpu.ir import Function, Module
 from workbench.engines.cpu.program import Program

@@ -3,10 +3,10 @@
 import re
 from typing import Literal, NamedTuple
 
+from workbench.core.launch import round_up
 from workbench.engines.cpu.ir import Module, split
 from workbench.engines.cpu.watch.accesses import ARRAY
 from workbench.engines.cpu.watch.flatten import Frame, unescape
-from workbench.launch import round_up
 
 Space = Literal["device", "threadgroup", "constant", "local"]
 SPACES: tuple[Space, ...] = ("device", "threadgroup", "constant", "local")  # As in objects.h.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.launch import Launch, Size
 from workbench.engines.cpu.watch.objects import Object, Site
 from workbench.engines.cpu.watch.running import watched
-from workbench.launch import Launch, Size
 
 BUDGET = 16_000_000  # Of lanes' accesses and blocks: about a second's work.
 

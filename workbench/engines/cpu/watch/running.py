@@ -10,16 +10,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench import cache as store
+from workbench.core import cache as store
+from workbench.core.launch import Launch, Output, Size
 from workbench.engines import engine_for
 from workbench.engines.cpu import build
+from workbench.engines.cpu.dispatch import Dispatch
 from workbench.engines.cpu.engine import CpuEngine
 from workbench.engines.cpu.program import Program, program
-from workbench.engines.cpu.runner import Dispatch
 from workbench.engines.cpu.watch.instrument import Instrumented
 from workbench.engines.cpu.watch.objects import SPACES, Object, Site
-from workbench.engines.host import Placed, Transfer
-from workbench.launch import Launch, Output, Size
+from workbench.engines.worker.transfer import Placed, Transfer
 
 Listener = Literal["checker", "profiler"]
 

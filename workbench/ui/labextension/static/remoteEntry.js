@@ -4,7 +4,7 @@
   "use strict";
 
   const MAGIC = /^\s*%%metal(\s|$)/;
-  const ARM = '__import__("workbench.ui.captures", fromlist=["_"]).arm()';
+  const ARM = '__import__("workbench.ui.dashboard.captures", fromlist=["_"]).arm()';
   const ICON = `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">
     <path class="jp-icon3" fill="#616161" fill-rule="evenodd" d="M12 2a10 10 0 1 0 0 20 10 10 0 0
     0 0-20zm0 2a8 8 0 1 1 0 16 8 8 0 0 1 0-16zm0 3a5 5 0 1 0 0 10 5 5 0 0 0 0-10z"/></svg>`;

@@ -1,0 +1,108 @@
+import asyncio
+
+import fake_mac
+import mlx.core as mx
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.core import events
+from workbench.engines import engine_for
+
+SQUARE = wb.kernel("uint i = thread_position_in_grid.x; y[i] = x[i] * x[i];", "x", "y", name="sq")
+X = mx.arange(16.0)
+SPIN = """kernel void spin(device uint* x, constant uint& steps) {
+  for (uint n = 0; n < steps || !steps; n++) ((volatile device uint*)x)[0] = x[0] * 1664525u + 1;
+}"""
+
+off_a_mac = pytest.mark.skipif(engine_for(None).lazy, reason="MLX itself runs the kernel")
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda f: mx.grad(lambda x: f(x + 1).sum())(X), lambda f: mx.jvp(f, [X], [X])],
+    ids=["grad", "jvp"],
+)
+def test_a_derivative_with_no_rule_raises(transform):
+    for _ in range(2):  # Cold, then warm.
+        with pytest.raises(ValueError, match="Not implemented for CustomKernel"):
+            transform(SQUARE)
+        SQUARE(X)
+
+
+def test_a_kernel_off_the_gradients_path_is_no_obstacle():
+    gradient = mx.grad(lambda x: (x * SQUARE(mx.stop_gradient(x))).sum())(X)
+    assert mx.array_equal(gradient, X * X)
+
+
+def test_a_custom_vjp_is_used():
+    square = mx.custom_function(lambda x: SQUARE(x))
+    square.vjp(lambda x, cotangent, _: 2 * x * cotangent)
+    value, gradient = mx.value_and_grad(lambda x: square(3 * x).sum())(X)
+    assert value.item() == (9 * X * X).sum().item()
+    assert mx.array_equal(gradient, 18 * X)
+
+
+@off_a_mac
+def test_tracing_says_what_to_do():
+    compiled = mx.compile(lambda x: SQUARE(x))
+    with pytest.raises(wb.LaunchError, match=r"mx.compile and mx.vmap cannot trace it. Call wb.em"):
+        compiled(X)
+    with wb.emulate():
+        assert mx.array_equal(compiled(X), X * X)
+
+
+@off_a_mac
+def test_a_repeated_lazy_call_skips_the_plan_only_when_nothing_differs(monkeypatch):
+    add = wb.kernel("out[0] = a[0] + b + N;", "a b", "out").with_options(defines={"N": 0}, shape=1)
+    one, heard = mx.array(1.0), []
+    with fake_mac.pretend():
+        for n in range(2):
+            assert add(X + n, one).item() == n + 1
+            assert add(X + n, b=2.0).item() == n + 2
+            assert add(X + n, one, defines={"N": 2}).item() == n + 3
+            assert add.with_options(defines={"N": 3})(X + n, one).item() == n + 4
+            assert add(X.astype(mx.int8), one).dtype == mx.int8
+        with events.listen(heard.append):
+            add(X, one)
+        monkeypatch.setattr(add, "_launch", None)
+        assert add(X + 7, one).item() == 8
+    assert [event.kind for event in heard] == ["launch"]
+
+
+def test_run_async_takes_lazy_inputs_and_returns_what_a_call_does():
+    async def main():
+        return await asyncio.gather(*(SQUARE.run_async(X + n) for n in range(3)))
+
+    np.testing.assert_array_equal(asyncio.run(main()), [(X + n) ** 2 for n in range(3)])
+    assert asyncio.run(SQUARE.run_async(X[:0])).shape == (0,)
+
+
+def test_run_async_leaves_the_loop_free():
+    spin, state = wb.compile(SPIN).spin, wb.Buffer.zeros(1, mx.uint32)
+
+    async def main():
+        task, turns = asyncio.create_task(spin.run_async(state, 20_000_000, grid=1)), 0
+        while not task.done():
+            await asyncio.sleep(0)
+            turns += 1
+        return turns, task.result()
+
+    turns, result = asyncio.run(main())
+    assert (turns > 10, result) == (True, None)
+    assert state.array().item() == (pow(1664525, 20_000_000, 1664524 << 32) - 1) // 1664524
+
+
+@off_a_mac
+def test_run_async_reports_a_fault():
+    call = wb.compile(SPIN).spin.run_async(wb.Buffer.zeros(1, mx.uint32), 0, grid=1, timeout=0.2)
+    with pytest.raises(wb.KernelFault):
+        asyncio.run(call)
+
+
+@off_a_mac
+def test_cancelling_run_async_stops_the_kernel():
+    call = wb.compile(SPIN).spin.run_async(wb.Buffer.zeros(1, mx.uint32), 0, grid=1)
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(call, 0.2))
+    assert mx.array_equal(SQUARE(X), X * X)

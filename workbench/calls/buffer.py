@@ -1,0 +1,187 @@
+"""`wb.Buffer`: an array that stays on its device, for kernels to update in place."""
+
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
+
+import mlx.core as mx
+import numpy as np
+
+from workbench.calls.values import check_fits, is_record, to_array, to_dtype, to_shape, to_typed
+from workbench.core.dtypes import BY_NAME, NUMPY, name_of
+from workbench.core.launch import Resident, Storage
+from workbench.engines import engine_for
+from workbench.engines.base import Device, Engine
+from workbench.errors import LaunchError
+
+
+class Buffer:
+    """A copy of ``array`` on a device. Launches on it run in order, and reading waits for them.
+
+    It is freed when it is closed, when its ``with`` block ends, or when nothing refers to it.
+    A NumPy structured array is held as its bytes, and ``np.asarray`` gives the records back.
+    """
+
+    _held: Storage | None
+    _records: np.dtype | None = None
+
+    def __init__(self, array: Any, device: Device | str | None = None) -> None:
+        engine = engine_of(device, (array,))
+        foreign = hasattr(array, "__dlpack__") and not isinstance(
+            array, Buffer | mx.array | np.ndarray
+        )
+        if foreign and (adopted := engine.adopt(array)):
+            self._hold(engine, *adopted)
+            return
+        if is_record(array):
+            self._records = array.dtype
+        data, dtype = _on_host(array, "a Buffer's contents")
+        self._allocate(engine, data.shape, dtype)
+        self._fill(data)
+
+    @classmethod
+    def zeros(
+        cls, shape: Any, dtype: Any = mx.float32, device: Device | str | None = None
+    ) -> "Buffer":
+        """A buffer of zeros, made on the device."""
+        buffer = cls.__new__(cls)
+        buffer._allocate(engine_for(device), to_shape(shape, "shape"), to_dtype(dtype, "dtype"))
+        return buffer
+
+    shape = property(lambda self: self._shape, doc="A tuple of sizes.")
+    dtype = property(lambda self: self._dtype, doc="An MLX dtype.")
+    ndim = property(lambda self: len(self._shape), doc="The number of axes.")
+    size = property(lambda self: self._size, doc="The number of elements.")
+    nbytes = property(lambda self: self._size * self._dtype.size, doc="The number of bytes.")
+    device = property(lambda self: self._engine.device, doc="The `Device` that holds it.")
+    closed = property(lambda self: self._held is None, doc="Whether it has been freed.")
+
+    def array(self) -> mx.array:
+        """A copy of what the launches so far have left in it."""
+        storage, bits = self._storage(), BY_NAME[NUMPY[self._dtype].name]
+        copy = mx.zeros(self._shape, bits, stream=mx.cpu)
+        if self._size:
+            storage.read(_bytes_of(np.asarray(copy)))
+        mx.eval(copy := copy.view(self._dtype, stream=mx.cpu) if bits != self._dtype else copy)
+        return copy
+
+    def write(self, array: Any) -> None:
+        """Replace the contents with an array of the same shape, or with one number."""
+        self._storage()
+        what = "the array to write"
+        if isinstance(array, int | float | complex | np.number | list | tuple):
+            array = to_typed(array, self._dtype, "this Buffer")
+        data, dtype = _on_host(array, what)
+        if dtype != self._dtype:
+            raise LaunchError(
+                f"{what} is {name_of(dtype)}, but this Buffer is {name_of(self._dtype)}."
+                " Convert it with astype."
+            )
+        if data.ndim and data.shape != self._shape:
+            raise LaunchError(f"{what} has shape {data.shape}, but this Buffer has {self._shape}.")
+        self._fill(np.broadcast_to(data, self._shape))
+
+    def close(self) -> None:
+        """Free it, once the launches already made are done."""
+        self._held = None
+        self._free()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        place = "closed" if self.closed else f"on {self.device}"
+        return f"<Buffer {self._shape} {name_of(self._dtype)}, {place}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """A copy. NumPy has no bfloat16, so that comes as float32."""
+        if copy is False:
+            raise ValueError("a Buffer stays on its device, so NumPy can only have a copy.")
+        storage, data = self._storage(), np.empty(self._shape, NUMPY[self._dtype])
+        if self._size:
+            storage.read(_bytes_of(data))
+        if self._records is not None:
+            data = data.view(self._records)[..., 0]
+        elif self._dtype == mx.bfloat16:
+            data = np.asarray(data.astype(np.uint32) << 16).view(np.float32)
+        return data if dtype is None else data.astype(dtype, copy=False)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """The memory itself where the device can share it, or else a copy."""
+        storage = self._storage()
+        if hasattr(storage, "__dlpack__"):
+            return storage.__dlpack__(shape=self._shape, dtype=self._dtype, **options)
+        if options.get("copy") is False:
+            raise BufferError(f"a Buffer on {self.device} can only be exported as a copy.")
+        copy = self.array() if self._dtype == mx.bfloat16 else np.asarray(self)
+        return copy.__dlpack__(**{k: v for k, v in options.items() if v is not None})
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return getattr(self._storage(), "__dlpack_device__", np.empty(0).__dlpack_device__)()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Buffer cannot be copied or pickled. Use wb.Buffer(b), or b.array().")
+
+    def _allocate(self, engine: Engine, shape: tuple[int, ...], dtype: mx.Dtype) -> None:
+        check_fits("a Buffer", shape, dtype, engine.device)
+        self._hold(engine, engine.allocate(math.prod(shape) * dtype.size), shape, dtype)
+
+    def _hold(
+        self, engine: Engine, storage: Storage, shape: tuple[int, ...], dtype: mx.Dtype
+    ) -> None:
+        self._engine, self._shape, self._dtype, self._size = engine, shape, dtype, math.prod(shape)
+        self._held = storage
+        self._free = weakref.finalize(self, storage.close)
+        self._free.atexit = False
+
+    def _fill(self, data: np.ndarray) -> None:
+        if self._size:
+            self._storage().write(_bytes_of(np.ascontiguousarray(data)))
+
+    def _storage(self, name: str | None = None) -> Storage:
+        if self._held is None:
+            which = "this Buffer" if name is None else f"the Buffer given for {name!r}"
+            raise LaunchError(f"{which} is closed. Make a new one.")
+        return self._held
+
+    def _resident(self, name: str, writable: bool) -> Resident:
+        return Resident(name, self._storage(name), self._shape, self._dtype, writable)
+
+
+def engine_of(device: Device | str | None, values: Sequence[Any]) -> Engine:
+    """The engine of ``device``, or else of the Buffers among ``values``, or else the default."""
+    if device is None:
+        for value in values:
+            if isinstance(value, Buffer):
+                return value._engine
+    return engine_for(device)
+
+
+def check_local(engine: Engine, arguments: Sequence[Any]) -> None:
+    """Refuse to run on Buffers that are elsewhere."""
+    for argument in arguments:
+        if type(argument) is Resident and argument.storage.device != (label := str(engine.device)):
+            raise LaunchError(
+                f"the Buffer given for {argument.name!r} is on {argument.storage.device}, but the"
+                f" launch is on {label}. Copy it with wb.Buffer(buffer, device={label!r})."
+            )
+
+
+def _on_host(value: Any, what: str) -> tuple[np.ndarray, mx.Dtype]:
+    """The value's bits in NumPy, with no copy where there need be none, and its type."""
+    if is_record(value):
+        return np.asarray(value)[..., None].copy().view(np.uint8), mx.uint8
+    if isinstance(value, bytes | bytearray):
+        return np.frombuffer(value, np.uint8), mx.uint8
+    if isinstance(value, np.ndarray) and value.dtype in NUMPY.values():
+        return np.asarray(value), BY_NAME[value.dtype.name]
+    array = value.array() if isinstance(value, Buffer) else to_array(value, what)
+    return np.asarray(array.view(mx.uint16) if array.dtype == mx.bfloat16 else array), array.dtype
+
+
+def _bytes_of(contiguous: np.ndarray) -> memoryview:
+    return contiguous.reshape(-1).view(np.uint8).data

@@ -1,0 +1,285 @@
+"""`wb.emulate`: makes `mx.fast.metal_kernel`, and the code that uses it, work off a Mac."""
+
+import math
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import wraps
+from importlib import import_module
+from typing import Any, Self
+
+import mlx.core as mx
+
+from workbench.calls.options import geometry
+from workbench.calls.values import check_fits, to_array, to_shape
+from workbench.core.launch import MAX_BUFFERS, MAX_THREADS, Body, Launch, Output
+from workbench.engines import engine_for
+from workbench.engines.base import Device
+from workbench.errors import CompileError, LaunchError
+from workbench.kernels import base
+from workbench.kernels.base import run_now
+from workbench.kernels.specialisation import blank, specialise
+from workbench.msl.includes import clean
+
+_HAS_METAL = mx.metal.is_available()
+_HAS_GPU = mx.is_available(mx.Device(mx.gpu))
+_metal_kernel = mx.fast.metal_kernel
+
+_active: list["Emulation"] = []
+_changes: ExitStack | None = None
+_lock = threading.RLock()
+
+
+# Code written for a Mac catches the types that MLX raises there.
+class Refused(LaunchError, ValueError): ...
+
+
+class NotBuilt(CompileError, RuntimeError): ...
+
+
+class Emulation:
+    """In force until it is closed, or its ``with`` block ends.
+
+    With ``check``, ``findings`` has each different finding once, and printing it shows them.
+    """
+
+    def __init__(self, check: bool, device: Device | str | None) -> None:
+        self.findings: list[Any] = []
+        self.launches = 0  # How many calls of `mx.fast.metal_kernel`'s kernels it has run.
+        self._checked = 0  # With the workbench's own kernels.
+        self._check, self._device = check, device
+        self._needed = check or not engine_for(device).lazy
+        self._seen: set[tuple[Any, ...]] = set()
+        self._reports: list[str] = []
+        self.__enter__()
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is an error."""
+        return all(finding.severity != "error" for finding in self.findings)
+
+    def close(self) -> None:
+        """Put MLX back as it was, unless another emulation is still in force."""
+        with _lock:
+            if self in _active:
+                _active.remove(self)
+            _update()
+
+    def __enter__(self) -> Self:
+        with _lock:
+            if self not in _active:
+                _active.append(self)
+            _update()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        calls = _count(self._checked if self._check else self.launches, "kernel call")
+        if not self._check:
+            return f"<emulation, {'in force' if self in _active else 'closed'}, {calls}>"
+        errors = sum(finding.severity == "error" for finding in self.findings)
+        found = f"{_count(errors, 'error')}, {_count(len(self.findings) - errors, 'warning')}"
+        return "\n\n".join([*self._reports, f"Checked {calls}: {found}."])
+
+    def _gather(self, launch: Launch, report: Any) -> None:
+        self._checked += 1
+        before = len(self.findings)
+        for finding in report.findings:
+            place = finding.kind, finding.severity, finding.file, finding.line, finding.buffer
+            if (key := (launch.name, launch.source.texts, *place)) not in self._seen:
+                self._seen.add(key)
+                self.findings.append(finding)
+        if len(self.findings) > before:
+            self._reports.append(str(report))
+
+
+def emulate(check: bool = False, *, device: Device | str | None = None) -> Emulation:
+    """Make `mx.fast.metal_kernel` run here, and make MLX say that it has Metal.
+
+    Call it, or enter it, before importing the code that makes kernels. With ``check`` each call
+    runs under the checker, as do the workbench's own kernels. On a Mac it changes nothing, unless
+    it checks or runs elsewhere.
+    """
+    return Emulation(bool(check), device)
+
+
+class _Kernel:
+    """Stands for `mx.fast.metal_kernel`, and for what that returns."""
+
+    def __init__(
+        self,
+        name: str,
+        input_names: Sequence[str],
+        output_names: Sequence[str],
+        source: str,
+        header: str = "",
+        ensure_row_contiguous: bool = True,
+        atomic_outputs: bool = False,
+        compile_options: Any = None,
+    ) -> None:
+        flags = ensure_row_contiguous, atomic_outputs
+        self._real: Any = _metal_kernel(
+            name, input_names, output_names, source, header, *flags, compile_options
+        )
+        texts = name, clean(source, "source"), clean(header, "header")
+        self._fields = *texts, tuple(input_names), tuple(output_names)
+        mode = (compile_options or {}).get("math_mode", "safe")
+        self._settings = atomic_outputs, ensure_row_contiguous, mode
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self
+
+    def __call__(self, *args: Any, **call: Any) -> list[mx.array]:
+        verbose = call.pop("verbose", False)
+        if not _HAS_METAL and isinstance(
+            call.get("stream"), mx.Stream | mx.ThreadLocalStream | mx.Device | mx.DeviceType
+        ):
+            del call["stream"]
+        # MLX itself judges the arguments, and only then finds that it has no Metal.
+        try:
+            outputs = self._real(*args, **call)
+            if not _HAS_METAL or not any(emulation._needed for emulation in _active):
+                return outputs  # Off a Mac, `mx.export_function` is recording it.
+        except RuntimeError as error:
+            if "No Metal back-end" not in str(error):
+                raise
+        try:
+            return self._run(verbose, **call)
+        except CompileError as error:
+            parts = error.file, error.line, error.excerpt, error.hint, error.log
+            failure = NotBuilt(error.message, *parts)
+            failure.add_note(f"In the kernel {self._fields[0]!r}.")
+            raise failure from None
+
+    def _run(
+        self,
+        verbose: bool,
+        inputs: Sequence[Any],
+        output_shapes: Sequence[Sequence[int]],
+        output_dtypes: Sequence[mx.Dtype],
+        grid: Sequence[int],
+        threadgroup: Sequence[int],
+        template: Sequence[tuple[str, Any]] | None = None,
+        init_value: float | None = None,
+        stream: Any = None,
+    ) -> list[mx.array]:
+        emulations = tuple(_active)
+        engine = engine_for(next((e._device for e in reversed(emulations) if e._device), None))
+        bare = Body(*self._fields, tuple((k, v) for k, v in template or ()), *self._settings)
+        given = [value.dtype for value in inputs if isinstance(value, mx.array)]
+        _check_limits(bare, [*given, *output_dtypes], math.prod(threadgroup))
+        values = [to_array(x, f"input {n!r}") for n, x in zip(bare.inputs, inputs, strict=True)]
+        outputs = []
+        for name, shape, dtype in zip(bare.outputs, output_shapes, output_dtypes, strict=True):
+            shape = to_shape([*shape], f"the shape of {name!r}")
+            check_fits(f"output {name!r}", shape, dtype, engine.device)
+            outputs.append(Output(name, shape, dtype, _rounded(init_value, dtype)))
+
+        special = specialise(bare, (), values, output_dtypes)
+        arguments = (*special.arguments(values), *outputs)
+        if len(arguments) > MAX_BUFFERS:
+            raise Refused(
+                f"[metal_kernel] {bare.name} needs {len(arguments)} buffer slots, but Metal has"
+                f" {MAX_BUFFERS}. Each input and output takes one, and so does each _shape,"
+                " _strides and _ndim in the source. Join arrays, or use wb.kernel, which packs."
+            )
+        if verbose:
+            print(f"Generated source code for `{bare.name}`:\n```\n{special.source.text}\n```")
+        if 0 in grid or not any(math.prod(output.shape) for output in outputs):
+            return blank(outputs)
+        sizes = geometry({"grid": [*grid], "threadgroup": [*threadgroup]}, None, 0, False)[:2]
+        launch = Launch(
+            bare.name, special.source, special.entry, arguments, *sizes, body=special.body
+        )
+        for emulation in emulations:
+            emulation.launches += 1
+        return run_now(base.checker or engine.run, launch)
+
+
+def _run_checked(launch: Launch) -> list[mx.array]:
+    report = import_module("workbench.tools.check.report").check_launch(launch)
+    for emulation in tuple(_active):
+        if emulation._check:
+            emulation._gather(launch, report)
+    return list(report.outputs) if launch.body else []
+
+
+def _check_limits(bare: Body, dtypes: Sequence[mx.Dtype], threads: int) -> None:
+    """What fails on a Mac only once the outputs are evaluated."""
+    if mx.float64 in dtypes:
+        raise Refused("float64 is not supported on the GPU")
+    if threads > MAX_THREADS:
+        raise Refused(
+            f"Thread group size ({threads}) is greater than  the maximum allowed threads per"
+            f" threadgroup ({MAX_THREADS})."
+        )
+    if not f"_{bare.name}".isidentifier():
+        raise CompileError(
+            f"MLX makes {bare.name!r} part of a function's name. Use only letters, digits and _."
+        )
+
+
+def _rounded(init: float | None, dtype: mx.Dtype) -> Any:
+    """MLX holds the value as a float32."""
+    return None if init is None else mx.array(float(init)).astype(dtype).item()
+
+
+def _update() -> None:
+    global _changes
+    base.checker = _run_checked if any(emulation._check for emulation in _active) else None
+    needed = any(emulation._needed for emulation in _active)
+    if needed and _changes is None:
+        with ExitStack() as changes:
+            _change_mlx(changes)
+            _changes = changes.pop_all()
+    elif not needed and _changes is not None:
+        _changes.close()
+        _changes = None
+
+
+def _change_mlx(changes: ExitStack) -> None:
+    def replace(owner: Any, name: str, value: Any) -> None:
+        changes.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+    # The Metal engine finds MLX's own function as `__wrapped__`.
+    replace(mx.fast, "metal_kernel", wraps(_metal_kernel)(lambda *a, **k: _Kernel(*a, **k)))
+
+    # A kernel runs at once, which tracing forbids. Compiled functions then run step by step.
+    if _compiles():
+        changes.callback(mx.enable_compile)
+        mx.disable_compile()
+    else:
+        changes.callback(mx.disable_compile)
+    replace(mx, "enable_compile", lambda: None)
+
+    if not _HAS_METAL:
+        real_info = mx.device_info
+
+        def device_info(*args: Any, **options: Any) -> dict[str, Any]:
+            device = engine_for(None).device
+            keys = "architecture", "max_buffer_length", "max_recommended_working_set_size"
+            ours = {"device_name": device.name, "memory_size": device.memory_size}
+            ours |= {key: device.info[key] for key in keys}
+            return {"resource_limit": 499000, **ours, **real_info(*args, **options)}
+
+        replace(mx.metal, "is_available", lambda: True)
+        replace(mx.metal, "device_info", device_info)
+        replace(mx, "device_info", device_info)
+    if not _HAS_GPU:
+        replace(mx, "gpu", mx.cpu)
+
+
+def _compiles() -> bool:
+    """Whether `mx.compile` is on. MLX has no getter, but when it is a function is traced once."""
+    calls: list[None] = []
+    probe = mx.compile(lambda: calls.append(None))
+    probe()
+    probe()
+    return len(calls) == 1
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

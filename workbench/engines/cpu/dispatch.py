@@ -1,0 +1,131 @@
+"""Hands built kernels and their arguments to a worker."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from workbench.core.launch import Launch
+from workbench.engines.cpu import build
+from workbench.engines.cpu.report import Report
+from workbench.engines.worker import arena
+from workbench.engines.worker.process import Job, Request, Worker
+from workbench.engines.worker.transfer import Placed
+
+MAX_LIBRARIES = 64
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def are_apart(places: Sequence[Placed | bytes]) -> bool:
+    """Whether no block that the kernel may write is given twice."""
+    blocks = [place.block for place in places if type(place) is Placed]
+    if len(set(blocks)) == len(blocks):
+        return True
+    uses = Counter(blocks)
+    return not any(type(p) is Placed and p.writable and uses[p.block] > 1 for p in places)
+
+
+class Dispatch(Job):
+    """A launch that is ready to go, as often as it is asked to.
+
+    ``library`` returns the path of the code, and checks it in the cache when given True.
+    ``shape`` is from `Program.shape`.
+    """
+
+    def __init__(
+        self,
+        runner: "Runner",
+        launch: Launch,
+        library: Callable[[bool], Path],
+        shape: bytes,
+        places: Sequence[Placed | bytes],
+        prints: bool = False,
+    ) -> None:
+        self.name = f"kernel '{launch.name}'"
+        self.done: Callable[[float, float], None] | None = None  # Hears its start and seconds.
+        self._runner, self._launch, self._library = runner, launch, library
+        self._shape, self._places, self._prints = shape, places, prints
+        self._path = str(library(False))
+
+    def run(self, repeats: int = 1) -> float:
+        """Returns the seconds that the kernel ran."""
+        worker, timeout = self._runner.worker, self._launch.timeout
+        with worker.lock:
+            request = self._request(repeats)
+            try:
+                return float(worker.call(request, self, timeout)[1])
+            finally:
+                if self._prints:
+                    self._report.flush(self._launch)
+
+    def queue(self) -> None:
+        with self._runner.worker.lock:
+            self._runner.worker.post(self._request(1), self)
+
+    def invoke(self, function: str, data: bytes = b"") -> bytes:
+        """Call another function of the library (see handlers.py). Hold the worker's lock across."""
+        with self._runner.worker.lock:
+            self._load()
+            return bytes(self._runner.worker.call(("invoke", self._path, function, data), self))
+
+    def finish(self, reply: Any) -> None:
+        if self.done and type(reply) is tuple:
+            self.done(*reply)
+
+    def died(self, status: int) -> str:
+        sizes = [p.nbytes - p.origin if isinstance(p, Placed) else len(p) for p in self._places]
+        fault = self._report.fault(self._launch, sizes)
+        return f"{self.name} {fault}" if fault else super().died(status)
+
+    def _load(self) -> None:
+        worker = self._runner.worker
+        worker.start()
+        self._report = self._runner.report
+        loaded = worker.state  # The one used longest ago is first.
+        if not loaded.pop(self._path, False):
+            evicted = next(iter(loaded)) if len(loaded) >= MAX_LIBRARIES else None
+            self._path = str(self._library(True))
+            loaded.pop(evicted, None)
+            worker.call(("load", self._path, evicted), self)
+        loaded[self._path] = True
+
+    def _request(self, repeats: int) -> Request:
+        self._load()
+        # A block has one address in a launch, or the compiler's checks for overlap would be fooled.
+        written = {
+            place.block for place in self._places if type(place) is Placed and place.writable
+        }
+        places = [
+            (
+                p.block.offset,
+                p.block.size,
+                p.block in written,
+                p.block.start + p.origin,
+                p.nbytes - p.origin,
+            )
+            if type(p) is Placed
+            else p
+            for p in self._places
+        ]
+        threads = math.prod(self._launch.grid)
+        return "launch", self._path, self._shape, places, threads, self._prints, repeats
+
+
+class Runner:
+    """A worker process with the runtime in it."""
+
+    report: Report
+
+    def __init__(self) -> None:
+        self.worker = Worker(Path(__file__).with_name("handlers.py"), self._greet)
+
+    def _greet(self) -> tuple[Request, list[int]]:
+        self.report = Report()
+        file = arena.shared().file
+        return ("start", str(build.runtime()), file, self.report.block.offset, cores()), [file]

@@ -1,0 +1,240 @@
+"""The process that kernels run in, so that a wild write or an endless loop costs only it."""
+
+import atexit
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from workbench.engines.worker import server
+from workbench.errors import KernelFault, LaunchError
+
+Request = tuple[Any, ...]  # The name of a handler, and its arguments.
+
+_MAX_QUEUED = 64  # Their replies must fit in the socket, or both ends would wait to send.
+_TICK_SECONDS = 0.1  # How soon a wait notices an interrupt that came to another thread.
+
+
+class Job:
+    """What a request is for. It lives, with whatever it refers to, until the request has ended."""
+
+    name = "the worker"  # What messages call it.
+
+    def finish(self, reply: Any) -> None:
+        """Called in order, on whichever thread reads the reply."""
+
+    def refused(self, reason: str) -> Exception:
+        """The error for a handler that raised. A `KernelFault` also stops the worker."""
+        return LaunchError(f"{self.name} could not run: {reason}")
+
+    def died(self, status: int) -> str:
+        """What to say when the worker ends during this job."""
+        cause = "was killed, perhaps for want of memory" if status == -9 else f"ended ({status})"
+        return f"{self.name} did not finish: its process {cause}."
+
+
+class Worker:
+    """Starts on demand, and again after it has died. Hold `lock` around requests that go together.
+
+    ``greet`` gives each new process's first request, and the file descriptors that it inherits.
+    """
+
+    _channel: server.Channel
+    _poll: "select.poll"
+
+    def __init__(
+        self, script: Path, greet: Callable[[], tuple[Request, Sequence[int]]], site: bool = False
+    ) -> None:
+        self._command = [sys.executable, *(["-P"] if site else ["-I", "-S"]), server.__file__]
+        self._script = script
+        self._greet = greet
+        self._reset()
+        _workers.add(self)
+
+    def _reset(self) -> None:
+        self.lock = threading.RLock()
+        self.state: dict[Any, Any] = {}  # The engine's notes on this process, dropped with it.
+        self._process: subprocess.Popen[bytes] | None = None
+        self._interrupted: object = None
+        self._queued: deque[Job] = deque()
+        self._unreported: Exception | None = None
+        self._memory = 0.0, 0
+
+    def call(self, request: Request, job: Job | None = None, timeout: float | None = None) -> Any:
+        """Wait for all that is queued, then for this."""
+        with self.lock:
+            if timeout is not None and self._queued:
+                self.drain()
+            self.post(request, job or Job())
+            return self._collect(0, timeout)
+
+    def post(self, request: Request, job: Job) -> None:
+        """Queue a request whose reply is small. A later call raises any fault."""
+        with self.lock:
+            self.start()
+            if len(self._queued) >= _MAX_QUEUED:
+                self._collect(_MAX_QUEUED // 2)
+            try:
+                self._queued.append(job)
+                self._channel.send(request)
+            except OSError:
+                self._collect(0)
+            except BaseException:
+                self.stop()
+                raise
+
+    def drain(self) -> None:
+        with self.lock:
+            self._report()
+            self._collect(0)
+
+    def tidy(self) -> None:
+        """Finish the jobs that are done, without waiting. A fault is kept for the next request."""
+        if self._queued and self.lock.acquire(blocking=False):
+            try:
+                while self._queued and (self._channel.has_message() or self._poll.poll(0)):
+                    self._collect(len(self._queued) - 1)
+            except Exception as error:
+                self._unreported = self._unreported or error
+            finally:
+                self.lock.release()
+
+    def start(self) -> None:
+        with self.lock:
+            self._report()
+            if self._process and (self._queued or not self._poll.poll(0)):
+                return
+            self.stop()  # If it died while idle, that is no kernel's fault.
+            greeting, inherited = self._greet()
+            ours, theirs = socket.socketpair()
+            with theirs:
+                self._channel = server.Channel(ours)
+                self._poll = select.poll()
+                self._poll.register(ours, select.POLLIN)
+                # A session of its own keeps it from the interrupts sent to our process group.
+                self._process = subprocess.Popen(
+                    [*self._command, str(self._script), str(theirs.fileno()), str(os.getpid())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=(theirs.fileno(), *inherited),
+                    start_new_session=True,
+                )
+            try:
+                self.call(greeting)
+            except BaseException:
+                self.stop()
+                raise
+
+    def stop(self) -> int:
+        """End the process at once, with all that is queued, and return its status."""
+        process, self._process = self._process, None
+        if process is None:
+            return 0
+        process.kill()
+        self._channel.socket.close()
+        self._memory = 0.0, 0
+        self.state = {}
+        try:
+            return process.wait()
+        finally:
+            self._queued.clear()
+
+    def interrupt(self) -> None:
+        """From any thread, end what is running. Whoever waits for it gets a `KernelFault`."""
+        if self._queued and (process := self._process):
+            self._interrupted = process
+            process.kill()
+
+    def memory(self) -> int:
+        """The bytes that the process has to itself, as of the last half second."""
+        process, now = self._process, time.monotonic()
+        if process and now > self._memory[0]:
+            with contextlib.suppress(psutil.Error):
+                used = psutil.Process(process.pid).memory_info()
+                self._memory = now + 0.5, used.rss - getattr(used, "shared", 0)
+        return self._memory[1] if process else 0
+
+    def _report(self) -> None:
+        error, self._unreported = self._unreported, None
+        if error:
+            raise error
+
+    def _collect(self, leave: int, timeout: float | None = None) -> Any:
+        """Read replies until only ``leave`` jobs are queued, and return the last."""
+        reply, refusal = None, None
+        while len(self._queued) > leave:
+            job = self._queued[0]
+            try:
+                succeeded, reply = self._receive(timeout)
+                self._queued.popleft()
+            except TimeoutError:
+                self.stop()
+                raise KernelFault(
+                    f"{job.name} timed out: it was still running after {timeout:g} s, and was"
+                    " stopped. Look for a loop that never ends, or raise the timeout."
+                ) from None
+            except (EOFError, OSError):
+                lost = len(self._queued) - 1
+                after = f" Launches queued after it did not run ({lost})." if lost else ""
+                interrupted, status = self._interrupted is self._process, self._last_status()
+                cause = f"{job.name} was interrupted." if interrupted else job.died(status)
+                raise KernelFault(cause + after) from None
+            except BaseException:
+                self.stop()
+                raise
+            if succeeded:
+                job.finish(reply)
+            elif isinstance(refusal := refusal or job.refused(reply), KernelFault):
+                self.stop()
+            else:
+                leave = 0  # Nothing may still be running when the caller hears of it.
+        if refusal:
+            raise refusal
+        return reply
+
+    def _receive(self, timeout: float | None) -> Any:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not self._channel.has_message():
+            left = deadline - time.monotonic()
+            if self._poll.poll(1000 * max(0, min(left, _TICK_SECONDS))):
+                self._channel.fill()
+            elif left <= 0:
+                raise TimeoutError
+        return self._channel.receive()
+
+    def _last_status(self) -> int:
+        if self._process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+        return self.stop()
+
+    def _disown(self) -> None:
+        """In a forked child, leave the parent's worker to the parent."""
+        if self._process:
+            self._channel.socket.close()
+            self._process.returncode = 0
+        self._reset()
+
+
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+
+
+def _each(action: Callable[[Worker], object]) -> None:
+    for worker in list(_workers):
+        action(worker)
+
+
+atexit.register(_each, Worker.stop)
+os.register_at_fork(after_in_child=lambda: _each(Worker._disown))

@@ -1,0 +1,1 @@
+"""The kernels that users hold: bodies and whole files."""

@@ -1,0 +1,225 @@
+"""`wb.kernel`: a kernel from a body, as `mx.fast.metal_kernel` takes one."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.calls import options as checked
+from workbench.calls.buffer import Buffer, engine_of
+from workbench.calls.options import Options
+from workbench.calls.values import check_fits, shown, to_array, to_dtype, to_number, to_shape
+from workbench.core.dtypes import BY_NAME, NUMPY
+from workbench.core.launch import Body, Launch, Output, Size
+from workbench.engines.base import Engine
+from workbench.errors import LaunchError, did_you_mean
+from workbench.kernels.base import NothingToRun, Runnable, remember
+from workbench.kernels.specialisation import Borrowed, Specialised, Value, blank, specialise
+from workbench.msl import tokens
+from workbench.msl.includes import clean
+from workbench.msl.signature import ATTRIBUTES
+
+_RESERVED = frozenset(
+    {"kernel", "device", "constant", "thread", "threadgroup", "vertex", "fragment", *ATTRIBUTES}
+    | {"bool", "char", "short", "int", "uint", "long", "half", "bfloat", "float", "double", "void"}
+    | {"auto", "case", "class", "const", "default", "new", "signed", "template", "this", "union"}
+)
+
+
+class _Prepared(NamedTuple):
+    """All of a launch that follows from its options and its inputs' types and shapes."""
+
+    specialised: Specialised
+    outputs: tuple[Output, ...]
+    grid: Size
+    threadgroup: Size
+    timeout: float | None
+    doubts: tuple[str, ...]
+
+
+class Kernel(Runnable):
+    """Call it with its inputs and any launch options, and it returns its outputs."""
+
+    def __init__(self, bare: Body) -> None:
+        super().__init__(bare.name)
+        self._bare = bare
+        self._default_t = _needs_t(bare)
+
+    source = property(lambda self: self._bare.source, doc="The body, as it was given.")
+    header = property(lambda self: self._bare.header, doc="The text that comes before it.")
+    inputs = property(lambda self: self._bare.inputs, doc="The inputs' names.")
+    outputs = property(lambda self: self._bare.outputs, doc="The outputs' names.")
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+    def export(self, **options: Any) -> str:
+        """Python source that defines this function with plain MLX. ``options`` become defaults."""
+        from workbench.kernels.export import export
+
+        options = checked.merged(self._defaults, options)
+        for name in ("shape", "dtype"):
+            given = self._by_output(name, options.get(name))
+            options[name] = {output: v for output, v in given.items() if v is not None} or None
+        return export(self._bare, self._default_t, options)
+
+    def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+        names = self._bare.inputs
+        if len(args) != len(names) or not checked.NAMES.issuperset(options):
+            named = checked.split(options, names)
+            args = checked.in_order(self.name, "input", names, args, named)
+            options = {name: value for name, value in options.items() if name not in named}
+        engine = engine_of(options.pop("device", None), args)
+        borrow = self._bare.contiguous and not engine.lazy
+        values = [_value(name, value, borrow) for name, value in zip(names, args, strict=True)]
+        stream = options.pop("stream", None)
+        key = engine, checked.frozen(options), *[(v.dtype, v.shape) for v in values]
+        prepared = self._remembered.get(key) or remember(
+            self._remembered, key, self._prepare(engine, values, options)
+        )
+        special, outputs, grid, threadgroup, timeout, doubts = prepared
+        arguments = (*special.arguments(values), *outputs)
+        where = self.name, special.source, special.entry, arguments, grid, threadgroup
+        return engine, Launch(*where, (), (), timeout, stream, special.body, doubts)
+
+    def _prepare(self, engine: Engine, values: Sequence[Value], options: Options) -> _Prepared:
+        checked.refuse(
+            options, checked.FILE_ONLY, "is for whole files. A body takes template= and defines=."
+        )
+        outputs = self._outputs(values, options)
+        for output in outputs:
+            check_fits(f"output {output.name!r}", output.shape, output.dtype, engine.device)
+        template = checked.template(options.get("template"))
+        defines = checked.defines(options.get("defines"))
+        taken = dict.fromkeys(self.inputs, "an input") | dict.fromkeys(self.outputs, "an output")
+        taken |= dict.fromkeys(("kernel", "buffer", "host_name"), "a word of the signature")
+        for kind, names in (("a template argument", template), ("a define", dict(defines))):
+            for name in names:
+                if taken.setdefault(name, kind) != kind:
+                    raise LaunchError(f"{name!r} is both {taken[name]} and {kind}. Rename it.")
+        if self._default_t and "T" not in taken:
+            template = {"T": (values[0] if values else outputs[0]).dtype, **template}
+
+        sizes = [math.prod(output.shape) for output in outputs]
+        every = sizes + [math.prod(value.shape) for value in values]
+        grid, threadgroup, doubts = checked.geometry(options, sizes[0], max(every), 0 in every)
+        timeout = checked.timeout(options.get("timeout"))
+        if 0 in grid or not any(sizes):
+            raise NothingToRun(self.name, blank(outputs))
+        bare = dataclasses.replace(self._bare, template=tuple(template.items()))
+        special = specialise(bare, defines, values, [output.dtype for output in outputs])
+        return _Prepared(special, outputs, grid, threadgroup, timeout, doubts)
+
+    def _outputs(self, values: Sequence[Value], options: Options) -> tuple[Output, ...]:
+        def each(option: str, convert: Callable[[Any, str], Any]) -> Iterable[Any]:
+            for name, value in self._by_output(option, options.get(option)).items():
+                if value is not None:
+                    yield convert(value, f"the {option} of {name!r}")
+                elif values:
+                    yield getattr(values[0], option)
+                else:
+                    raise LaunchError(
+                        f"{self.name} has no input to take the {option} of {name!r} from."
+                        f" Give {option}=."
+                    )
+
+        inits = self._by_output("init", options.get("init")).items()
+        columns = zip(inits, each("shape", to_shape), each("dtype", to_dtype), strict=True)
+        return tuple(
+            Output(name, shape, dtype, init)
+            if init is None
+            else Output(name, shape, dtype, to_number(init, dtype, f"init= for output {name!r}"))
+            for (name, init), shape, dtype in columns
+        )
+
+    def _by_output(self, option: str, value: Any) -> dict[str, Any]:
+        listed = isinstance(value, list | tuple) and len(value) == len(self.outputs)
+        if listed and (option != "shape" or all(isinstance(v, list | tuple) for v in value)):
+            return dict(zip(self.outputs, value, strict=True))  # As MLX takes them.
+        if not isinstance(value, Mapping):
+            return dict.fromkeys(self.outputs, value)
+        for name in value.keys() - self.outputs:
+            raise LaunchError(
+                f"{option}= names {shown(name)}, but the outputs are {', '.join(self.outputs)}."
+                + did_you_mean(str(name), self.outputs)
+            )
+        return {name: value.get(name) for name in self.outputs}
+
+
+def kernel(
+    source: str,
+    inputs: Sequence[str] | str = (),
+    outputs: Sequence[str] | str = (),
+    *,
+    name: str = "kernel",
+    header: str = "",
+    atomic: bool = False,
+    contiguous: bool = True,
+    math: str = "safe",
+) -> Kernel:
+    """Make a kernel from the body of a Metal function. It compiles when it is first called.
+
+    ``inputs`` and ``outputs`` name the arrays that the body uses. ``header`` comes before the
+    function. With ``atomic`` the outputs are atomics. Without ``contiguous`` the inputs keep their
+    own strides. ``math`` is ``"safe"``, ``"relaxed"`` or ``"fast"``.
+    """
+    source, header = clean(source, "source"), clean(header or "", "header")
+    if "kernel" in source and tokens.is_whole_file(source):
+        raise LaunchError(
+            "this source is a whole Metal file, and wb.kernel takes only a function's body."
+            " Use wb.compile(source)."
+        )
+    inputs, outputs = _names(inputs, "input"), _names(outputs, "output")
+    if not outputs:
+        raise LaunchError("a kernel needs at least one output, such as outputs=['out'].")
+    seen = set()
+    for array in inputs + outputs:
+        if array in seen:
+            raise LaunchError(
+                f"{array!r} is named twice among the inputs and outputs. Inputs are read-only:"
+                " to update an array in place, use wb.compile and a wb.Buffer."
+            )
+        seen.add(array)
+    name, mode = checked.identifier(name, "the kernel's name"), checked.math_mode(math)
+    return Kernel(
+        Body(name, source, header, inputs, outputs, (), bool(atomic), bool(contiguous), mode)
+    )
+
+
+def _value(name: str, given: Any, borrow: bool) -> Value:
+    if isinstance(given, Buffer):
+        return given
+    if borrow and type(given) is np.ndarray and given.size > 4096 and given.dtype in NUMPY.values():
+        return Borrowed(given, BY_NAME[given.dtype.name], given.shape)
+    return to_array(given, f"input {name!r}")
+
+
+def _needs_t(bare: Body) -> bool:
+    """Whether the body uses `T`, itself or through a macro, and sees no declaration of it."""
+    if "T" in bare.inputs + bare.outputs or not re.search(r"\bT\b", f"{bare.source} {bare.header}"):
+        return False
+    macros, outermost, depth = [], [], 0
+    for token in tokens.tokenize(bare.header):
+        depth += (token.text in ("{", "(")) - (token.text in ("}", ")"))
+        if token.kind == "directive":
+            macros.append(token.text)
+        elif not depth:
+            outermost.append(token.text)
+    seen = "\n".join([*macros, bare.source])
+    return "T" in tokens.identifiers(seen) and not any(
+        tokens.declares(text, "T") for text in (seen, " ".join(outermost))
+    )
+
+
+def _names(given: Any, noun: str) -> tuple[str, ...]:
+    if isinstance(given, str):
+        given = given.replace(",", " ").split()
+    if not isinstance(given, Iterable):
+        raise LaunchError(f"{noun}s must be a list of names, not {shown(given)}.")
+    names = tuple(checked.identifier(name, f"the {noun}") for name in given)
+    for name in _RESERVED.intersection(names):
+        raise LaunchError(f"the {noun} {name!r} has a name that Metal reserves. Rename it.")
+    return names

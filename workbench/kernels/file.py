@@ -1,0 +1,206 @@
+"""`wb.compile`: the kernels of a whole Metal file."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.calls import options as checked
+from workbench.calls.buffer import Buffer, engine_of
+from workbench.calls.options import Options
+from workbench.calls.values import shown
+from workbench.core.launch import Constants, Launch, Parameter, Size, Source
+from workbench.engines import engine_for
+from workbench.engines.base import Device, Engine
+from workbench.errors import CompileError, LaunchError, did_you_mean
+from workbench.kernels import binding
+from workbench.kernels.base import NothingToRun, Runnable, remember
+from workbench.msl import includes
+
+Defines = tuple[tuple[str, str], ...]
+Folder = str | os.PathLike[str]
+
+
+class UnknownKernel(LaunchError, AttributeError, KeyError):
+    """What both ``lib.name`` and ``lib["name"]`` are expected to raise."""
+
+    __str__ = Exception.__str__
+
+
+class _Prepared(NamedTuple):
+    """All of a launch that follows from its options."""
+
+    source: Source
+    parameters: tuple[Parameter, ...]
+    names: tuple[str, ...]
+    vectors: bool  # Whether any parameter points to vectors.
+    geometry: tuple[Size, Size, tuple[str, ...]]
+    rest: tuple[Constants, tuple[tuple[int, int], ...], float | None]
+
+
+class FileKernel(Runnable):
+    """Call it with its buffers in index order, and ``grid=`` or ``groups=``. It writes in place."""
+
+    def __init__(
+        self, name: str, source_with: Callable[[Defines], Source], device: Device | str | None
+    ) -> None:
+        super().__init__(name)
+        self._source_with, self._device = source_with, device
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+    def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+        # A time-stepping loop makes one call again and again, with only Buffers and numbers.
+        kinds = set(map(type, args))
+        if Buffer not in kinds or not kinds <= {Buffer, int, float, bool}:
+            return self._bind(args, options)
+        same = [a._held if type(a) is Buffer else (type(a), repr(a)) for a in args]
+        key = checked.frozen(options), *same
+        return self._remembered.get(key) or remember(
+            self._remembered, key, self._bind(args, options)
+        )
+
+    def _bind(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+        named = {name: options.pop(name) for name in options.keys() - checked.NAMES}
+        given = (*args, *named.values())
+        device, stream = options.pop("device", None), options.pop("stream", None)
+        if self._device and device is None and not any(isinstance(v, Buffer) for v in given):
+            device = self._device
+        engine = engine_of(device, given)
+        key = engine, checked.frozen(options)
+        prepared = self._remembered.get(key) or remember(
+            self._remembered, key, self._prepare(engine, options, named)
+        )
+        source, parameters, names, vectors, (grid, threadgroup, doubts), rest = prepared
+        if named or len(args) != len(names):
+            checked.split(named, names)
+            args = checked.in_order(self.name, "argument", names, args, named)
+        bound = tuple(map(binding.bind, parameters, args))
+        if any([isinstance(value, np.ndarray) for value in args]):  # noqa: C419  (quicker)
+            binding.check_apart(bound)
+        if doubts or 0 in grid:  # Only the arrays can tell whether these are meant.
+            sizes = [getattr(value, "size", 1) for value in args]
+            largest = max(sizes, default=sys.maxsize)
+            grid, threadgroup, doubts = checked.geometry(options, None, largest, 0 in sizes)
+            if 0 in grid:
+                raise NothingToRun(self.name, [])
+        if vectors:
+            doubts += tuple(binding.doubts(parameters, args))
+        constants, memory, timeout = rest
+        where = self.name, source, self.name, bound, grid, threadgroup
+        return engine, Launch(*where, constants, memory, timeout, stream, None, doubts)
+
+    def _prepare(self, engine: Engine, options: Options, named: Options) -> _Prepared:
+        checked.refuse(
+            options,
+            checked.BODY_ONLY,
+            "is for a body. A whole-file kernel writes into the arrays that it is given, and its"
+            " templates are instantiated in the file.",
+        )
+        source = self._source_with(checked.defines(options.get("defines")))
+        constants = checked.constants(options.get("constants"))
+        parameters = engine.parameters(source, self.name, constants)
+        names = tuple(parameter.name for parameter in parameters)
+        checked.split(named, names)  # A misspelt grid= should not be reported as a missing one.
+        return _Prepared(
+            source,
+            parameters,
+            names,
+            any(p.pointer and p.dtype and p.itemsize > p.dtype.size for p in parameters),
+            checked.geometry(options, None, sys.maxsize, empty=True),
+            (
+                constants,
+                checked.threadgroup_memory(options.get("threadgroup_memory")),
+                checked.timeout(options.get("timeout")),
+            ),
+        )
+
+
+class Library:
+    """A file's kernels, as ``lib.name`` or ``lib["name"]``. Iterating gives their names."""
+
+    def __init__(self, kernels: dict[str, FileKernel]) -> None:
+        self._kernels = kernels
+
+    def __getitem__(self, name: str) -> FileKernel:
+        if name not in self._kernels:
+            raise UnknownKernel(
+                f"there is no kernel {name!r}.{did_you_mean(str(name), self._kernels)}"
+                f" This file has: {self._listed()}."
+            )
+        return self._kernels[name]
+
+    def __getattr__(self, name: str) -> FileKernel:
+        if name == "_kernels":  # While it is being copied.
+            raise AttributeError(name)
+        vars(self)[name] = kernel = self[name]
+        return kernel
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kernels)
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in self._kernels if name.isidentifier()]
+
+    def __repr__(self) -> str:
+        return f"<library of {self._listed()}>"
+
+    def _listed(self) -> str:
+        names = list(self._kernels)
+        return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if names[12:] else "")
+
+
+def compile(
+    source: str | os.PathLike[str],
+    defines: Options | None = None,
+    include: Iterable[Folder] | Folder = (),
+    *,
+    math: str = "safe",
+    device: Device | str | None = None,
+) -> Library:
+    """Read a whole Metal file, from its text or its path. Each kernel compiles when first used.
+
+    Includes are looked for beside the file (for a text, in the working folder), then in
+    ``include``, then among MLX's own headers. ``device`` is the default for its launches.
+    """
+    if isinstance(source, str) and source.lower().endswith(".metal") and "\n" not in source:
+        source = Path(source)
+    if isinstance(source, os.PathLike):
+        path = Path(source).expanduser().absolute()
+        text, name, home = includes.read(path), str(path), path.parent
+    else:
+        text, name, home = includes.clean(source, "source"), "source", Path.cwd()
+    folders = [str(home), *_folders(include)]
+    fixed, mode = dict(checked.defines(defines)), checked.math_mode(math)
+
+    def read_with(extra: Defines) -> Source:
+        return includes.source_of(text, name, (*(fixed | dict(extra)).items(),), folders, mode)
+
+    source_with = lru_cache(maxsize=512)(read_with)
+    names = engine_for(device).kernels(source_with(()))
+    if not names:
+        raise CompileError(
+            f"{'this source' if name == 'source' else name} has no kernel. Mark a function"
+            " `kernel void`, or instantiate a template with [[host_name]]. For a function's body"
+            " alone, use wb.kernel."
+        )
+    return Library({name: FileKernel(name, source_with, device) for name in names})
+
+
+def _folders(include: Any) -> list[str]:
+    if isinstance(include, str | os.PathLike) or not isinstance(include, Iterable):
+        include = [] if include is None else [include]
+    folders = []
+    for folder in include:
+        if not (isinstance(folder, str | os.PathLike) and Path(folder).expanduser().is_dir()):
+            raise LaunchError(f"include= takes folders, and {shown(str(folder))} is not one.")
+        folders.append(str(Path(folder).expanduser().absolute()))
+    return folders

@@ -1,0 +1,1 @@
+"""Holds Metal text to Apple's rules."""

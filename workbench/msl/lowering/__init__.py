@@ -1,0 +1,1 @@
+"""Rewrites Metal as the C++ that clang and NVRTC compile."""

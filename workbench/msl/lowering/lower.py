@@ -1,0 +1,188 @@
+"""Turns a Metal file and one of its kernels into C++, for clang or NVRTC."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import mlx.core as mx
+
+from workbench.core import cache
+from workbench.core.launch import MAX_THREADGROUP_BYTES, Constants, Launch, Parameter, Source
+from workbench.errors import CompileError, LaunchError, did_you_mean
+from workbench.msl import hints, toolchain
+from workbench.msl.lowering import constants as function_constants
+from workbench.msl.lowering import entries, overloads, refusals
+from workbench.msl.lowering.preprocess import preprocess
+from workbench.msl.lowering.rewrite import Rewritten
+from workbench.msl.lowering.syntax import Declaration, Syntax
+from workbench.msl.tokens import line_mark
+
+# Numbered as `Element` in entry.h.
+_DTYPES = (
+    *(None, mx.bool_, mx.int8, mx.int16, mx.int32, mx.int64),
+    *(mx.uint8, mx.uint16, mx.uint32, mx.uint64, mx.float16, mx.bfloat16, mx.float32),
+)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """One kernel as C++. After ``metal.h`` come ``preamble`` and then ``text``."""
+
+    source: Source
+    entry: str
+    constants: Constants
+    preamble: str = field(repr=False)  # MLX's, the same for every body; or "".
+    text: str = field(repr=False)  # Defines `__wb_entry`: see entry.h.
+    buffers: tuple[entries.Declared, ...]  # As declared, also those that a constant leaves out.
+    threadgroups: tuple[entries.Declared, ...]
+
+    def parameters(self, words: Sequence[int]) -> tuple[Parameter, ...]:
+        """The buffers in slot order, given the words of ``__wb_entry::reflection``."""
+        count, found = (len(words) - 1) // 3, dict[int, Parameter]()
+        for name, _, _, _, position in self.buffers:
+            slot, size, bits = words[1 + position :: count]
+            if slot - 1 in found:
+                other = found[slot - 1].name
+                raise CompileError(f"{other!r} and {name!r} are both [[buffer({slot - 1})]]")
+            if slot:
+                dtype, pointer, writable = _DTYPES[bits >> 2], bool(bits & 2), bool(bits & 1)
+                found[slot - 1] = Parameter(name, slot - 1, writable, dtype, size, pointer)
+        return tuple(found[slot] for slot in sorted(found))
+
+    def check_threadgroup_memory(self, static_bytes: int, launch: Launch) -> None:
+        """Refuse what a Mac would, given the bytes of the kernel's own threadgroup variables."""
+        sizes = dict(launch.threadgroup_memory)
+        for item in self.threadgroups:
+            if item.slot not in sizes and not item.optional:
+                raise LaunchError(
+                    f"the parameter {item.name!r} of {launch.name} needs a size."
+                    f" Pass threadgroup_memory={{{item.slot}: bytes}}."
+                )
+        if unknown := sizes.keys() - {item.slot for item in self.threadgroups}:
+            raise LaunchError(f"{launch.name} has no [[threadgroup({min(unknown)})]] parameter")
+        if (total := static_bytes + sum(sizes.values())) > MAX_THREADGROUP_BYTES:
+            message = (
+                f"{launch.name} uses {total} bytes of threadgroup memory,"
+                f" and Metal allows {MAX_THREADGROUP_BYTES}"
+            )
+            if static_bytes > MAX_THREADGROUP_BYTES:
+                raise CompileError(message, hint=hints.LESS_THREADGROUP_MEMORY)
+            raise LaunchError(f"{message}. {hints.LESS_THREADGROUP_MEMORY}")
+
+    def marked(self) -> tuple[str, str]:
+        """The preamble and the text with their address spaces kept, for clang to check."""
+        file = _read(self.source)
+        rewritten = Rewritten(file.syntax, marked=True)
+        return _preamble(file.preamble, True), file.render(rewritten, self.entry, self.constants)[0]
+
+
+def kernel_names(source: Source) -> tuple[str, ...]:
+    return tuple(_read(source).kernels)
+
+
+@lru_cache(maxsize=32)
+def lower(source: Source, entry: str, constants: Constants = ()) -> Lowered:
+    file = _read(source)
+    if entry not in file.kernels:
+        raise LaunchError(f"the file has no kernel {entry!r}.{did_you_mean(entry, file.kernels)}")
+    text, memory = file.render(file.rewritten, entry, constants)
+    buffers = tuple(item for item in memory if item.space != "threadgroup")
+    threadgroups = tuple(item for item in memory if item.space == "threadgroup")
+    preamble = _preamble(file.preamble, False)
+    return Lowered(source, entry, constants, preamble, text, buffers, threadgroups)
+
+
+class _File:
+    """What the kernels of one file share."""
+
+    def __init__(self, source: Source) -> None:
+        self.preamble, text = preprocess(source)
+        self.syntax = syntax = Syntax(text, source)
+        refusals.check(syntax)
+        self.kernels = entries.find_kernels(syntax)
+        self.outer = [found for found in syntax.declarations if not found.owner]
+        self.by_name: dict[str, list[Declaration]] = {}
+        for found in self.outer:
+            if (
+                not entries.is_instantiation(syntax, found)
+                and syntax.words[found.head + 1] != "namespace"
+            ):
+                self.by_name.setdefault(syntax.words[found.name], []).append(found)
+        self.by_name.pop("", None)
+
+    @cached_property
+    def rewritten(self) -> Rewritten:
+        rewritten = Rewritten(self.syntax)
+        names = rewritten.confusable() - {"operator", *self.kernels}
+        if not names or toolchain.zig_path() is None:
+            return rewritten
+        # A copy, since other threads may be reading this one.
+        syntax = copy(self.syntax)
+        syntax.words, syntax.tokens = list(syntax.words), list(syntax.tokens)
+        overloads.separate(syntax, names, _preamble(self.preamble, True))
+        return Rewritten(syntax)
+
+    @cached_property
+    def refused(self) -> dict[Declaration, CompileError]:
+        """What needs a Mac, or names something that does. The rest of the file still runs."""
+        own, refused = set(self.by_name), {}
+        for found in self.outer:
+            if error := next(refusals.unsupported(self.syntax, found, own), None):
+                refused[found] = error
+        grown = bool(refused)
+        while grown:
+            lost = {
+                name: refused[named[0]]
+                for name, named in self.by_name.items()
+                if all(found in refused for found in named)
+            }
+            grown = False
+            for found in self.outer:
+                if found not in refused and (used := sorted(self._names(found) & lost.keys())):
+                    refused[found], grown = lost[used[0]], True
+        return refused
+
+    def render(
+        self, rewritten: Rewritten, entry: str, constants: Constants
+    ) -> tuple[str, list[entries.Declared]]:
+        syntax, kernel, out = self.syntax, self.kernels[entry], list(rewritten.out)
+        if error := self.refused.get(kernel.definition):
+            raise CompileError(*error.args)
+        function_constants.specialize(syntax, out, constants, self._reached(kernel))
+        binding, memory = entries.bind(syntax, out, kernel)
+        instances = (each.declaration for each in self.kernels.values() if each[0] is not each[1])
+        text = rewritten.render(out, (*self.refused, *instances))
+        name = syntax.tokens[kernel.declaration.name]
+        return f"{text}{line_mark(name.line, name.file)}\n{binding}\n", memory
+
+    def _names(self, found: Declaration) -> set[str]:
+        words = self.syntax.words
+        return {words[i] for i in range(found.start, found.end) if words[i - 1] not in (".", "->")}
+
+    def _reached(self, kernel: entries.Kernel) -> set[int]:
+        """The tokens of the kernel and of all that it may use, but for the names they declare."""
+        syntax, waiting, seen, tokens = self.syntax, list(kernel), set[str](), set[int]()
+        while waiting:
+            found = waiting.pop()
+            tokens.update(i for i in range(found.start, found.end) if i != found.name)
+            attributes = syntax.attributes_in(found.start, found.end - 1)
+            names = self._names(found) | {t.text for item in attributes for t in item.arguments}
+            for name in names - seen:
+                waiting += self.by_name.get(name, ())
+            seen |= names
+        return tokens
+
+
+_read = lru_cache(maxsize=8)(_File)
+
+
+@lru_cache(maxsize=4)
+def _preamble(text: str, marked: bool) -> str:
+    def build() -> str:
+        rewritten = Rewritten(Syntax(text, Source(text, ())), marked)
+        return rewritten.render(rewritten.out)
+
+    key = cache.digest("preamble", text, marked, cache.fingerprint(Path(__file__).parents[1]))
+    return cache.text(key, build) if text else ""

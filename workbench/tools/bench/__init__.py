@@ -1,0 +1,1 @@
+"""Times launches, functions and cells."""

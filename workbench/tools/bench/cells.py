@@ -1,0 +1,123 @@
+"""Times Python code that uses MLX, with its lazy work forced."""
+
+import copy
+import io
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from workbench import engines
+from workbench.core import events, units
+from workbench.engines.base import Engine, Staged
+from workbench.monitor.lazy import LazyWork
+from workbench.tools.bench import sampling
+from workbench.tools.bench.peaks import peaks
+from workbench.tools.bench.staging import HostCopy
+from workbench.tools.bench.timing import Timing, busy, positive, slowdowns
+from workbench.tracing.recording import settle
+
+Namespace = dict[str, Any]
+
+
+def time_cell(
+    run: Callable[[], Any],
+    namespace: Namespace,
+    code: str,
+    quiet: Callable[[], Any] = lambda: redirect_stdout(io.StringIO()),
+    *,
+    flops: float | None = None,
+    nbytes: float | None = None,
+    budget: float | None = None,
+    once: bool = False,
+) -> Timing:
+    """``run`` executes ``code`` in ``namespace``. Its first run is the one whose effects stay."""
+    __tracebackhide__ = True
+    flops, nbytes = positive(flops, "--flops"), positive(nbytes, "--nbytes")
+    budget = positive(budget, "--budget") or sampling.BUDGET
+    cell, heard = _Cell(run, namespace, code), list[events.Event]()
+    with events.listen(heard.append):
+        samples: sampling.Samples = (cell.run_once(),)
+    launches = [event for event in heard if event.kind == "launch"]
+    engine = engines.engine_for(launches[-1].device) if launches else _engine_of_mlx()
+    remarks = ["It ran once, so this includes any compiling and warming up."] * once
+    if own := sum(event.duration for event in launches if not event.details.get("enqueued")):
+        remarks.append(
+            f"In the first run, the workbench's kernels took {units.seconds(own)}. The rest is"
+            " Python, MLX and copies: k.bench times a kernel alone."
+        )
+    if not once:
+        with cell.undone(), quiet():
+            samples = sampling.measure(cell, budget)
+    work = nbytes or cell.nbytes, flops, peaks(engine, lazily=True)
+    return Timing(
+        "cell", engine.device, samples, True, *work, slowdowns(engine), (*remarks, *busy())
+    )
+
+
+class _Cell(Staged):
+    wall_time = True
+
+    def __init__(self, run: Callable[[], Any], namespace: Namespace, code: str) -> None:
+        self._run, self._namespace, self._code = run, namespace, code
+        self._before = dict(namespace)
+        self._first = LazyWork(namespace, code)
+        self.nbytes = 0  # Of the arrays that it reads and makes.
+
+    def run_once(self) -> float:
+        __tracebackhide__ = True
+        lazy = LazyWork(self._namespace, self._code)
+        mx.eval(lazy.inputs())
+        settle()
+        start = sampling.clock()
+        value = self._run()
+        settle()
+        paused = sampling.clock()
+        made = lazy.made(value)  # Finding them is not the cell's work.
+        start += sampling.clock() - paused
+        mx.eval(made)
+        settle()
+        seconds = sampling.clock() - start
+        self.nbytes = sum(x.nbytes for x in made) + sum(held.nbytes for held in lazy.buffers())
+        return seconds
+
+    def run(self, repeats: int = 1) -> float:
+        __tracebackhide__ = True
+        seconds = 0.0
+        for _ in range(repeats):
+            _rebind(self._namespace, self._before)
+            seconds += self.run_once()
+        return seconds
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """Afterwards the variables, and the arrays that the code reaches, are as they are now."""
+        with ExitStack() as undo:
+            undo.callback(_rebind, self._namespace, dict(self._namespace))
+            for storage in self._first.buffers():
+                undo.callback(HostCopy(storage).put_back)
+            named = [value for name, value in self._before.items() if name in self._code]
+            hosted = [v for v in named if type(v) is np.ndarray and v.flags.writeable]
+            array: Any
+            for array in (*self._first.inputs(), *hosted):
+                undo.callback(array.__setitem__, ..., copy.copy(array))
+            yield
+
+    def results(self) -> dict[str, mx.array]:
+        return {}
+
+    def close(self) -> None:
+        pass
+
+
+def _rebind(namespace: Namespace, bindings: Namespace) -> None:
+    for name in namespace.keys() - bindings.keys():
+        del namespace[name]
+    namespace.update(bindings)
+
+
+def _engine_of_mlx() -> Engine:
+    on_metal = engines.devices()[0].kind == "metal" and mx.default_device() != mx.cpu
+    return engines.engine_for("metal" if on_metal else "cpu")

@@ -1,0 +1,286 @@
+"""`wb.compare`: kernels and plain functions on the same inputs, timed in turns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from workbench import engines
+from workbench.calls.options import merged, split
+from workbench.calls.values import shown
+from workbench.core import units
+from workbench.engines.base import Engine, Staged
+from workbench.errors import LaunchError
+from workbench.tools.bench import sampling, staging
+from workbench.tools.bench.peaks import launch_cost
+from workbench.tools.bench.timing import clock_name, percent, positive, slowdowns
+from workbench.tools.reference import difference
+from workbench.tools.tune.space import resolved
+
+
+@dataclass(frozen=True)
+class Entry(sampling.Sampled):
+    """One candidate, at one size, on one device."""
+
+    name: str  # With its device, if there are several.
+    size: Any
+    device: str | None  # None for a function, which runs wherever its own code does.
+    samples: tuple[float, ...]
+    wall_time: bool
+    mismatch: str | None = None  # How its results differ from the first candidate's.
+    slowdown: float = 1.0  # Its time over the fastest's.
+    tied: bool = False  # Whether it and another cannot be told apart as the fastest.
+
+    def __repr__(self) -> str:
+        at = "" if self.size is None else f" at {self.size}"
+        return f"<{self.name}{at}: {units.seconds(self.median)}, {self._standing()}>"
+
+    def _standing(self) -> str:
+        if self.mismatch:
+            return "disagrees"
+        if self.slowdown == 1 and not self.tied:
+            return "fastest"
+        return sampling.standing(self.slowdown, self.tied)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """``result["name"]`` or ``result["name", size]`` gives an entry."""
+
+    entries: tuple[Entry, ...]
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def agree(self) -> bool:
+        return not any(entry.mismatch for entry in self.entries)
+
+    @property
+    def winners(self) -> dict[Any, str | None]:
+        """For each size, the one that beat all the others. None for a tie, or a disagreement."""
+        return {
+            size: None
+            if any(entry.tied or entry.mismatch for entry in entries)
+            else min(entries, key=lambda entry: entry.slowdown).name
+            for size, entries in self._by_size().items()
+        }
+
+    @property
+    def winner(self) -> str | None:
+        """The one that won at every size, if any did."""
+        names = set(self.winners.values())
+        return names.pop() if len(names) == 1 else None
+
+    @property
+    def verdict(self) -> str:
+        if not self.agree:
+            return "The results disagree, so there is no winner."
+        sizes: dict[str, list[str]] = {}
+        for size, entries in self._by_size().items():
+            tied = " and ".join(entry.name for entry in entries if entry.tied)
+            outcome = f"{tied} tie within the noise" if tied else f"{self.winners[size]} is fastest"
+            sizes.setdefault(outcome, []).append(str(size))
+        if len(sizes) == 1:
+            return f"{next(iter(sizes))}{' at every size' * (len(self.winners) > 1)}."
+        return "; ".join(f"{outcome} at {', '.join(at)}" for outcome, at in sizes.items()) + "."
+
+    def __getitem__(self, key: Any) -> Entry:
+        name, size = key if isinstance(key, tuple) else (key, self.entries[-1].size)
+        for entry in self.entries:
+            if (entry.name, entry.size) == (name, size):
+                return entry
+        names = list(dict.fromkeys(entry.name for entry in self.entries))
+        raise KeyError(f"no entry {key!r}: the names are {names}, and the sizes {[*self.winners]}")
+
+    def __repr__(self) -> str:
+        cautions = [f"Warning: {warning}" for warning in self.warnings]
+        return "\n".join([*cautions, *aligned(self._table()), self.verdict, *self.notes])
+
+    def _by_size(self) -> dict[Any, list[Entry]]:
+        sizes = dict.fromkeys(entry.size for entry in self.entries)
+        return {size: [entry for entry in self.entries if entry.size == size] for size in sizes}
+
+    def _table(self) -> list[tuple[str, ...]]:
+        rows = [("size", "", "median", "spread", "clock", "")]
+        for e in self.entries:
+            time = units.seconds(e.median), percent(e.spread), clock_name(e.wall_time)
+            rows.append((str(e.size), e.name, *time, e._standing()))
+        return [row[self.entries[0].size is None :] for row in rows]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+class _Runner(NamedTuple):
+    name: str
+    engine: Engine | None
+    stage: Callable[[], Staged]
+    results: Mapping[str, Any]
+    wall_time: bool
+    doubts: tuple[str, ...] = ()
+
+
+def compare(
+    *given: Any,
+    inputs: Callable[[Any], Any] | None = None,
+    sizes: Iterable[Any] | None = None,
+    devices: Any = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    budget: float | None = None,
+    **options: Any,
+) -> Comparison:
+    """Time kernels and functions in turns, and check their results against the first one's.
+
+        wb.compare({"mine": add, "mlx": mx.add}, a, b)
+        wb.compare(add, mx.add, sizes=[2**10, 2**20], inputs=lambda n: (mx.ones(n), mx.ones(n)))
+
+    The candidates come first: one by one, in a list, or in a dict by name. Each kernel runs on each
+    of ``devices``, with the launch ``options``, which may be functions of the size. ``budget`` is
+    the seconds for each candidate at each size.
+    """
+    candidates, args = _candidates(given)
+    split(options, ())
+    difference(0.0, 0.0, rtol, atol)
+    budget = positive(budget, "budget") or sampling.BUDGET
+    if (inputs is None) != (sizes is None) or (inputs and args) or not callable(inputs or len):
+        raise LaunchError(
+            "give either the inputs themselves, or sizes= and a function that makes them, as in"
+            " sizes=[256, 1024], inputs=lambda n: (mx.ones(n), mx.ones(n))."
+        )
+    places = [None] if devices is None else _listed(devices, "devices")
+    places = list(dict.fromkeys(p and str(engines.engine_for(p).device) for p in places))
+    entries, cautions, notes = list[Entry](), list[str](), list[str]()
+    for size in [None] if sizes is None else _listed(sizes, "sizes"):
+        if inputs:
+            args = tuple(made) if isinstance(made := inputs(size), tuple | list) else (made,)
+        runners = [
+            runner
+            for name, candidate in candidates.items()
+            for runner in _runners(name, candidate, args, options, size, places)
+        ]
+        try:
+            samples = sampling.race([runner.stage for runner in runners], budget * len(runners), 3)
+        except sampling.Stumble as stumble:
+            raise stumble.error from None
+        found = _ranked(runners, samples, size, _mismatches(runners, rtol, atol))
+        at = "" if size is None else f" at {size}"
+        for runner, entry in zip(runners, found, strict=True):
+            problems = filter(None, (*runner.doubts, entry.mismatch))
+            cautions += [f"{entry.name}{at}: {problem}" for problem in problems]
+            cautions += slowdowns(runner.engine or engines.engine_for(None))
+            if not runner.results and len(runners) > 1:
+                notes.append(f"{entry.name} returns nothing, so it was not checked.")
+        entries += found
+    if len({entry.wall_time for entry in entries}) > 1:
+        notes.append("Wall time includes Python and the launch, and kernel time does not.")
+    if max(entry.spread for entry in entries) > sampling.NOISY:
+        notes.append("The machine is noisy, so a small difference shows as a tie.")
+    return Comparison(tuple(entries), tuple(dict.fromkeys(cautions)), tuple(dict.fromkeys(notes)))
+
+
+def _candidates(given: tuple) -> tuple[dict[str, Any], tuple]:
+    boxed = bool(given) and isinstance(given[0], Mapping | list | tuple)
+    listed = given[0] if boxed else list(takewhile(callable, given))
+    candidates = {}
+    for key in listed:
+        candidate = listed[key] if isinstance(listed, Mapping) else key
+        if not callable(candidate):
+            raise LaunchError(f"compare takes kernels and functions, not {shown(candidate)}.")
+        base = str(key) if isinstance(listed, Mapping) else _name(key)
+        name, number = base, 1
+        while name in candidates:
+            name = f"{base} ({(number := number + 1)})"
+        candidates[name] = candidate
+    if not candidates:
+        raise LaunchError("compare needs kernels or functions first, as in compare(k, f, a, b).")
+    return candidates, given[1 if boxed else len(listed) :]
+
+
+def _name(candidate: Any) -> str:
+    name = getattr(candidate, "__name__", "").strip("<>") or "function"
+    return f"mx.{name}" if getattr(mx, name, None) is candidate else name
+
+
+def _listed(values: Any, name: str) -> list[Any]:
+    if isinstance(values, np.ndarray | mx.array):
+        values = values.tolist()
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [values]
+    if not (values := [tuple(value) if isinstance(value, list) else value for value in values]):
+        raise LaunchError(f"{name}= is empty, so there is nothing to compare.")
+    return values if name == "devices" else list(dict.fromkeys(values))
+
+
+def _runners(
+    name: str, candidate: Any, args: tuple, options: dict, size: Any, places: list
+) -> Iterable[_Runner]:
+    if not hasattr(candidate, "_plan"):
+        mx.eval(values := [staging.for_function(value) for value in args])
+        function = staging.Function(lambda: candidate(*map(staging.for_function, values)))
+        yield _Runner(name, None, lambda: function, function.results(), wall_time=True)
+        return
+    options = resolved(merged(candidate._defaults, options), lambda make: make(size))
+    for place in places:
+        engine, launch = staging.planned(candidate._plan, args, merged(options, {"device": place}))
+        results, _, unwritten = staging.first_run(engine, launch)
+        stage = partial(staging.stage, engine, launch)
+        label = f"{name} on {place}" if len(places) > 1 else name
+        doubts = (*launch.doubts, *filter(None, [unwritten]))
+        yield _Runner(label, engine, stage, results, _is_wall_time(stage), doubts)
+
+
+def _is_wall_time(stage: Callable[[], Staged]) -> bool:
+    staged = stage()
+    wall_time = staged.wall_time
+    staged.close()
+    return wall_time
+
+
+def _mismatches(runners: list[_Runner], rtol: float | None, atol: float | None) -> list[str | None]:
+    first = next((runner for runner in runners if runner.results), runners[0])
+    problems: list[str | None] = []
+    for runner in runners:
+        got, want = runner.results, first.results
+        if runner is first or not got:
+            problems.append(None)
+        elif (shared := got.keys() & want.keys()) or len(got) == len(want):
+            # A whole file may write more than a function returns, so names count first.
+            by_name = shared and (shared == got.keys() or shared == want.keys())
+            pairs = [(n, n) for n in got if n in shared] if by_name else zip(got, want)  # noqa: B905
+            found = difference(got, {own: want[other] for own, other in pairs}, rtol, atol)
+            problems.append(None if found else str(found).replace("the reference", first.name))
+        else:
+            gives = f"it gives {', '.join(got)}, but {first.name} gives {', '.join(want)}."
+            problems.append(f"{gives} Return a dict by name.")
+    return problems
+
+
+def _ranked(
+    runners: list[_Runner], samples: list[sampling.Samples], size: Any, problems: list[str | None]
+) -> list[Entry]:
+    entries = [
+        Entry(r.name, size, str(r.engine.device) if r.engine else None, taken, r.wall_time, problem)
+        for r, taken, problem in zip(runners, samples, problems, strict=True)
+    ]
+    fastest = min((e for e in entries if not e.mismatch), key=lambda entry: entry.median)
+    engine = runners[entries.index(fastest)].engine
+
+    def is_level(entry: Entry) -> bool:
+        # Against a wall time, a kernel must win with its launch counted too.
+        unfair = engine and entry.wall_time and not fastest.wall_time
+        handicap = launch_cost(engine, False) if unfair else 0
+        ours = [sample + handicap for sample in fastest.samples]
+        return not (entry.mismatch or sampling.beats(ours, entry.samples))
+
+    level = [entry.name for entry in entries if is_level(entry)]
+    return [
+        replace(e, slowdown=e.median / fastest.median, tied=len(level) > 1 and e.name in level)
+        for e in entries
+    ]

@@ -1,0 +1,1 @@
+"""Counts a launch's memory traffic."""

@@ -1,0 +1,282 @@
+"""`k.tune`: searches a space of configurations for the fastest that is right."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from statistics import median
+from typing import Any
+from warnings import warn
+
+from workbench.calls.options import NAMES
+from workbench.core import cache, units
+from workbench.core.launch import Launch
+from workbench.engines.base import Engine, Plan, Staged
+from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_you_mean
+from workbench.msl.tokens import identifiers
+from workbench.tools import progress
+from workbench.tools.bench import sampling, staging
+from workbench.tools.bench.timing import positive, slowdowns
+from workbench.tools.tune.result import Trial, Tuning, load_tuning
+from workbench.tools.tune.search import Search
+from workbench.tools.tune.space import Point, Space, describe
+from workbench.tools.tune.trials import Trials
+from workbench.tracing.recording import settle
+
+__all__ = ["load_tuning", "tune"]
+
+MAX_TRIALS = 128  # Unless a budget or max_trials is given.
+FINALISTS = 8
+_IN_REACH = 1.3  # Of the best time. A few samples can be this far out.
+_MAX_HEATS = 10  # They go on while any trial's earlier time is below the winner's.
+_FINAL_SECONDS = 0.15  # For each finalist.
+_SETTINGS = "space constraints reference verify rtol atol fresh budget max_trials seed resume"
+_NOT_TUNED = ("device", "stream", "timeout")
+_WRONG_CALL = re.compile(r"unknown option '(\w*)|\w+ takes \d+ (input|argument)|.*device '")
+
+
+def tune(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Tuning:
+    tuner = _Tuner(plan, args, dict(options))
+    try:
+        with progress.bars[-1](tuner.name) as tuner.report:
+            tuner.search()
+            tuner.finals()
+    except KeyboardInterrupt:
+        tuner.stopped = "interrupt"
+        if not tuner.right():
+            raise
+    finally:
+        losses = tuner.trials.losses(tuner.stopped == "interrupt")
+        for loss in losses:
+            warn(loss, WorkbenchWarning, stacklevel=3)
+    return tuner.result(losses)
+
+
+class _Tuner:
+    report: progress.Report
+
+    def __init__(self, plan: Plan, args: tuple, options: dict[str, Any]) -> None:
+        self._start = sampling.clock()
+        settings = {name: options.pop(name, None) for name in _SETTINGS.split()}
+        self._space = Space(settings["space"], settings["constraints"])
+        self._budget = positive(settings["budget"], "budget", endless=True) or math.inf
+        most = positive(settings["max_trials"], "max_trials", endless=True)
+        self._most = most or (MAX_TRIALS if settings["budget"] is None else math.inf)
+        self._search = Search(self._space, settings["seed"])
+        self._given, self._resume = options, settings["resume"]
+        self._workers = min(os.cpu_count() or 1, 16)
+        self._done: dict[Point, Trial] = {}
+        self._resumed = 0
+        self._winner: Point | None = None
+        self.name = getattr(getattr(plan, "__self__", None), "name", "kernel")
+        self.stopped: str | None = None
+        settle()  # An earlier launch's fault is no trial's.
+        self.trials = Trials(plan, args, settings)
+
+    def right(self) -> list[Point]:
+        """Those that passed, fastest first. Noise only slows a run, so the least time counts."""
+        passed = (point for point, trial in self._done.items() if trial.samples)
+        return sorted(passed, key=lambda point: min(self._done[point].samples))
+
+    def search(self) -> None:
+        """Compile a batch on all cores, then time it: a compiler beside a trial would slow it."""
+        if self._resume is not None:
+            self._take_over(self._resume)
+        pool = ThreadPoolExecutor(self._workers, "workbench-tune")
+        try:
+            while not self._must_stop() and (batch := self._next_batch()):
+                jobs = {point: pool.submit(self._compile(point)) for point in batch}
+                while wait(jobs.values(), 0.1).not_done:  # A bare wait can miss an interrupt.
+                    self._show("compiling")
+                for point, job in jobs.items():
+                    with self.trials.rejecting(partial(self._reject, point)):
+                        job.result()
+                        best = next((self._done[p].median for p in self.right()), None)
+                        samples = self.trials.run(self._options(point), best)
+                        self._done[point] = Trial(self._space.config(point), samples)
+                    self._show("timing")
+                    if self._must_stop():
+                        break
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def finals(self) -> None:
+        """Time the leaders again, in turns: the search timed each briefly, at another moment."""
+        field: list[Point] = []
+        for _ in range(_MAX_HEATS):
+            if not (newcomers := self._challengers(field)):
+                break
+            self._show("timing the finalists", done=1.0)
+            field = [p for p in field if p == self._winner or self._done[p].tied] + newcomers
+            self._race(field)
+            if self._left() <= 0 and self._winner:
+                break
+
+    def result(self, losses: list[str]) -> Tuning:
+        if not (right := self.right()):
+            raise self._failure()
+        winner = self._winner or min(right, key=lambda point: self._done[point].median or 0)
+        level = (1 + sampling.MARGIN) * median(self._done[winner].samples)
+        for point in right:
+            if point != winner and median(self._done[point].samples) <= level:
+                self._done[point] = replace(self._done[point], tied=True)
+        options = self._options(winner)
+        engine, launch = self.trials.planned(options)
+        cautions = (
+            *launch.doubts,
+            *self._unused(launch),
+            *self.trials.doubts,
+            *slowdowns(engine),
+            *losses,
+        )
+        return Tuning(
+            launch.name,
+            *(_place(engine), self._space.values, self._space.size, tuple(self._done.values())),
+            self._space.config(winner),
+            {k: v for k, v in options.items() if k in NAMES and k not in _NOT_TUNED},
+            *(sampling.clock() - self._start, self.stopped, self.trials.wall_time, cautions),
+            _subject(launch),
+        )
+
+    def _options(self, point: Point) -> dict[str, Any]:
+        return self._space.options(self._space.config(point), self._given)
+
+    def _compile(self, point: Point) -> Callable[[], None]:
+        """The user's functions run here, on the user's thread."""
+        with suppress(LaunchError):  # The trial itself meets it again.
+            return partial(self.trials.compile, self._options(point))
+        return lambda: None
+
+    def _reject(self, point: Point, reason: str) -> None:
+        wrong = _WRONG_CALL.match(cause := reason.removeprefix("cannot launch: "))
+        if wrong and not self.right():  # No other configuration would do better.
+            hint = did_you_mean(wrong[1] or "", _SETTINGS.split())
+            raise LaunchError(f"{wrong[0]}'.{hint}" if hint else cause) from None
+        self._done[point] = Trial(self._space.config(point), rejected=reason)
+
+    def _left(self) -> float:
+        return self._budget - (sampling.clock() - self._start)
+
+    def _must_stop(self) -> bool:
+        tried, reserve = len(self._done) - self._resumed, min(0.1 * self._budget, 2.0)
+        if self._space.whole and len(self._done) == self._space.size:
+            return True
+        if tried >= self._most:
+            self.stopped = "max_trials"
+        elif self._done and self._left() < reserve:
+            self.stopped = "budget"
+        return bool(self.stopped)
+
+    def _next_batch(self) -> list[Point]:
+        allowed = self._most + self._resumed
+        if self._budget == math.inf and self._space.whole and self._space.size <= allowed:
+            untried = (point for point in self._space.points if point not in self._done)
+            return list(islice(untried, 2 * self._workers))
+        times = {point: min(trial.samples, default=None) for point, trial in self._done.items()}
+        return self._search.propose(times, math.ceil(min(self._workers, allowed - len(times))))
+
+    def _challengers(self, entered: list[Point]) -> list[Point]:
+        """The next to race: those near the best, and later any that seem to beat the winner."""
+        rest = [point for point in self.right() if point not in entered]
+        if not rest:
+            return []
+        if self._winner:
+            to_beat = median(self._done[self._winner].samples)
+            rest = [point for point in rest if median(self._done[point].samples) < to_beat]
+        else:
+            reach = _IN_REACH * median(self._done[rest[0]].samples)
+            rest = [point for point in rest if min(self._done[point].samples) <= reach]
+        if not rest:
+            return []
+        engine, launch = self.trials.planned(self._options(rest[0]))
+        room = engine.device.memory_size // 8 // (staging.bytes_of(launch) + 1)
+        # Each runs some twenty times, whatever the budget.
+        affordable = self._left() / (20 * median(self._done[rest[0]].samples))
+        return rest[: max(int(min(FINALISTS, room, affordable)), 2)]
+
+    def _race(self, field: list[Point]) -> None:
+        stages: dict[Point, Callable[[], Staged]] = {}
+        for point in field:
+            with self.trials.rejecting(partial(self._reject, point)):
+                planned = self.trials.planned(self._options(point))
+                self.trials.check(*planned)  # A race in a kernel need not show every time.
+                stages[point] = partial(self.trials.stage, *planned)
+        self._winner = None
+        while stages:
+            try:
+                budget = min(_FINAL_SECONDS * len(stages), max(self._left(), 0))
+                taken = dict(zip(stages, sampling.race([*stages.values()], budget), strict=True))
+                break
+            except sampling.Stumble as stumble:
+                del stages[point := list(stages)[stumble.index]]
+                with self.trials.rejecting(partial(self._reject, point)):
+                    raise stumble.error from None
+        else:
+            return
+        self._winner = winner = min(taken, key=lambda point: median(taken[point]))
+        self._done = {point: replace(trial, tied=False) for point, trial in self._done.items()}
+        for point, samples in taken.items():
+            tied = point != winner and not sampling.beats(taken[winner], samples)
+            self._done[point] = Trial(self._space.config(point), samples, None, True, tied)
+
+    def _take_over(self, resume: Any) -> None:
+        earlier = resume if isinstance(resume, Tuning) else load_tuning(resume)
+        found = {p: t for t in earlier.trials if (p := self._space.point(t.config)) is not None}
+        if not (first := next((point for point, t in found.items() if t.samples), None)):
+            raise LaunchError("resume= holds no timed configuration of this space.")
+        engine, launch = self.trials.planned(self._options(first))
+        if (earlier.device, earlier._subject) != (_place(engine), _subject(launch)):
+            raise LaunchError(
+                f"resume= holds times of {earlier.name} on {earlier.device}, for another kernel"
+                " text, other shapes or another device. Tune without it."
+            )
+        self._done = {p: replace(t, finalist=False, tied=False) for p, t in found.items()}
+        self._resumed = len(found)
+        with self.trials.rejecting(partial(self._reject, first)):
+            self.trials.check(engine, launch)  # It was the reference, if none is given.
+
+    def _show(self, doing: str, done: float | None = None) -> None:
+        total, right = min(self._space.size, self._most + self._resumed), self.right()
+        share = max(len(self._done) / total, (sampling.clock() - self._start) / self._budget)
+        status = [f"{doing}; {len(self._done):,} tried of {self._space.size:,}"]
+        status += [f"{len(self._done) - len(right):,} rejected"] * (len(right) < len(self._done))
+        for best in (self._done[point] for point in right[:1]):
+            status.append(f"best {units.seconds(best.median or 0)} with {describe(best.config)}")
+        self.report(done or min(share, 1.0), "; ".join(status))
+
+    def _unused(self, launch: Launch) -> Iterator[str]:
+        """A misspelt name is just another define, and every value of it would tie."""
+        used = {name for _, text in launch.source.texts for name in identifiers(text)}
+        for name, values in self._space.values.items():
+            idle = len(values) > 1 and name not in used and name != "threadgroup"
+            if idle and not self._space.steers(name, self._given):
+                hint = did_you_mean(name, [*used, "threadgroup"])
+                yield f"the kernel never uses {name!r}, so its values make no difference.{hint}"
+
+    def _failure(self) -> Exception:
+        reasons = Counter(trial.rejected for trial in self._done.values())
+        error = self.trials.first_error
+        if len(reasons) == 1 and isinstance(error, CompileError):
+            return error
+        examples = {t.rejected: describe(t.config) for t in reversed(self._done.values())}
+        lines = [
+            f"  {examples[reason]}{f' and {count - 1} more' * (count > 1)}: {reason}"
+            for reason, count in reasons.most_common(5)
+        ]
+        head = f"every configuration of {self.name} that was tried was rejected."
+        return LaunchError("\n".join([head, *lines]))
+
+
+def _place(engine: Engine) -> str:
+    return f"{engine.device} ({engine.device.name})"
+
+
+def _subject(launch: Launch) -> str:
+    shapes = [getattr(getattr(a, "array", a), "shape", None) for a in launch.arguments]
+    return cache.digest(launch.name, [text for _, text in launch.source.texts], shapes)

@@ -1,0 +1,1 @@
+"""The live dashboard, and captures in a notebook."""

@@ -1,0 +1,1 @@
+"""The magics: each reads its line, and calls the Python interface."""

@@ -1,0 +1,236 @@
+"""Reads the first line of a ``%%metal`` cell.
+
+A shell-style parser will not do: values are Python expressions, with spaces and minus signs.
+"""
+
+import builtins
+import keyword
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from workbench.calls.values import to_dtype
+from workbench.engines.base import Device
+from workbench.errors import LaunchError, did_you_mean
+
+
+class Flag(NamedTuple):
+    takes: str  # "NAMES", "NAME=EXPR", "EXPR", "WORD" (a bare word or an expression), or "".
+    purpose: str
+
+
+FLAGS = {
+    "-i": Flag("NAMES", "Inputs: notebook variables, or NAME=EXPR. For a file, its arguments."),
+    "-o": Flag("NAMES", "Outputs of a body, which are bound in the notebook."),
+    "--shape": Flag("EXPR", "Of the outputs, or a dict by name. Default: the first input's."),
+    "--dtype": Flag("WORD", "Of the outputs, or a dict by name. Default: the first input's."),
+    "--init": Flag("EXPR", "Fill the outputs with this first."),
+    "--grid": Flag("EXPR", "Threads: an int or up to three. Default: the first output's size."),
+    "--groups": Flag("EXPR", "Threadgroups, instead of --grid. Needs --threadgroup."),
+    "--threadgroup": Flag("EXPR", "Threads in each group. Default: at most 256."),
+    "-D": Flag("NAME=EXPR", "A #define."),
+    "-T": Flag("NAME=EXPR", "A template argument: a dtype, an int or a bool."),
+    "--defines": Flag("EXPR", "A dict of #defines."),
+    "--template": Flag("EXPR", "A dict of template arguments."),
+    "--header": Flag("EXPR", "Metal text to put before a body."),
+    "--atomic": Flag("", "Make a body's outputs atomic."),
+    "--no-contiguous": Flag("", "Leave a body's inputs their own strides."),
+    "--math": Flag("WORD", "safe (the default), relaxed or fast."),
+    "--include": Flag("EXPR", "Folders in which a file's #includes are found."),
+    "--constants": Flag("EXPR", "A dict of a file's function constants."),
+    "--threadgroup-memory": Flag("EXPR", "A dict of bytes by [[threadgroup(n)]] index."),
+    "--device": Flag("WORD", "metal, cuda, cuda:1 or cpu."),
+    "--stream": Flag("EXPR", "An MLX stream, on Metal."),
+    "--timeout": Flag("EXPR", "Seconds, where the device can be stopped."),
+    "--ref": Flag("EXPR", "Compare with this array, tuple, dict or function of the inputs."),
+    "--rtol": Flag("EXPR", "The relative tolerance of --ref. Default: by dtype."),
+    "--atol": Flag("EXPR", "The absolute tolerance of --ref. Default: by dtype and scale."),
+    "--check": Flag("", "Find bad accesses, races and divergence."),
+    "--profile": Flag("", "Count each line's memory traffic."),
+    "--bench": Flag("", "Time the kernel."),
+    "--flops": Flag("EXPR", "The operations in one launch, for --bench."),
+    "--tune": Flag("EXPR", "Search this dict of lists, and use the best configuration."),
+    "--capture": Flag("", "Run inside a GPU capture."),
+    "--no-gputrace": Flag("", "With --capture, record only the timeline."),
+    "--no-run": Flag("", "Compile and bind the kernel, but do not launch it."),
+}
+LAUNCHING = ("--check", "--profile", "--bench", "--tune", "--capture")
+_ALIASES = {"--input": "-i", "--inputs": "-i", "--output": "-o", "--outputs": "-o"}
+_NEEDS = {"--rtol": "--ref", "--atol": "--ref", "--flops": "--bench", "--no-gputrace": "--capture"}
+
+_STRING = re.compile(r"""('''|\"\"\"|'|")(?:\\.|[^\\])*?\1""")
+_FLAG = re.compile(r"(?<!\S)(?:--[A-Za-z][\w-]*|-[ioDT](?![^\s=])|-[DT](?=\w+(?:=(?!=)|\s|$)))")
+_ASSIGNMENT = re.compile(r"(\w+)\s*=(?!=)\s*")
+_METAL_NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?([fh]|bf|ul?|l)", re.IGNORECASE)
+_WORD_TYPES = (str, dict, type, mx.Dtype, np.dtype, Device)
+
+
+@dataclass
+class Line:
+    """The flags, with their expressions not yet evaluated."""
+
+    name: str = ""
+    inputs: list[tuple[str, str]] = field(default_factory=list)  # A name or "", and an expression.
+    outputs: list[str] = field(default_factory=list)
+    pairs: dict[str, dict[str, str]] = field(default_factory=dict)  # For -D and -T.
+    given: dict[str, str] = field(default_factory=dict)  # Every flag, with the text after it.
+
+
+def parse(text: str) -> Line:
+    bare = masked(text)
+    marks = _flags(bare)
+    ends = [mark.start() for mark in marks] + [len(bare)]
+    line, loose = Line(), text[: ends[0]].split()
+    for mark, end in zip(marks, ends[1:], strict=True):
+        flag, value = _known(mark[0]), text[mark.end() : end].strip().removeprefix("=").strip()
+        takes = FLAGS[flag].takes
+        if takes and not value:
+            raise LaunchError(f"{flag} needs a value: {flag} {takes}. {FLAGS[flag].purpose}")
+        if flag == "-i":
+            line.inputs += map(_named, _items(value))
+        elif flag == "-o":
+            line.outputs += _items(value)
+        elif takes == "NAME=EXPR":
+            line.pairs.setdefault(flag, {}).update(_pairs(flag, value))
+        elif not takes:
+            if value and (loose or not value.isidentifier()):
+                _refuse_flags(value.split())
+                raise LaunchError(f"{flag} takes no value, but {value!r} follows it.")
+            loose += value.split()
+        elif flag in line.given:
+            raise LaunchError(f"{flag} is given twice.")
+        line.given[flag] = value
+
+    _refuse_flags([*loose, *line.outputs])
+    _refuse_flags([e for name, e in line.inputs if not name and re.fullmatch(r"-[A-Za-z]+", e)])
+    if len(loose) > 1:
+        raise LaunchError(
+            f"a cell has one name, not {' '.join(loose)!r}. Inputs follow -i, and outputs -o."
+        )
+    line.name = "".join(loose)
+    for name in loose + line.outputs:
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise LaunchError(f"{name!r} cannot be the name of a Python variable. Choose another.")
+    for flag, needed in _NEEDS.items():
+        if flag in line.given and needed not in line.given:
+            raise LaunchError(f"{flag} has no effect without {needed}.")
+    for flag in LAUNCHING:
+        if flag in line.given and "--no-run" in line.given:
+            raise LaunchError(f"{flag} needs a launch, so it cannot go with --no-run.")
+    return line
+
+
+class UnknownVariable(LaunchError):
+    """An expression uses a name that the notebook does not have."""
+
+
+def evaluate(flag: str, text: str, namespace: dict[str, Any]) -> Any:
+    """The value of the text that follows ``flag``."""
+    if FLAGS[flag].takes == "WORD" and re.fullmatch(r"\w+(:\w*)?", text):
+        held = namespace.get(text)
+        return held if isinstance(held, _WORD_TYPES) else text
+    if FLAGS[flag].takes == "NAME=EXPR" and text not in namespace:
+        if text in ("true", "false"):
+            return text == "true"
+        if flag == "-D" and _METAL_NUMBER.fullmatch(text):
+            return text
+        if text.isidentifier() and _is_dtype(text):
+            return to_dtype(text, flag)
+    with blamed(flag, text, namespace):
+        return eval(text, namespace)
+
+
+@contextmanager
+def blamed(flag: str, text: str, namespace: dict[str, Any]) -> Iterator[None]:
+    """Turn whatever the user's expression raises into an error that names its flag."""
+    try:
+        yield
+    except SyntaxError as error:
+        raise LaunchError(
+            f"{flag} {text}: this is not a Python expression ({error.msg})."
+        ) from None
+    except Exception as error:
+        if isinstance(error, NameError) and error.name and error.name in names_in(text):
+            known = [name for name in (*namespace, *dir(builtins)) if not name.startswith("_")]
+            advice = did_you_mean(error.name, known) or " Run the cell that defines it first."
+            raise UnknownVariable(f"{flag}: there is no variable {error.name!r}.{advice}") from None
+        raise LaunchError(f"{flag} {text} raised {type(error).__name__}: {error}") from error
+
+
+def names_in(text: str) -> set[str]:
+    return set(re.findall(r"(?<![\w.])[^\W\d]\w*", _STRING.sub(" ", text)))
+
+
+def _is_dtype(word: str) -> bool:
+    try:
+        return bool(to_dtype(word, ""))
+    except LaunchError:
+        return word in ("float64", "double")  # These have an error of their own.
+
+
+def masked(text: str) -> str:
+    """The text, with a dot for each character inside quotes or brackets, up to any comment."""
+    kept, depth, opened = list[str](), 0, 0
+    for character in _STRING.sub(lambda string: "." * len(string[0]), text):
+        if character == "#":
+            break
+        opened = opened if depth else len(kept)
+        depth += character in "([{'\""
+        kept.append("." if depth else character)
+        depth -= depth > 0 and character in ")]}"
+    if depth:
+        raise LaunchError(f"a bracket or quote is not closed in: {text[opened:].strip()}")
+    return "".join(kept)
+
+
+def _flags(bare: str) -> list[re.Match[str]]:
+    """Where each flag is. After an expression, ``-Total`` is a subtraction and ``-TN=4`` a flag."""
+    marks: list[re.Match[str]] = []
+    for mark in _FLAG.finditer(bare):
+        glued = len(mark[0]) == 2 and re.match(r"\w+(\s|$)", bare[mark.end() :])
+        if not (glued and marks and FLAGS[_known(marks[-1][0])].takes == "EXPR"):
+            marks.append(mark)
+    return marks
+
+
+def _known(word: str) -> str:
+    flag = word.lower().replace("_", "-") if word.startswith("--") else word
+    flag = _ALIASES.get(flag, flag)
+    if flag not in FLAGS:
+        guess = did_you_mean("--" + flag.lstrip("-"), FLAGS) or did_you_mean(flag.swapcase(), FLAGS)
+        raise LaunchError(f"unknown flag {word!r}.{guess} `%%metal?` lists the flags.")
+    return flag
+
+
+def _refuse_flags(words: list[str]) -> None:
+    for word in words:
+        if word.startswith("-"):
+            _known(word)
+
+
+def _items(text: str) -> list[str]:
+    """The parts between commas and spaces."""
+    parts = re.finditer(r"(?:\s*=\s*|[^\s,])+", masked(text))
+    return [text[part.start() : part.end()] for part in parts]
+
+
+def _named(item: str) -> tuple[str, str]:
+    named = _ASSIGNMENT.match(item)
+    return (named[1], item[named.end() :]) if named else ("", item)
+
+
+def _pairs(flag: str, text: str) -> Iterator[tuple[str, str]]:
+    """``A=1 B=n - 1``. A name alone defines it as 1, and a dtype alone is ``T``."""
+    starts = [found.start() for found in _ASSIGNMENT.finditer(masked(text))]
+    for word in _items(text[: starts[0]] if starts else text):
+        yield (word, "1") if flag == "-D" else ("T", word)
+    for start, end in zip(starts, [*starts[1:], None], strict=False):
+        name, value = _named(text[start:end].rstrip(", \t"))
+        if not value:
+            raise LaunchError(f"{flag} {name}= needs a value.")
+        yield name, value

@@ -1,0 +1,65 @@
+"""The ``%%metal`` magic, and its help page."""
+
+import re
+import textwrap
+from typing import Any
+
+from IPython.core.magic import no_var_expand
+
+from workbench.ui.magics import flags
+from workbench.ui.views.html import Undo
+
+HELP = """Compile a Metal kernel, run it on the notebook's arrays, and show the result.
+
+The body of a kernel, as mx.fast.metal_kernel takes it. This binds `out` and `add`:
+
+    %%metal add -i a b -o out --ref a + b
+    uint i = thread_position_in_grid.x;
+    out[i] = a[i] + b[i];
+
+A whole Metal file. This binds each kernel by its name. With -i and --grid or --groups it also
+launches one, which writes in place into a wb.Buffer or a NumPy array:
+
+    %%metal scale -i y 2.0 --grid y.size
+    kernel void scale(device float* y, constant float& by, uint i [[thread_position_in_grid]]) {
+      y[i] *= by;
+    }
+
+Flags go in any order, and a backslash continues the line. EXPR is Python, over the notebook's
+variables. A bound kernel remembers the cell's options, except --shape, --grid and --groups.
+
+"""
+
+
+def register(shell: Any) -> Undo:
+    @no_var_expand
+    def metal(line: str, cell: str) -> None:
+        from workbench.ui.magics.cell import Cell
+
+        try:
+            Cell(shell, line, cell).run()
+        except KeyboardInterrupt as interrupt:
+            # In place of a traceback, all of whose frames would be ours.
+            said = ["KeyboardInterrupt: the cell was stopped."]
+            interrupt._render_traceback_ = lambda: said  # type: ignore[attr-defined]
+            raise
+
+    metal.__doc__ = HELP + "\n".join(
+        textwrap.fill(f"{f'{name} {takes}':<27}{purpose}", 100, subsequent_indent=" " * 27)
+        for name, (takes, purpose) in flags.FLAGS.items()
+    )
+    shell.register_magic_function(metal, "cell")
+    shell.input_transformers_cleanup.insert(0, _tidy)
+
+    def undo() -> None:
+        shell.magics_manager.magics["cell"].pop("metal", None)
+        shell.input_transformers_cleanup.remove(_tidy)
+
+    return undo
+
+
+def _tidy(lines: list[str]) -> list[str]:
+    """IPython would not see the magic after a byte order mark, or before a tab."""
+    if lines and (start := re.match(r"\ufeff%%metal\b|%%metal(?=\t)", lines[0])):
+        return ["%%metal " + lines[0][start.end() :], *lines[1:]]
+    return lines

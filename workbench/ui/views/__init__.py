@@ -1,0 +1,1 @@
+"""How results and errors look in a notebook."""
