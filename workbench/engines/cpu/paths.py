@@ -9,15 +9,13 @@ It relies on clang writing a function's blocks in the order of its text.
 """
 
 import re
+from collections.abc import Callable
 
 from workbench.engines.cpu import passes
 from workbench.engines.cpu.ir import NAME, TARGET, Function, Module, callee, spread
 from workbench.errors import CompileError
 
 MAX_PATH = 80  # As in abi.h.
-
-_ADDRESS = re.compile(rf"  (%{NAME}) = (?:alloca |getelementptr .*?, ptr (%{NAME}))")
-_VOLATILE = re.compile(rf"  (?:%{NAME} = load|store) volatile .*, ptr (%{NAME})")
 
 
 def loops(blocks: dict[str, list[str]]) -> dict[int, int]:
@@ -31,37 +29,24 @@ def loops(blocks: dict[str, list[str]]) -> dict[int, int]:
     return dict(sorted(last.items()))
 
 
-def polls_in_a_loop(module: Module, used: set[str]) -> bool:
-    """Whether a thread may be waiting for another to change an atomic."""
-    if "__wb_poll" not in used:
-        return False
-    polling = module.callers_of(["__wb_poll"]) & used
-    for name in polling - {"__wb_poll"}:
+def in_a_loop(module: Module, used: set[str], test: Callable[[str], bool]) -> bool:
+    """Whether a line that passes the test may run inside a loop."""
+    names = used & module.functions.keys()
+    having = [name for name in names if any(map(test, module.functions[name].lines))]
+    leading = module.callers_of(having) & names if having else set()
+    for name in leading:
         blocks = module.functions[name].blocks()
         bodies = list(blocks.values())
         for first, last in loops(blocks).items():
-            if any(callee(line) in polling for body in bodies[first : last + 1] for line in body):
+            lines = (line for body in bodies[first : last + 1] for line in body)
+            if any(test(line) or callee(line) in leading for line in lines):
                 return True
     return False
 
 
-def keep_volatile_in_step(module: Module) -> None:
-    """Make lanes meet before each volatile access to memory that they may share.
-
-    The last steps of a reduction are often written with no barrier, through a volatile pointer,
-    because a SIMD group runs in step.
-    """
-    if passes.call_order(module, set(module.functions)) is None:
-        return
-    for function in module.functions.values():
-        private, lines = set(), []
-        for line in function.lines:
-            if (made := _ADDRESS.match(line)) and (not made[2] or made[2] in private):
-                private.add(made[1])
-            elif (access := _VOLATILE.match(line)) and access[1] not in private:
-                lines.append("  call void @__wb_meet(ptr null, i32 0)")
-            lines.append(line)
-        function.lines = lines
+def polls_in_a_loop(module: Module, used: set[str]) -> bool:
+    """Whether a thread may be waiting for another to change memory."""
+    return in_a_loop(module, used, lambda line: "@__wb_poll(" in line)
 
 
 def pin_loops(module: Module, used: set[str]) -> bool:
@@ -94,7 +79,7 @@ def mark(module: Module, used: set[str]) -> None:
     order = passes.call_order(module, meeting)
     if order is None:
         raise CompileError("the CPU engine cannot run a SIMD function inside a recursive function")
-    if not meeting.isdisjoint(_pointed_to(module, used)):
+    if not meeting.isdisjoint(pointed_to(module, used)):
         raise CompileError("the CPU engine cannot run a SIMD function through a function pointer")
     depths = {"__wb_meet": 0}
     for name in order[1:]:
@@ -106,7 +91,8 @@ def mark(module: Module, used: set[str]) -> None:
         )
 
 
-def _pointed_to(module: Module, used: set[str]) -> list[str]:
+def pointed_to(module: Module, used: set[str]) -> list[str]:
+    """The functions and variables whose addresses those in ``used`` take."""
     lines = [module.globals[name] for name in used & module.globals.keys()]
     lines += (
         line for name in used & module.functions.keys() for line in module.functions[name].lines

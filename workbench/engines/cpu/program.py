@@ -1,6 +1,7 @@
 """A kernel on the CPU: what its code needs, and so how it is built and launched."""
 
 import contextlib
+import json
 import math
 import re
 import struct
@@ -12,8 +13,8 @@ from typing import NamedTuple
 
 from workbench.core import cache as store
 from workbench.core.launch import MAX_THREADS, Constants, Launch, Size, Source, round_up
-from workbench.engines.cpu import build, loops, passes, paths
-from workbench.engines.cpu.ir import Module
+from workbench.engines.cpu import build, inlining, lockstep, loops, passes, paths, spins
+from workbench.engines.cpu.ir import Function, Module
 from workbench.errors import CompileError, WorkbenchWarning
 from workbench.msl.lint import rules
 from workbench.msl.lowering.lower import lower
@@ -43,6 +44,7 @@ class Variant(NamedTuple):
     apart: bool = False  # No buffer is given twice.
     # Given, it tries the loops pass. Along each axis, the size of every group or else 0.
     sizes: Size | None = None
+    meetings: tuple[int, ...] = ()  # That keep lanes in step, in groups of the launch's sizes.
 
 
 class Program:
@@ -64,16 +66,21 @@ class Program:
         self.threadgroup_bytes = sum(variable.size for variable in self.variables)
         self.prints = "__wb_print" in used
         self.seconds = 0.0  # How long it has run.
-        needs_fibers = self.prints or paths.polls_in_a_loop(module, used)
-        self._waits = needs_fibers or not used.isdisjoint(
+        self._shares = bool(self.variables or self.lowered.threadgroups)
+        self._shares |= lockstep.uses_volatile(module, used)
+        self._meetings: dict[lockstep.Shapes, tuple[int, ...]] = {}
+        # Whether it waits for a change in a way that shows only once it is flattened.
+        self._spins = spins.may_spin(module, used) and _polls(self.flatten(self.translate())[0])
+        self._needs_fibers = self.prints or self._spins or paths.polls_in_a_loop(module, used)
+        self._waits = self._needs_fibers or not used.isdisjoint(
             ("__wb_barrier", "__wb_meet", "__wb_index")
         )
-        self._suits_loops = not needs_fibers and (self._waits or _has_own_loop(module, used))
+        self._has_own_loop = _has_own_loop(module, used)
         # Other cores may then change memory under a thread, on purpose.
-        self._communicates = not used.isdisjoint(("__wb_poll", "__wb_fence"))
+        self._communicates = self._spins or not used.isdisjoint(("__wb_poll", "__wb_fence"))
         attributes = re.findall(r"^_ZN4__wb9attribute\d+([a-z_]+)5along", "\n".join(used), re.M)
         self._any_group_will_do = _SAME_IN_ANY_GROUP.issuperset(attributes) and not (
-            self._waits or self.variables or self.lowered.threadgroups
+            self._waits or self._shares
         )
 
     @property
@@ -81,22 +88,44 @@ class Program:
         return self.seconds >= LOOPS_SECONDS
 
     def translate(self, flags: Sequence[str] = _ZEROED) -> Module:
-        module = build.translate(self.lowered, flags, self.target)
-        text = self.lowered.text
-        if "volatile" in text and ("__WB_THREADGROUP" in text or self.lowered.threadgroups):
-            paths.keep_volatile_in_step(module)
-        return module
+        return build.translate(self.lowered, flags, self.target)
+
+    def flatten(self, module: Module) -> tuple[Module, list[Function]]:
+        """A translation with the kernel in one function. Then that, and any that stay apart."""
+        passes.define_behaviour(module)
+        passes.skip_constructors(module)
+        module, functions = inlining.flatten(module, self.target, wholly=self._shares)
+        spins.add_polls(module, functions)
+        return module, functions
+
+    def groups(self, launch: Launch) -> lockstep.Shapes:
+        """The sizes that decide where lanes must meet. There are none if lanes share nothing."""
+        return lockstep.shapes(launch) if self._shares else ()
+
+    def meetings(self, groups: lockstep.Shapes) -> tuple[int, ...]:
+        def find() -> str:
+            module, (kernel, *_) = self.flatten(self.translate())
+            return json.dumps(lockstep.meetings(module, kernel, groups, self.target))
+
+        if groups and groups not in self._meetings:
+            tools = store.fingerprint(build.FOLDER), self.target.flags
+            key = store.digest("meetings", self._key, tools, groups)
+            self._meetings[groups] = tuple(json.loads(store.text(key, find)))
+        return self._meetings.get(groups, ())
 
     def variant(self, launch: Launch, apart: bool) -> Variant:
         apart = apart and not self._communicates
+        meetings = self.meetings(self.groups(launch))
+        waits = self._waits or bool(meetings)
+        suits_loops = not self._needs_fibers and (waits or self._has_own_loop)
         large = math.prod(launch.grid) >= LOOPS_THREADS
-        if not (self._suits_loops and (large or launch.hot or self.is_warm)):
-            return Variant(apart and not self._waits)
+        if not (suits_loops and (large or launch.hot or self.is_warm)):
+            return Variant(apart and not waits, None, meetings)
         if self._any_group_will_do:
             return Variant(apart, (0, 0, 0))
         axes = zip(launch.grid, launch.threadgroup, strict=True)
         x, y, z = (0 if threads % size else size for threads, size in axes)
-        return Variant(apart, (x, y, z))
+        return Variant(apart, (x, y, z), meetings)
 
     def has(self, variant: Variant) -> bool:
         return variant in self._libraries
@@ -110,7 +139,7 @@ class Program:
             except (CompileError, LookupError, ValueError) as error:
                 if not variant.sizes:
                     raise
-                path = self.library(Variant(), verify)
+                path = self.library(Variant(meetings=variant.meetings), verify)
                 message = f"the CPU engine runs this kernel a slower way, after: {error!s:.200}"
                 warnings.warn(message, WorkbenchWarning, stacklevel=1)
             self._libraries[variant] = path
@@ -127,7 +156,7 @@ class Program:
         group, band = launch.threadgroup, 1
         if cores and self._any_group_will_do:
             group = _regrouped(
-                launch.grid, group, cores, MAX_THREADS if self._suits_loops else 4096
+                launch.grid, group, cores, MAX_THREADS if self._has_own_loop else 4096
             )
         elif cores and group[1] > 1 and not (self._communicates or self.prints):
             band = _BAND
@@ -148,7 +177,7 @@ class Program:
     def in_loops(self, variant: Variant) -> Module:
         """Raises `loops.Declined` if the kernel does not allow it."""
         assert variant.sizes
-        module = self._without_turns()
+        module = self._without_turns(variant)
         return loops.whole_group(module, self.variables, variant.sizes, variant.apart, self.target)
 
     def module(self, variant: Variant) -> Module:
@@ -156,10 +185,9 @@ class Program:
         if variant.sizes:
             with contextlib.suppress(loops.Declined):
                 return self.in_loops(variant)
-        if self._waits:
-            passes.define_behaviour(module := self.translate())
-            return self.on_fibers(module)
-        module = self._without_turns()
+        if self._waits or variant.meetings:
+            return self.on_fibers(self._in_step(variant))
+        module = self._without_turns(variant)
         passes.share(module, self.variables)
         passes.export(module, "__wb_group")
         passes.inline(module, "__wb_group")
@@ -167,9 +195,17 @@ class Program:
         passes.describe_buffers(module, variant.apart)
         return module
 
-    def _without_turns(self) -> Module:
+    def _in_step(self, variant: Variant) -> Module:
         module = self.translate()
-        passes.define_behaviour(module)
+        if not (variant.meetings or self._spins):
+            passes.define_behaviour(module)
+            return module
+        module, (kernel, *_) = self.flatten(module)
+        lockstep.add_meetings(module, kernel, variant.meetings)
+        return module
+
+    def _without_turns(self, variant: Variant) -> Module:
+        module = self._in_step(variant)
         passes.skip_constructors(module)
         if poll := module.functions.get("__wb_poll"):
             poll.lines = ["entry:", "  ret void"]
@@ -179,6 +215,12 @@ class Program:
 @lru_cache(maxsize=128)
 def program(source: Source, entry: str, constants: Constants) -> Program:
     return Program(source, entry, constants)
+
+
+def _polls(module: Module) -> bool:
+    used = module.reachable(["__wb_thread"])
+    is_recursive = passes.call_order(module, used & module.functions.keys()) is None
+    return paths.polls_in_a_loop(module, used) or (is_recursive and "__wb_poll" in used)
 
 
 def _has_own_loop(module: Module, used: set[str]) -> bool:

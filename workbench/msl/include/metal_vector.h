@@ -199,13 +199,14 @@ struct alignas(alignment<T, N, Packed>) vec<T[N], Packed> : storage<T, N>, opera
   __WB_INLINE constexpr explicit vec(vec<U[N], P> v) : vec(All(), v) {}
 
   template <class V, enable_if_t<is_same_v<remove_const_t<V>, volatile vec>, int> = 0>
-  __WB_INLINE vec(V& v) : vec(const_cast<const vec&>(v)) {}
+  __WB_INLINE vec(V& v) : vec((__wb::mark_volatile(&v), const_cast<const vec&>(v))) {}
   template <class V, enable_if_t<is_same_v<remove_const_t<V>, volatile vec>, int> = 0>
   __WB_INLINE vec& operator=(V& v) {
     return *this = vec(v);
   }
   template <class = void>
   __WB_INLINE void operator=(const vec& v) volatile {
+    __wb::mark_volatile(this);
     const_cast<vec&>(*this) = v;
   }
 
@@ -237,6 +238,7 @@ struct alignas(alignment<T, N, Packed>) vec<T[N], Packed> : storage<T, N>, opera
   __WB_INLINE volatile T& operator[](int i) volatile { return const_cast<vec&>(*this)[i]; }
   template <class = void>
   __WB_INLINE void operator+=(Value v) volatile {
+    __wb::mark_volatile(this);
     const_cast<vec&>(*this) += v;
   }
 };

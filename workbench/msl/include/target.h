@@ -35,6 +35,9 @@ __WB_INLINE void barrier(unsigned flags);
 __WB_INLINE void simd_barrier(unsigned flags);
 __WB_INLINE void fence(unsigned flags);
 
+// Says that a volatile vector is about to be accessed, which C++ can only do as a plain one.
+__WB_INLINE void mark_volatile(const volatile void* object);
+
 // A SIMD call covers the lanes that are active at it.
 enum class Op { add, multiply, min, max, bit_and, bit_or, bit_xor };
 

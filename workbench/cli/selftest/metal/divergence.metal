@@ -19,6 +19,15 @@ uint sum_of_counts(uint rounds) {
   return total;
 }
 
+uint lanes_alike(uint value) {
+  while (true) {
+    if (simd_broadcast_first(value) == value) return simd_sum(1u);
+  }
+}
+
+// case: a round for each value; 32 threads in groups of 32
+SAME(lanes_alike(lane % 4), 8);
+
 // case: branches; 128 threads in groups of 64
 SAME(ACTIVE, ALL);
 if (lane % 2) {

@@ -114,3 +114,50 @@ SAME(atomic_load_explicit(&debt, RELAXED), -200);
 uint power = 1;
 for (int k = 0; k < 100; k++) power = power * 3 % 1009;
 SAME(atomic_load_explicit(&product, RELAXED), power);
+
+// case: lanes in step; 64 threads in groups of 64
+// The specification promises none of this, but published kernels rely on it.
+const uint own = simdgroup_index_in_threadgroup;
+threadgroup float totals[2], weights[2];
+threadgroup uint cells[64];
+if (lane == 0) totals[own] = own + 1, weights[own] = 3;
+BARRIER;
+// As decode attention merges its parts: every lane reads both totals, then one replaces the first.
+if (own == 0) {
+  const float total = totals[0] * weights[0] + totals[1] * weights[1];
+  if (lane == 0) totals[0] = total, weights[0] = 1;
+  SAME(total, 9);
+}
+BARRIER;
+SAME(totals[0], 9);
+cells[t] = 5 * t;
+SAME(cells[uint(x[t ^ 31])], 5 * (t ^ 31));
+
+// case: volatile in step; 64 threads in groups of 64
+threadgroup float2 pairs[64];
+pairs[t] = float2(t, 1);
+scratch[t] = t;
+threadgroup_barrier(mem_flags::mem_device | mem_flags::mem_threadgroup);
+volatile threadgroup float2* near = pairs;
+volatile device float* far = scratch;
+if (t < 32) {
+  for (uint step = 32; step > 0; step /= 2) {
+    near[t] += near[t + step];
+    far[t] += far[t + step];
+  }
+}
+threadgroup_barrier(mem_flags::mem_device | mem_flags::mem_threadgroup);
+SAME(pairs[0].x, 2016);
+SAME(scratch[0], 2016);
+
+// case: spinning; 64 threads in groups of 64
+// One SIMD group waits for another.
+threadgroup atomic_uint flag;
+if (t == 0) atomic_store_explicit(&flag, 0, RELAXED);
+BARRIER;
+uint found = 0;
+for (uint tries = 0; t == 0 && !found && tries < 1u << 20; tries++) {
+  found = atomic_fetch_or_explicit(&flag, 0, RELAXED);
+}
+if (t == 32) atomic_store_explicit(&flag, 7, RELAXED);
+SAME(found, t == 0 ? 7 : 0);

@@ -13,6 +13,9 @@ constexpr unsigned word_rows = 8, result_row = 6, row_length = max_threads + 16;
 // Runs once for a SIMD call. `words` is lane 0's column, and `active` has a bit for each lane.
 using Combine = void (*)(unsigned* words, unsigned active);
 
+// The flags of a meeting that only keeps lanes in step. It ends no turn, and hooks never hear of it.
+constexpr unsigned in_step = 256;
+
 struct Group;
 
 // A stack, and the thread that runs on it.
@@ -61,6 +64,7 @@ struct Group {
   unsigned ready;  // Its lanes that are still to run in this turn.
   // By SIMD group, a bit for each lane.
   unsigned runnable[32], at_simd[32], at_barrier[32];
+  unsigned stepping[32];  // Those of `at_simd` whose meeting is `in_step`.
 };
 
 // All stacks lie in one aligned region, which starts with the table of their fibers. So the stack

@@ -45,11 +45,13 @@ __WB_PRIMITIVE unsigned __wb_take(unsigned row) {
   return self->group->words[row * __wb::row_length + self->place.index];
 }
 
-// A thread that keeps looking at an atomic may be waiting for one that has not run yet.
-__WB_PRIMITIVE void __wb_poll() {
+// A thread that keeps looking at memory may be waiting for one that has not run yet.
+__WB_FOR_PASSES void __wb_poll() {
   __wb::Fiber* self = __wb_self();
   if (++self->polls % 64 == 0) self->group->wait(self, __wb::Wait::turn);
 }
+
+__WB_PRIMITIVE void __wb_volatile(const volatile void*) {}
 
 __WB_PRIMITIVE void __wb_fence(unsigned flags) {
   if (flags & 1) __atomic_thread_fence(__ATOMIC_SEQ_CST);
@@ -89,6 +91,7 @@ namespace __wb {
 __WB_INLINE void barrier(unsigned flags) { __wb_barrier(flags); }
 __WB_INLINE void simd_barrier(unsigned flags) { __wb_meet(nullptr, flags); }
 __WB_INLINE void fence(unsigned flags) { __wb_fence(flags); }
+__WB_INLINE void mark_volatile(const volatile void* object) { __wb_volatile(object); }
 
 // Acquire and release, because kernels hand data between groups with a barrier and a relaxed
 // atomic.

@@ -1,5 +1,9 @@
 // The ways to run `__wb_entry`. The passes keep one of them.
 
+// lockstep/ gives these their values. A field is a word of the thread's `Place`.
+extern "C" unsigned __wb_field(unsigned number);
+extern "C" void* __wb_threadgroup(unsigned number);
+
 namespace __wb::cpu {
 
 // Each buffer is a parameter, so that the compiler can be told that no two overlap.
@@ -39,6 +43,14 @@ __WB_INLINE void one_thread(const Group& group, entry::Indices<i...>) {
   __wb_entry::run(place, buffers, group.threadgroups);
 }
 
+// One thread, which lockstep/ follows and nothing runs.
+template <int... i, int... j, int... k>
+__WB_INLINE void simulated(entry::Indices<i...>, entry::Indices<j...>, entry::Indices<k...>) {
+  void* const buffers[] = {__wb_buffer(i)..., nullptr};
+  void* const threadgroups[] = {__wb_threadgroup(j)..., nullptr};
+  __wb_entry::run(Place{__wb_field(k)...}, buffers, threadgroups);
+}
+
 }  // namespace __wb::cpu
 
 extern "C" {
@@ -55,6 +67,12 @@ __attribute__((nodebug)) void __wb_thread(__wb::Fiber* self) {
 
 __attribute__((nodebug)) void __wb_one(const __wb::Group& group) {
   __wb::cpu::one_thread(group, __wb::entry::Count<__wb_entry::buffer_count>::type());
+}
+
+__attribute__((nodebug)) void __wb_simulated() {
+  __wb::cpu::simulated(__wb::entry::Count<__wb_entry::buffer_count>::type(),
+                       __wb::entry::Count<__wb_entry::threadgroup_count>::type(),
+                       __wb::entry::Count<sizeof(__wb::Place) / sizeof(unsigned)>::type());
 }
 
 }  // extern "C"

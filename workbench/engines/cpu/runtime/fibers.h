@@ -96,6 +96,10 @@ bool pass_turn(Group& group) {
       const Fiber* lanes = group.fibers + 32 * turn;
       unsigned active = group.ready = earliest(lanes, group.at_simd[turn]);
       group.at_simd[turn] ^= active;
+      if (group.stepping[turn] & active) {
+        group.stepping[turn] ^= active;
+        return true;
+      }
       if (group.hooks && group.hooks->simd) group.hooks->simd(&group, turn, active);
       if (Combine combine = lanes[__builtin_ctz(active)].combine) {
         combine(group.words + 32 * turn, active);
@@ -104,6 +108,18 @@ bool pass_turn(Group& group) {
     }
   }
   return false;
+}
+
+// Lanes that met only to stay in step go on in the same turn, as if they had never stopped.
+bool take_step(Group& group) {
+  unsigned turn = group.turn;
+  if (turn == group.simd_groups || !group.stepping[turn] || group.runnable[turn]) return false;
+  unsigned active = earliest(group.fibers + 32 * turn, group.at_simd[turn]);
+  if (!(group.stepping[turn] & active)) return false;
+  group.ready = active;
+  group.at_simd[turn] ^= active;
+  group.stepping[turn] ^= active;
+  return true;
 }
 
 // A barrier does not wait for threads that have exited.
@@ -121,7 +137,7 @@ bool lift_barrier(Group& group) {
 }
 
 __attribute__((noinline)) bool find_work(Group& group) {
-  return pass_turn(group) || lift_barrier(group);
+  return take_step(group) || pass_turn(group) || lift_barrier(group);
 }
 
 // The host thread's own fiber comes last.
@@ -143,6 +159,7 @@ void wait(Fiber* self, Wait reason) {
   unsigned lane = 1u << self->place.index % 32;
   if (reason == Wait::barrier) group.at_barrier[group.turn] |= lane;
   if (reason == Wait::simd) group.at_simd[group.turn] |= lane;
+  if (reason == Wait::simd && self->flags == in_step) group.stepping[group.turn] |= lane;
   if (reason == Wait::turn) group.runnable[group.turn] |= lane;
   Fiber* next = next_fiber(group);
   if (next != self) __wb_switch(&self->stack, next->stack);

@@ -1,10 +1,8 @@
 """Puts a kernel into one function, with every access as it was written, and each on its line."""
 
 import re
-from functools import cache
 
-from workbench.core import cache as store
-from workbench.engines.cpu import build, passes
+from workbench.engines.cpu import build
 from workbench.engines.cpu.ir import Function, Module
 from workbench.engines.cpu.program import Program
 from workbench.msl import toolchain
@@ -25,7 +23,6 @@ _ZEROING = re.compile(
     r"|call void @llvm\.memset\S*\(ptr [^%]*(%\S+), i8 0, i64 (\d+))"
     r".*(!dbg !\d+).*!annotation"
 )
-_OWN = re.compile(r"__wb_|_ZN4__wb4math|_ZN4__wb3cpu\d+combine_")
 _OWN_FOLDERS = str(toolchain.LIBRARY), str(build.FOLDER)
 _FIELD = re.compile(r'(\w+): (!?\d+|"[^"]*")')
 
@@ -36,23 +33,7 @@ def flatten(program: Program) -> tuple[Module, list[Function]]:
     for function in module.functions.values():
         function.lines = [_prepare(module, line) for line in function.lines]
     module.add("declare void @__wb_unset(ptr, i64)")
-    passes.define_behaviour(module)
-    passes.skip_constructors(module)
-
-    launcher = next(name for name in module.functions["__wb_thread"].calls() if "3run" in name)
-    kernel = module.functions[launcher].calls()[-1]
-    passes.inline(module, kernel)
-    plain = re.findall(r" #\d+ ", module.functions["__wb_thread"].head)[-1]
-    for name, function in module.functions.items():
-        if name == kernel or _OWN.match(name):
-            function.head = re.sub(r"( alwaysinline)* #\d+ ", plain, function.head)
-    kept = (name for name in ("__wb_meet", "__wb_mark", "__wb_depth") if name in module.functions)
-    passes.export(module, "__wb_thread", *kept)
-
-    module = Module(toolchain.zig(*_flattening(program.target), stdin=str(module)))
-    used = module.reachable([kernel]) - {kernel}
-    others = [f for name, f in module.functions.items() if name in used and "!dbg" in f.head]
-    return module, [module.functions[kernel], *others]
+    return program.flatten(module)
 
 
 def _prepare(module: Module, line: str) -> str:
@@ -62,17 +43,6 @@ def _prepare(module: Module, line: str) -> str:
         return f"  call void @__wb_unset(ptr {scalar or aggregate}, i64 {size}), {debug}"
     # Hidden from `define_behaviour`, which would weaken the alignments that are to be checked.
     return line.replace(" align ", " align  ") if "%retval = " not in line else line
-
-
-@cache
-def _flattening(target: build.Target) -> tuple[str, ...]:
-    """clang with only two of its passes, which neither split, merge nor drop an access."""
-    command = "clang", *target.flags, "-O1", "-fno-discard-value-names", "-S", "-emit-llvm"
-    command += "-x", "ir", "-", "-o", "-", "-mllvm"
-    key = store.digest("passes", command)
-    pipeline = store.text(key, lambda: toolchain.zig(*command, "-print-pipeline-passes"))
-    names = set(re.findall(r"[\w-]+", re.sub("<[^>]*>", "", pipeline)))
-    return *command, "-opt-disable=" + ",".join(sorted(names - {"mem2reg", "always-inline"}))
 
 
 class Places:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from workbench.engines.cpu import passes, paths
+from workbench.engines.cpu import lockstep, passes, paths
+from workbench.engines.cpu.accesses import Access, Memory
 from workbench.engines.cpu.ir import GLOBAL, NAME, Function, Module, callee, leading_type
 from workbench.engines.cpu.program import Program
 from workbench.engines.cpu.watch import branches, objects
-from workbench.engines.cpu.watch.accesses import Access, Memory
 from workbench.engines.cpu.watch.flatten import DEBUG, Places, flatten
 from workbench.engines.cpu.watch.objects import Object, Site, pointer_to
 from workbench.errors import CompileError
@@ -24,12 +24,6 @@ _HOOKS = (
     *("void @__wb_skip(i1 zeroext, i32, i32)", "void @__wb_fenced()"),
     "void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
 )
-_MEET = """declare void @__wb_converge()
-define void @__wb_meet(ptr %combine, i32 %flags) {
-entry:
-  call void @__wb_converge()
-  ret void
-}"""
 _UNROLLING = re.compile(r", !llvm\.loop !\d+")
 _PROMISES = re.compile(r"(?<=getelementptr )(?:inbounds |nuw |nusw )+")
 _THREAD_LOCAL = re.compile(rf"call .*@llvm\.threadlocal\.address\.p0\(ptr [^@]*(@{NAME})\)")
@@ -39,8 +33,15 @@ _WIDE = re.compile(r"\balign (?:16|32|64)\b")
 class Instrumented:
     """``module`` is ready to build. Listeners name ``objects`` and ``sites`` by their index."""
 
-    def __init__(self, program: Program, profiling: bool) -> None:
+    def __init__(self, program: Program, profiling: bool, groups: lockstep.Shapes = ()) -> None:
         self.module, functions = flatten(program)
+        if groups:
+            numbers = lockstep.meetings(self.module, functions[0], groups, program.target)
+            lockstep.add_meetings(self.module, functions[0], numbers)
+        functions = [function for function in functions if "!dbg" in function.head]
+        passes.export(
+            self.module, "__wb_thread", "__wb_meet", "__wb_mark", "__wb_depth", "__wb_shared"
+        )
         self.functions = {function.name for function in functions}
         self.sites = [Site("", ())]
         self.objects = [objects.NOWHERE, *_parameters(program)]
@@ -65,8 +66,6 @@ class Instrumented:
         self.module.rest = [line.replace(f"{version}3", f"{version}0") for line in self.module.rest]
         if profiling:
             _refuse_open_calls(self.module, self.functions)
-        if profiling and "__wb_meet" not in self.module.functions:
-            self.module.add(_MEET)
         program.on_fibers(self.module)
         for name in {"__wb_meet", "__wb_mark"} & self.module.functions.keys() if profiling else ():
             # Every block calls them, and inlining them all would take far longer than the run.
@@ -292,7 +291,7 @@ def _parameters(program: Program) -> Iterator[Object]:
 
 def _with_pointers(lines: list[str], pointers: dict[str, str]) -> Iterator[str]:
     for line in lines:
-        if "@llvm.lifetime." in line:
+        if "@llvm.lifetime." in line or "@__wb_volatile(" in line:
             continue
         if "!llvm.loop" in line:
             line = _UNROLLING.sub("", line)

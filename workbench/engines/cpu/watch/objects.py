@@ -4,8 +4,8 @@ import re
 from typing import Literal, NamedTuple
 
 from workbench.core.launch import round_up
+from workbench.engines.cpu.accesses import ARRAY
 from workbench.engines.cpu.ir import Module, split
-from workbench.engines.cpu.watch.accesses import ARRAY
 from workbench.engines.cpu.watch.flatten import Frame, unescape
 
 Space = Literal["device", "threadgroup", "constant", "local"]

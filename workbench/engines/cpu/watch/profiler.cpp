@@ -213,14 +213,6 @@ void __wb_declare(unsigned number) {
   __builtin_memset(objects[number].at(0, running_thread()), 0, objects[number].size);
 }
 
-// For a kernel that has no SIMD call, and so no definition of one.
-void __wb_converge() {
-  char here;
-  Fiber* self = fiber_at(&here);
-  self->combine = nullptr;
-  self->group->wait(self, Wait::simd);
-}
-
 void __wb_at(unsigned site) { threads[running_thread()].site = site; }
 
 }  // extern "C"

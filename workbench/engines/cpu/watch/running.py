@@ -13,7 +13,7 @@ import numpy as np
 from workbench.core import cache as store
 from workbench.core.launch import Launch, Output, Size
 from workbench.engines import engine_for
-from workbench.engines.cpu import build
+from workbench.engines.cpu import build, lockstep
 from workbench.engines.cpu.dispatch import Dispatch
 from workbench.engines.cpu.engine import CpuEngine
 from workbench.engines.cpu.program import Program, program
@@ -25,28 +25,30 @@ Listener = Literal["checker", "profiler"]
 
 
 class Built:
-    def __init__(self, code: Program, listener: Listener) -> None:
-        self._code, self._listener = code, listener
+    def __init__(self, code: Program, listener: Listener, groups: lockstep.Shapes = ()) -> None:
+        self._code, self._listener, self._groups = code, listener, groups
         tools = store.fingerprint(build.FOLDER), code.target.flags
-        self._key = store.digest(listener, code.lowered.preamble, code.lowered.text, tools)
+        self._key = store.digest(listener, code.lowered.preamble, code.lowered.text, tools, groups)
         tables = self._stored()
         self.objects = [Object(*row)._replace(shape=tuple(row[4])) for row in tables["objects"]]
         self.sites = [Site(a, tuple(map(tuple, frames)), c) for a, frames, c in tables["sites"]]
         self.polls = tables["polls"]
+        self._code_key = store.digest(tables["code"])
         self._path: Path | None = None
 
     def library(self, verify: bool) -> Path:
         if verify or self._path is None:
             target = self._code.target
             listener = build.native(Path(__file__).with_name(f"{self._listener}.cpp"), target)
+            # Groups of most sizes need the same meetings, and so the same code.
             self._path = build.library(
-                self._key, lambda: self._stored()["code"], [listener], "-O1", target
+                self._code_key, lambda: self._stored()["code"], [listener], "-O1", target
             )
         return self._path
 
     def _stored(self) -> Any:
         def instrument() -> str:
-            made = Instrumented(self._code, profiling=self._listener == "profiler")
+            made = Instrumented(self._code, self._listener == "profiler", self._groups)
             tables = {"objects": made.objects, "sites": made.sites, "polls": made.polls}
             return json.dumps({**tables, "code": str(made.module)})
 
@@ -64,7 +66,8 @@ class Run:
         assert isinstance(engine, CpuEngine)
         self.launch, self.transfer, self.runner = launch, transfer, engine.runner
         self.code = program(launch.source, launch.entry, launch.constants)
-        shape, built = self.code.shape(launch), _built(self.code, listener)
+        shape = self.code.shape(launch)
+        built = _built(self.code, listener, self.code.groups(launch))
         self.sites, self.objects, self._polls = built.sites, list(built.objects), built.polls
         self._places = [place for place in transfer.places if place is not None]
         self._dispatch = Dispatch(

@@ -21,6 +21,7 @@ namespace __msl {
 namespace __wb {
 
 __WB_INLINE void fence(unsigned flags) { flags & 1 ? ::__threadfence() : ::__threadfence_block(); }
+__WB_INLINE void mark_volatile(const volatile void*) {}
 
 __WB_INLINE void print(const char*, const unsigned long*, unsigned) { __wb_printf_needs_the_cpu(); }
 

@@ -22,7 +22,7 @@ _UPDATE = re.compile(
 _BULK = re.compile(r"  call void @llvm\.mem(cpy|move|set)\S*?\((.*), i64 (\S+), i1 \w+\)")
 _ARGUMENT = re.compile(rf"ptr (?:align (\d+) |[a-z_]+(?:\([^)]*\))? )*?({_POINTER})$")
 _BY_VALUE = re.compile(rf"ptr [a-z ]*byval\(([^)]*)\) align (\d+) ({_POINTER})")
-_STEP = re.compile(rf"  (%{NAME}) = getelementptr (.*?)(?:, !.*)?$")
+_STEP = re.compile(rf"  (%{NAME}) = getelementptr (?:inbounds |nusw |nuw )*(.*?)(?:, !.*)?$")
 _ALLOCA = re.compile(rf"  (%{NAME}) = alloca (.*), align")
 _UNSET = re.compile(rf"  call void @__wb_unset\(ptr [^%]*(%{NAME}), i64 (\d+)\)")
 
@@ -159,21 +159,26 @@ class Memory:
                 yield Access("read", match[3], match.start(3), size, 1, True)
 
     def _offset(self, type: str, indices: list[str]) -> int | None:
-        values = [index.split()[-1] for index in indices]
-        if not all(value.lstrip("-").isdigit() for value in values):
-            return None
-        first, *rest = map(int, values)
-        offset = first * self._layout(type)[0]
-        for index in rest:
-            body = self._module.types.get(type, type)
-            if body.endswith(("}", "}>")):
-                end = 0
-                for type in split(body.strip("<>")[1:-1])[: index + 1]:
-                    size, alignment = self._layout(type)
-                    start = end if body[0] == "<" else round_up(end, alignment)
-                    end = start + size
-                offset += start
-            else:
-                type = body[1:-1].partition(" x ")[2]
-                offset += index * self._layout(type)[0]
-        return offset
+        offset, steps = indexing(self._module, type, indices)
+        return None if steps else offset
+
+
+def indexing(module: Module, type: str, indices: list[str]) -> tuple[int, list[tuple[str, int]]]:
+    """The bytes that a `getelementptr` adds: a constant, and so many for each other typed index."""
+    offset, steps = 0, []
+    for depth, index in enumerate(indices):
+        body, value = module.types.get(type, type), index.split()[-1]
+        if depth and body.endswith(("}", "}>")):
+            end = 0
+            for type in split(body.strip("<>")[1:-1])[: int(value) + 1]:
+                size, alignment = module.layout(type)
+                start = end if body[0] == "<" else round_up(end, alignment)
+                end = start + size
+            offset += start
+            continue
+        type = body[1:-1].partition(" x ")[2] if depth else type
+        if not value.lstrip("-").isdigit():
+            steps.append((index, module.layout(type)[0]))
+        elif int(value):
+            offset += int(value) * module.layout(type)[0]
+    return offset, steps
