@@ -8,36 +8,42 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from random_kernels.kernel import Kernel, source
+from random_kernels.kernel import Kernel
 from random_kernels.trials import all_trials
 
+# Enough to fill several packs, on the CPU.
+BATCH = 100
 
-def main():
+
+def _options():
     parser = argparse.ArgumentParser(prog="python -m random_kernels", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, nargs="?", default=1, help="how many seeds")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument(
-        "--pack",
-        type=int,
-        default=20,
-        help="how many seeds share a compile for fibers and for check",
+        "--thorough",
+        action="store_true",
+        help="on the CPU, compile each kernel alone and run it in every way; three times as slow",
     )
     parser.add_argument("--show", action="store_true", help="only print the kernels")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main():
+    options = _options()
     seeds = range(options.first, options.first + options.count)
     if options.show:
-        for kernel in map(Kernel, seeds):
-            print(f"// grid={kernel.grid}, threadgroup={kernel.group}\n{source([kernel])}")
+        print(*map(Kernel, seeds), sep="\n")
         return 0
 
-    batches = [seeds[at : at + options.pack] for at in range(0, len(seeds), options.pack)]
+    size = BATCH if options.device == "cpu" and not options.thorough else 10
+    batches = [seeds[at : at + size] for at in range(0, len(seeds), size)]
+    run = partial(all_trials, device=options.device, thorough=options.thorough)
     ways, failed, started = Counter(), set(), time.monotonic()
     # A forked child could not use a card, nor MLX's threads.
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        results = pool.map(partial(all_trials, device=options.device), batches)
-        for batch, found in zip(batches, results, strict=True):
+        for batch, found in zip(batches, pool.map(run, batches), strict=True):
             ways.update(trial.way for trial in found)
             for trial in (trial for trial in found if trial.problem):
                 print(f"seed {trial.seed}, {trial.way}: also" if trial.seed in failed else trial)
@@ -47,7 +53,9 @@ def main():
     for way, count in sorted(ways.items()):
         print(f"{count:7} runs: {way}")
     if failed:
-        print("These seeds disagree. Give one alone to run it again:", *sorted(failed))
+        print("These seeds disagree:", *sorted(failed))
+        print("Run one again with --thorough. If it fails only when packed, repeat its batch:")
+        print(*(f"{b.start} {len(b)}" for b in batches if not failed.isdisjoint(b)), sep=", ")
     return bool(failed)
 
 

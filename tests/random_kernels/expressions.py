@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from random_kernels.model import X, read
+from random_kernels.model import COUNTING, X, read
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "^": operator.xor}
 COMPARISONS = {"<": operator.lt, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
@@ -38,6 +38,7 @@ class Expressions:
         self.counters = {}  # Of the loops around: the limit, and whether the group shares it.
         self.variables, self.uniforms = ["a"], []
         self.header = []
+        self.coalesces = False  # Whether neighbouring threads read neighbouring elements in a loop.
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -52,15 +53,15 @@ class Expressions:
             name = list(limits)[-1]
         else:
             limits |= {"g": self.positions["g"]} if uniform else self.positions
-            name = self.pick(*limits, *(k for k in ("i", "t", "tx") * 2 if k in limits))
+            name = self.pick(*limits, *(k for k in ("i", "i", "t", *["tx"] * 4) if k in limits))
         return Index(name, lambda e: e[name].astype(np.int64), limits[name])
 
     def index(self, size, uniform=False):
         index = self.named(uniform)
-        for _ in range(self.pick(0, 1, 1, 1, 1, 2, 2, 3)):
+        for _ in range(self.pick(0, 1, 1, 1, 1, 1, 2, 2, 3)):
             step = self.pick(self.wrapped, self.wrapped, self.wrapped, self.moved, self.moved)
             index = (self.looked_up if self.chance(0.1) else step)(index)
-            if self.chance(0.15):
+            if self.chance(0.1):
                 index = self.added(index, self.named(uniform))
             index = self.within(index, len(X))
         return self.within(index, size)
@@ -84,9 +85,11 @@ class Expressions:
         m, odd, c = 1 << bits, self.pick(3, 5, 6, 7, 12, 24, 100), self.random.randrange(1, 70)
         mask, up = self.pick(m - 1, 2 * m - 2, 4 * m - 4, c), 32 - bits
         text, apply, limit = self.pick(
-            (f"({a} % {m})", lambda v: v % m, m),
-            (f"({a} & {m - 1})", lambda v: v % m, m),
+            *[(f"({a} % {m})", lambda v: v % m, m)] * 4,
+            *[(f"({a} & {m - 1})", lambda v: v % m, m)] * 2,
             (f"(({a} + {c}) % {m})", lambda v: (v + c) % m, m),
+            (f"({a} % x[{COUNTING + c}])", lambda v: v % c, c),
+            (f"({a} & x[{COUNTING + mask}])", lambda v: v & mask, mask + 1),
             (f"({a} % {odd})", lambda v: v % odd, odd),
             (f"({a} & {mask})", lambda v: v & mask, mask + 1),
             (f"({a} - {a} / {m} * {m})", lambda v: v % m, m),
@@ -113,6 +116,7 @@ class Expressions:
             (f"({a} * {k + 1})", lambda v: v * (k + 1), limit * (k + 1)),
             (f"({a} << {k})", lambda v: v << k, limit << k),
             (f"({a} / {k + 1})", lambda v: v // (k + 1), limit // (k + 1) + 1),
+            (f"({a} / x[{COUNTING + c}])", lambda v: v // c, limit // c + 1),
             (f"({a} >> {k})", lambda v: v >> k, (limit >> k) + 1),
             (f"({a} ^ {c})", lambda v: v ^ c, limit + c),
             (f"({a} | {k})", lambda v: v | k, limit + k),
@@ -135,6 +139,10 @@ class Expressions:
     def load(self, uniform=False):
         """A `uint` that is made from a read of ``x`` as some type."""
         a, f, limit = self.index(len(X), uniform)
+        if self.counters and not uniform and self.chance(0.12):
+            self.coalesces = True
+            first = Index("i", lambda e: e["i"].astype(np.int64), self.positions["i"])
+            a, f, limit = self.within(self.added(first, self.index(64, True)), len(X))
         if self.chance(0.75):
             return Piece(f"x[{a}]", lambda e: read(X, f(e)))
         if limit <= len(X) // 4 and self.chance(0.3):

@@ -10,7 +10,7 @@ import numpy as np
 
 from random_kernels import names
 from random_kernels.expressions import Piece
-from random_kernels.model import Threads, X, read, write
+from random_kernels.model import COUNTING, Threads, X, read, write
 from random_kernels.statements import Scope, Statements, effect, sequence
 
 
@@ -25,7 +25,7 @@ _FLOW = "assignment local leave branch branch loop loop helper "
 FAMILIES = {
     "index": Family("", "gather gather gather gather assignment overlap", (0, 0, 0, 1, 1, 2)),
     "array": Family("", "local local row_write gather atomic branch", (1, 2), 1),
-    "loop": Family("long_loop", "gather gather local local row_write row_write leave", (1,), 1),
+    "loop": Family("long_loop", "gather gather local local leave" + " row_write" * 5, (1,), 1),
     "barrier": Family("", "exchange exchange exchange exchange tree", (1, 1, 2)),
     "step": Family("", "in_step in_step in_step in_step one_in_step tree", (1, 1, 2)),
     "flow": Family("", _FLOW + "gather overlap", (1, 2), 2),
@@ -36,8 +36,8 @@ FAMILIES = {
 }
 # Most are small, since a fault of the vectoriser shows only in a loop that it takes.
 _TURNS = """
-    index step loop barrier index simd index array loop mixed
-    index step index barrier index flow loop index simd index
+    index step loop barrier index simd index array loop index
+    index mixed index loop index flow index step barrier index
 """.split()  # noqa: SIM905
 
 
@@ -53,11 +53,17 @@ class Kernel:
         self._run = code.run
         self.header = "".join(f"{line}\n" for line in writer.header)
         self.body = self._with_positions(code.text)
-        self.cooperates = bool(
-            re.search(r"barrier|simd_|quad_|volatile|near|pairs", self.header + self.body)
+        text = self.header + self.body
+        self.cooperates = bool(re.search(r"barrier|simd_|quad_|volatile|near|pairs", text))
+        # Whether one plain loop over threads is the only way that is likely to take it.
+        self.is_plain = not (self.cooperates or writer.coalesces or "atomic" in text)
+        self.initial = np.resize(
+            X[COUNTING - 1 :: -1], writer.slots_at + self._groups * writer.group_size
         )
-        self.initial = np.resize(X[::-1], writer.slots_at + self._groups * writer.group_size)
         self._expected = cache(self._model)
+
+    def __str__(self):
+        return f"// grid={self.grid}, threadgroup={self.group}\n{source([self])}"
 
     def expected(self, apart=True):
         """Unless ``apart``, ``y`` is ``out`` itself."""
@@ -160,15 +166,13 @@ class Kernel:
         return text
 
 
-def source(kernels):
-    """A Metal file with the kernel ``generated``. Of several, its last argument picks one."""
+def source(kernels, name="generated"):
+    """A Metal file with one entry point. Of several kernels, its last argument picks one."""
     body, buffers = kernels[0].body, dict(names.BUFFERS)
     if len(kernels) > 1:
-        cases = (f"if (which == {n}) {{\n{k.body}\nreturn;\n}}" for n, k in enumerate(kernels))
-        body, buffers["which"] = "\n".join(cases), "constant uint&"
-    parameters = [
-        f"{type} {name} [[buffer({n})]]" for n, (name, type) in enumerate(buffers.items())
-    ]
+        cases = (f"case {n}: {{\n{k.body}\nreturn;\n}}" for n, k in enumerate(kernels))
+        body, buffers["which"] = "\n".join(["switch (which) {", *cases, "}"]), "constant uint&"
+    parameters = [f"{type} {b} [[buffer({n})]]" for n, (b, type) in enumerate(buffers.items())]
     parameters += [f"{names.ATTRIBUTES[a]} {a} [[{a}]]" for a in names.used(names.ATTRIBUTES, body)]
     size = max(math.prod(kernel.group) for kernel in kernels)
     arrays = [
@@ -178,7 +182,7 @@ def source(kernels):
     lines = ["#include <metal_stdlib>", "using namespace metal;"]
     lines += "".join(kernel.header for kernel in kernels).splitlines()
     lines += [
-        "kernel void generated(",
+        f"kernel void {name}(",
         *(f"    {p}," for p in parameters[:-1]),
         f"    {parameters[-1]}) {{",
     ]

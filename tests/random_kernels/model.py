@@ -4,6 +4,9 @@ import numpy as np
 
 # Long enough for a `ushort` index to wrap.
 X = np.random.default_rng(0).integers(0, 1 << 32, 1 << 17, np.uint32)
+# From here it counts, which gives a kernel small numbers that a compiler cannot know.
+COUNTING = len(X) - 512
+X[COUNTING:] = np.arange(512)
 
 
 class Threads(dict):

@@ -6,7 +6,7 @@ import numpy as np
 
 from random_kernels import names
 from random_kernels.expressions import Expressions, Piece
-from random_kernels.model import read, write
+from random_kernels.model import COUNTING, read, write
 from random_kernels.names import BARRIER
 
 TOTALS = 16  # How many elements of ``out`` are updated atomically.
@@ -61,7 +61,7 @@ class Statements(Expressions):
         self.kinds, self.smallest_group = kinds, smallest_group
         self.totals_at = -(-positions["i"] // 256) * 256
         self.rows_at = self.totals_at + TOTALS
-        self.row = self.pick(8, 40, 70, 136)
+        self.row = self.pick(8, 40, 70, 136, 136, 270)
         self.slots_at = self.rows_at + positions["i"] * self.row * ("row_write" in kinds)
         self.own = self.pick(4, 7, 16, 72)  # The length of the local array.
         self.group_size = positions["t"]
@@ -130,7 +130,7 @@ class Statements(Expressions):
         return self.load() if self.chance(0.6) else self.value()
 
     def own_index(self, size):
-        return self.within(self.named(), size) if self.chance(0.5) else self.index(size)
+        return self.within(self.named(), size) if self.chance(0.7) else self.index(size)
 
     def local(self, scope):
         def element():
@@ -337,11 +337,11 @@ class Statements(Expressions):
 
     def long_loop(self, scope):
         """Enough rounds of a simple body for a vector loop."""
-        most = self.pick(self.row, self.row, self.own, 100, 300)
+        most = self.pick(*[self.row] * 4, self.own, 100, 300)
         (a, f), half = self.below(most // 2, uniform=self.chance(0.7)), most // 2
         bound = Piece(f"{a} + {half}", lambda e: f(e) + half)
-        if self.chance(0.3):
-            bound = Piece(str(most), lambda e: most)
+        if self.chance(0.75):
+            bound = Piece(self.pick(str(most), *[f"x[{COUNTING + most}]"] * 3), lambda e: most)
         return self.rounds(scope, bound, most, False, 0)
 
     def rounds(self, scope, bound, most, together, depth):
@@ -349,11 +349,11 @@ class Statements(Expressions):
         k, (limit, f) = f"k{scope.depth}", bound
         type = self.pick("uint", "uint", "int", "int", "ushort", "ulong")
         form = self.pick("for", "for", "for", "while", "do", *["strided"] * (not together))
-        self.counters[k] = most + 1, together
+        self.counters[k] = most, together
         inner = scope._replace(
             depth=depth, together=together, loop="together" if together else "apart"
         )
-        body = self.block(inner, self.pick(1, 1, 2))
+        body = self.block(inner, self.pick(1, 1, 1, 2))
         del self.counters[k]
         test = f"{k} < {type}({limit})"
         text = {

@@ -1,6 +1,6 @@
 """Runs kernels in every way that a device has, and compares each result with the model."""
 
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import workbench as wb
 from random_kernels.kernel import Kernel, source
 from random_kernels.model import X
 
+# clang still makes a loop of its own for each of this many cases of a switch, and vectorises it.
+PACK = 8
 TIMEOUT = 120
 
 
@@ -18,56 +20,48 @@ class Trial(NamedTuple):
     problem: str  # Empty if it agrees with the model.
 
     def __str__(self):
-        kernel = Kernel(self.seed)
-        return (
-            f"seed {self.seed}, {self.way}: {self.problem}\n"
-            f"grid={kernel.grid}, threadgroup={kernel.group}\n{source([kernel])}"
-        )
+        return f"seed {self.seed}, {self.way}: {self.problem}\n{Kernel(self.seed)}"
 
 
-def trials(seeds, device="cpu", check=True):
-    """On the CPU, several seeds share one compile for fibers and one for `check`, neither of which
-    has a loop over threads. For the other ways, and on other devices, each is compiled alone.
+def trials(seeds, device="cpu", thorough=False, name="generated"):
+    """Yields a `Trial` for each run.
+
+    Compiling is nearly all the cost. So, unless ``thorough``, kernels share a compile on the CPU in
+    all but the loops pass, and those that are compiled alone get their buffers in one way of two.
     """
     kernels = [Kernel(seed) for seed in seeds]
-    pack = _compiler(kernels, device)
-    for number, kernel in enumerate(kernels):
-        alone = _Runs(kernel, _compiler([kernel], device), device)
-        if device != "cpu":
-            yield alone.run(device, apart=True)
-            yield alone.run(device, apart=False)
-            continue
-        packed = _Runs(kernel, pack, device, (number,)) if len(kernels) > 1 else alone
-        yield from _each_cpu_way(alone, packed)
-        if check:
-            yield packed.check()
+    size = PACK if device == "cpu" and not thorough else 1
+    for is_plain in (True, False):
+        alike = [kernel for kernel in kernels if kernel.is_plain == is_plain]
+        for at in range(0, len(alike), size):
+            pack = _File(alike[at : at + size], device, name)
+            for kernel in pack.kernels:
+                if device == "cpu":
+                    yield from _on_the_cpu(kernel, pack, thorough)
+                else:
+                    yield from (pack.run(kernel, apart, device) for apart in (True, False))
 
 
-def all_trials(seeds, device="cpu"):
-    return list(trials(seeds, device))
+def _on_the_cpu(kernel, pack, thorough):
+    from random_kernels import ways  # Other devices do without the CPU engine.
 
-
-def _each_cpu_way(alone, packed):
-    from random_kernels import ways
-
-    def run(runs, loops, apart):
+    def run(file, apart, loops):
         with ways.forced(loops) as taken:
-            trial = runs.run("", apart)
-        way = taken[-1] if taken else "compiling"
-        return way, trial._replace(way=way + trial.way)
+            trial = file.run(kernel, apart, "")
+        return trial._replace(way=(taken[-1] if taken else "compiling") + trial.way)
 
-    way, trial = run(alone, loops=True, apart=True)
-    yield trial
-    if way != ways.FIBERS:  # Their code is the same whether or not buffers are apart.
-        yield run(alone, loops=True, apart=False)[1]
-    if way == ways.LOOPS and alone.kernel.cooperates:
-        yield run(packed, loops=False, apart=True)[1]
-    elif way == ways.LOOPS:
-        yield from (run(alone, loops=False, apart=apart)[1] for apart in (True, False))
-
-
-def _compiler(kernels, device):
-    return cache(lambda: wb.compile(source(kernels), device=device).generated)
+    chosen = (True, False) if thorough else (kernel.seed % 3 > 0,)
+    if kernel.is_plain and not thorough:
+        yield from (run(pack, apart, loops=False) for apart in (True, False))
+    else:
+        alone = pack if thorough else _File([kernel], "cpu", pack.name)
+        found = [run(alone, apart, loops=True) for apart in chosen]
+        yield from found
+        if found[0].way.startswith(ways.LOOPS) and kernel.cooperates:
+            yield run(pack, chosen[0], loops=False)  # Fibers have one code for any buffers.
+        elif found[0].way.startswith(ways.LOOPS):
+            yield from (run(alone, apart, loops=False) for apart in chosen)
+    yield from (pack.check(kernel, apart) for apart in chosen)
 
 
 @cache
@@ -75,42 +69,54 @@ def _x(device):
     return wb.Buffer(X, device=device)
 
 
-class _Runs:
-    def __init__(self, kernel, compiled, device, which=()):
-        self.kernel, self._compiled, self._device, self._which = kernel, compiled, device, which
-        self._options = {"grid": kernel.grid, "threadgroup": kernel.group, "timeout": TIMEOUT}
+class _File:
+    """Kernels that are compiled as one."""
 
-    def run(self, way, apart):
-        def launch(x, out, y):
-            self._compiled()(x, out, y, *self._which, **self._options)
-            return self._difference(np.array(out), apart)
+    def __init__(self, kernels, device, name):
+        self.kernels, self.device, self.name = kernels, device, name
 
-        return self._trial(way + ("" if apart else ", one buffer twice"), launch, apart)
+    @cached_property
+    def _compiled(self):
+        return wb.compile(source(self.kernels, self.name), device=self.device)[self.name]
 
-    def check(self):
-        apart = self.kernel.seed % 3 > 0
+    def run(self, kernel, apart, way):
+        def launch(x, out, *rest, **options):
+            self._compiled(x, out, *rest, **options)
+            return _difference(np.array(out), kernel.expected(apart))
 
-        def launch(*buffers):
-            report = self._compiled().check(*buffers, *self._which, **self._options)
+        return self._trial(kernel, apart, way, launch)
+
+    def check(self, kernel, apart):
+        def launch(*arguments, **options):
+            report = self._compiled.check(*arguments, **options)
             if not report.ok:
                 return repr(report)
-            return self._difference(np.array(report.results["out"]), apart)
+            return _difference(np.array(report.results["out"]), kernel.expected(apart))
 
-        return self._trial("check", launch, apart)
+        return self._trial(kernel, apart, "check", launch)
 
-    def _trial(self, way, launch, apart):
-        buffer = partial(wb.Buffer, self.kernel.initial, device=self._device)
-        out = buffer()
+    def _trial(self, kernel, apart, way, launch):
+        buffer = partial(wb.Buffer, kernel.initial, device=self.device)
+        out, which = buffer(), [self.kernels.index(kernel)] * (len(self.kernels) > 1)
+        arguments = _x(self.device), out, buffer() if apart else out, *which
         try:
-            problem = launch(_x(self._device), out, buffer() if apart else out)
+            problem = launch(
+                *arguments, grid=kernel.grid, threadgroup=kernel.group, timeout=TIMEOUT
+            )
         except (wb.WorkbenchError, wb.WorkbenchWarning) as error:
             problem = f"{type(error).__name__}: {error}"
-        return Trial(self.kernel.seed, way + ", packed" * len(self._which), problem)
+        way += ", packed" * len(which) + ", one buffer twice" * (not apart)
+        return Trial(kernel.seed, way, problem)
 
-    def _difference(self, got, apart):
-        want = self.kernel.expected(apart)
-        wrong = np.flatnonzero(got != want)
-        if not len(wrong):
-            return ""
-        at = wrong[0]
-        return f"{len(wrong)} elements differ. out[{at}] is {got[at]}, not {want[at]}"
+
+def _difference(got, want):
+    wrong = np.flatnonzero(got != want)
+    if not len(wrong):
+        return ""
+    at = wrong[0]
+    return f"{len(wrong)} elements differ. out[{at}] is {got[at]}, not {want[at]}"
+
+
+def all_trials(seeds, **options):
+    """For a pool of processes, which can return no generator."""
+    return list(trials(seeds, **options))
