@@ -45,7 +45,7 @@ IOREG = """+-o AGXAcceleratorG14G  <class AGXAcceleratorG14G, id 0x100000461, re
       "gpu-core-count" = 10
     }
 """
-_NEED_PYOBJC = ("api", "copies", "direct", "memory", "pipelines", "queue")
+_NEED_PYOBJC = ("api", "copies", "direct", "memory", "pipelines", "queue", "storage")
 _real_kernel, _real_eval, _real_synchronize = mx.fast.metal_kernel, mx.eval, mx.synchronize
 
 

@@ -23,14 +23,16 @@ class CompileError(WorkbenchError):
         excerpt: str = "",
         hint: str = "",
         log: str = "",
+        text: str | None = None,
     ) -> None:
-        super().__init__(message, file, line, excerpt, hint, log)
+        super().__init__(message, file, line, excerpt, hint, log, text)
         self.message = message
         self.file = file
         self.line = line
         self.excerpt = excerpt  # The user's line, with a caret under it.
         self.hint = hint  # What to do about it.
         self.log = log  # All that the compiler said.
+        self.text = text  # The whole of ``file``, if it is a text that the user gave.
 
     def describe(self, source: str = "source") -> str:
         """The whole report, calling the kernel's own text ``source`` (a cell, say)."""

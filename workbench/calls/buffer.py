@@ -1,7 +1,6 @@
 """`wb.Buffer`: an array that stays on its device, for kernels to update in place."""
 
 import math
-import weakref
 from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
@@ -84,8 +83,10 @@ class Buffer:
 
     def close(self) -> None:
         """Free it, once the launches already made are done."""
-        self._held = None
-        self._free()
+        storage, self._held = self._held, None
+        if storage is not None:
+            storage.close()
+            del self._finaliser
 
     def __enter__(self) -> Self:
         return self
@@ -134,9 +135,7 @@ class Buffer:
         self, engine: Engine, storage: Storage, shape: tuple[int, ...], dtype: mx.Dtype
     ) -> None:
         self._engine, self._shape, self._dtype, self._size = engine, shape, dtype, math.prod(shape)
-        self._held = storage
-        self._free = weakref.finalize(self, storage.close)
-        self._free.atexit = False
+        self._held, self._finaliser = storage, storage.finaliser()
 
     def _fill(self, data: np.ndarray) -> None:
         if self._size:

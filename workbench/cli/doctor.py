@@ -5,6 +5,7 @@ import platform
 import sys
 import tempfile
 import textwrap
+import time
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module, metadata
 from pathlib import Path
@@ -114,7 +115,8 @@ def _probe(device: str) -> None:
     from workbench.tools.reference import difference
 
     x = np.arange(64, dtype=np.float32)
-    body = "uint i = thread_position_in_grid.x; out[i] = simd_sum(x[i]);"
+    # New text each time, or the cache would answer for a compiler that no longer works.
+    body = f"uint i = thread_position_in_grid.x; out[i] = simd_sum(x[i]); (void){time.time_ns()};"
     sums = wb.kernel(body, ["x"], ["out"], name="doctor")(x, device=device)
     with wb.Buffer(x, device) as held:
         wb.compile(_PROBES, device=device).reverse(held, grid=64, threadgroup=64)

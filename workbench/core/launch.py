@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 import mlx.core as mx
 import numpy as np
 
+from workbench.core.finaliser import Finaliser
+
 Size = tuple[int, int, int]
 Constants = tuple[tuple[str, Any], ...]  # Function constants by name: numbers, or tuples of them.
 
@@ -78,7 +80,11 @@ class Storage(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Free it once the queued launches are done. A finalizer may call this, on any thread."""
+        """Free it once the queued launches are done."""
+
+    def finaliser(self) -> Finaliser:
+        """What closes it when dropped. A Buffer holds one, since caches may hold the storage."""
+        return Finaliser()
 
 
 class Input(NamedTuple):

@@ -24,23 +24,24 @@ class LazyWork:
     def __init__(self, namespace: Mapping[str, Any], code: str = "") -> None:
         self._namespace = namespace
         everything = Search(namespace).reach(variables(namespace).values())
-        self._earlier = weakref.WeakValueDictionary({id(x): x for x in _arrays(everything)})
+        self._earlier = _weakly(_arrays(everything))
         read = list(self._read_by(code))
-        self._inputs = weakref.WeakValueDictionary({id(x): x for x in _arrays(read)})
-        self._buffers = weakref.WeakSet(x for x in read if issubclass(type(x), Storage))
+        self._inputs = _weakly(_arrays(read))
+        self._buffers = _weakly(x for x in read if issubclass(type(x), Storage))
 
     def inputs(self) -> list[mx.array]:
         """The earlier arrays that the code reads, also through the notebook's functions."""
-        return list(self._inputs.values())
+        return list(_alive(self._inputs).values())
 
     def buffers(self) -> list[Storage]:
         """The memory of the Buffers that the code reads, which it may also write."""
-        return list(self._buffers)
+        return list(_alive(self._buffers).values())
 
     def made(self, *results: object) -> list[mx.array]:
         """The new arrays in the variables and ``results``, and the inputs, which `+=` changes."""
         now = Search(self._namespace).reach([*results, *variables(self._namespace).values()])
-        return [x for x in _arrays(now) if id(x) in self._inputs or id(x) not in self._earlier]
+        untouched = _alive(self._earlier).keys() - _alive(self._inputs).keys()
+        return [x for x in _arrays(now) if id(x) not in untouched]
 
     def _read_by(self, code: str) -> Iterator[Any]:
         namespace, search = self._namespace, Search(self._namespace)
@@ -56,6 +57,15 @@ class LazyWork:
                 if type(item) is types.FunctionType and item.__globals__ is namespace
                 for name in _globals_of(item.__code__)
             }
+
+
+def _weakly(items: Iterable[Any]) -> list[weakref.ref]:
+    """Not a `WeakSet`, whose callbacks are Python code and so may swallow an interrupt."""
+    return list(map(weakref.ref, items))
+
+
+def _alive(references: list[weakref.ref]) -> dict[int, Any]:
+    return {id(item): item for reference in references if (item := reference()) is not None}
 
 
 def _arrays(items: Iterable[Any]) -> Iterator[mx.array]:

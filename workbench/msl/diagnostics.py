@@ -96,9 +96,8 @@ def error_from(found: Diagnostic, source: Source, log: str) -> CompileError:
     context = [note.message for note in found.notes]
     own = _line_of(source, file, line) if file and line else None
     message = hints.reword(found.message)
-    return CompileError(
-        message, file, line, shown, hints.hint(message, source, own or "", context), log
-    )
+    hint = hints.hint(message, source, own or "", context)
+    return CompileError(message, file, line, shown, hint, log, dict(source.texts).get(file or ""))
 
 
 def is_users(file: str | None) -> bool:

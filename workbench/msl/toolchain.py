@@ -105,7 +105,8 @@ def _require_zig() -> Path:
 
 def precompiled(text: str, flags: Sequence[str]) -> Path:
     """A precompiled header of ``text``, for ``-include-pch`` under the same flags."""
-    key = store.digest("pch", identity(), text, tuple(flags))
+    # It names its header by the whole path, so it is no use once the cache has moved.
+    key = store.digest("pch", identity(), store.folder(), text, tuple(flags))
 
     def build(path: Path) -> None:
         # With no times in it, touching a header or reinstalling does not spoil it.

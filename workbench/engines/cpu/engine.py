@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 from workbench.core import events
+from workbench.core.finaliser import Finaliser
 from workbench.core.launch import (
     MAX_THREADGROUP_BYTES,
     MAX_THREADS,
@@ -107,7 +108,7 @@ class CpuEngine(Engine):
         return True
 
     def usage(self) -> Usage:
-        self.runner.worker.tidy()
+        self.runner.worker.reap()
         spare, worker = arena.shared().spare_bytes, self.runner.worker.memory()
         return Usage(sum(self.held.values()), spare, worker)
 
@@ -180,10 +181,10 @@ class CpuStorage(Storage):
     def __init__(self, engine: CpuEngine, nbytes: int) -> None:
         self.nbytes = nbytes
         self._engine = engine
-        self._block: arena.Block | None = None
         arena.shared().require(nbytes, "this Buffer")
-        self._block = arena.shared().allocate(nbytes, stagger=True)
+        self._block: arena.Block | None = arena.shared().allocate(nbytes, stagger=True)
         engine.held[id(self)] = nbytes
+        self._finaliser = Finaliser(partial(engine.held.pop, id(self), None))
 
     def block(self) -> arena.Block:
         if self._block is None:
@@ -206,7 +207,9 @@ class CpuStorage(Storage):
         self._block = None
         self._engine.held.pop(id(self), None)
 
-    __del__ = close
+    def finaliser(self) -> Finaliser:
+        forget = partial(self._engine.held.pop, id(self), None)
+        return Finaliser(partial(setattr, self, "_block", None), forget)
 
 
 def _announce_copy(name: str, started: float, places: Sequence[object]) -> None:

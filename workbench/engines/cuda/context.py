@@ -3,10 +3,12 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from workbench.core import events
+from workbench.core.finaliser import Finaliser
 from workbench.engines.base import Device
 from workbench.engines.cuda.compiler import KERNEL, Binary
 from workbench.engines.worker import arena
@@ -16,7 +18,7 @@ from workbench.errors import KernelFault, LaunchError
 MAX_KERNELS = 256
 MAX_SPARE = 256
 
-Heard = Callable[[float, float], None]  # Takes a launch's start and duration.
+OnTimed = Callable[[float, float], None]  # Takes a launch's start and duration.
 
 _FAULTS = {
     "ILLEGAL_ADDRESS": "read or wrote an illegal address",
@@ -30,42 +32,41 @@ _FAULTS = {
 }
 
 
-class Life:
-    """The notes on one worker process."""
+class Session:
+    """What one worker process holds. A fault or an interrupt ends both."""
 
     def __init__(self) -> None:
         self.held: dict[int, int] = {}  # Bytes by address.
         self.dropped: deque[int] = deque()  # Finalizers add addresses, on any thread.
         self.spare: list[Memory] = []
         self.kernels: dict[bytes, int] = {}  # By cubin. The one used longest ago is first.
-        self.listeners: deque[Heard] = deque()  # One for each timed launch not yet reported.
+        self.listeners: deque[OnTimed] = deque()  # One for each timed launch not yet reported.
         self.running: dict[str, None] = {}  # The kernels launched since the card was last idle.
 
 
 class Memory:
     """An allocation on the card, freed soon after the last reference to it goes."""
 
-    def __init__(self, life: Life, address: int, nbytes: int) -> None:
-        self.life, self.address, self.nbytes = life, address, nbytes
-        life.held[address] = nbytes
-
-    def __del__(self) -> None:
-        del self.life.held[self.address]
-        self.life.dropped.append(self.address)
+    def __init__(self, session: Session, address: int, nbytes: int) -> None:
+        self.session, self.address, self.nbytes = session, address, nbytes
+        session.held[address] = nbytes
+        self._finaliser = Finaliser(
+            partial(session.held.pop, address), partial(session.dropped.append, address)
+        )
 
 
 class _Request(Job):
-    def __init__(self, life: Life, device: Device, kept: object = None) -> None:
-        self._life, self._device, self._kept = life, device, kept
+    def __init__(self, session: Session, device: Device, kept: object = None) -> None:
+        self._session, self._device, self._kept = session, device, kept
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        names = " or ".join(map(repr, self._life.running))
+        names = " or ".join(map(repr, self._session.running))
         return f"kernel {names}" if names else str(self._device)
 
     def finish(self, reply: Any) -> None:
         for span in reply if type(reply) is list else ():
-            self._life.listeners.popleft()(*span)
+            self._session.listeners.popleft()(*span)
 
     def refused(self, reason: str) -> Exception:
         code = reason.removeprefix("CUDA_ERROR_")
@@ -91,48 +92,60 @@ class Context:
     def lock(self) -> Any:
         return self.worker.lock
 
-    def life(self) -> Life:
+    def session(self) -> Session:
         """Starts the worker if need be, and frees what has been dropped."""
         with self.lock:
             self.worker.start()
-            life = self.worker.state.get("life") or self.worker.state.setdefault("life", Life())
-            if life.dropped:
-                addresses = [life.dropped.popleft() for _ in range(len(life.dropped))]
-                self.worker.post(("free", addresses), _Request(life, self.device))
-            return life
+            session = self.worker.state.get("session") or self.worker.state.setdefault(
+                "session", Session()
+            )
+            if session.dropped:
+                addresses = [session.dropped.popleft() for _ in range(len(session.dropped))]
+                self.worker.post(("free", addresses), _Request(session, self.device))
+            return session
 
-    def peek(self) -> Life | None:
-        return self.worker.state.get("life")
+    def current(self) -> Session | None:
+        return self.worker.state.get("session")
 
     def call(self, *request: Any, timeout: float | None = None) -> Any:
         with self.lock:
             try:
-                return self.worker.call(request, _Request(self.life(), self.device), timeout)
+                return self.worker.call(request, _Request(self.session(), self.device), timeout)
             except MemoryError:
                 raise self._full(request) from None
 
     def launch(
-        self, life: Life, name: str, request: Sequence[Any], heard: Heard | None, kept: object
+        self,
+        session: Session,
+        name: str,
+        request: Sequence[Any],
+        on_timed: OnTimed | None,
+        kept: object,
     ) -> None:
         """Queue a launch. ``kept`` lives until the card has been given it."""
-        life.running[name] = None
-        life.listeners += [heard] if heard else []
-        self.worker.post(("launch", *request, bool(heard)), _Request(life, self.device, kept))
+        session.running[name] = None
+        session.listeners += [on_timed] if on_timed else []
+        self.worker.post(("launch", *request, bool(on_timed)), _Request(session, self.device, kept))
 
     def synchronize(self, timeout: float | None = None) -> None:
         with self.lock:
-            if self.peek() is None:
+            if self.current() is None:
                 return self.worker.drain()
             self.call("synchronize", timeout=timeout)
-            return self.life().running.clear()
+            return self.session().running.clear()
 
-    def tidy(self) -> None:
+    def reap(self) -> None:
         """Free what has been dropped, unless that would wait."""
-        self.worker.tidy()
-        life = self.peek()
-        if life and life.dropped and not life.running and self.lock.acquire(blocking=False):
+        self.worker.reap()
+        session = self.current()
+        if (
+            session
+            and session.dropped
+            and not session.running
+            and self.lock.acquire(blocking=False)
+        ):
             try:
-                self.life()
+                self.session()
             finally:
                 self.lock.release()
 
@@ -142,24 +155,24 @@ class Context:
             try:
                 address = self.call("allocate", nbytes)
             except LaunchError:
-                if not self.life().spare:
+                if not self.session().spare:
                     raise
-                self.life().spare.clear()
+                self.session().spare.clear()
                 address = self.call("allocate", nbytes)
-            return Memory(self.life(), address, nbytes)
+            return Memory(self.session(), address, nbytes)
 
     def borrow(self, nbytes: int) -> Memory:
         """Memory that may hold anything, since the driver is slow to allocate."""
-        spare = self.life().spare
+        spare = self.session().spare
         found = next((i for i, memory in enumerate(spare) if memory.nbytes == nbytes), None)
         return self.allocate(nbytes) if found is None else spare.pop(found)
 
     def give_back(self, borrowed: Sequence[Memory]) -> None:
-        if borrowed and (life := self.peek()) is borrowed[0].life:
-            life.spare[:0] = borrowed
-            total = sum(memory.nbytes for memory in life.spare)
-            while len(life.spare) > MAX_SPARE or total > self.device.memory_size // 16:
-                total -= life.spare.pop().nbytes
+        if borrowed and (session := self.current()) is borrowed[0].session:
+            session.spare[:0] = borrowed
+            total = sum(memory.nbytes for memory in session.spare)
+            while len(session.spare) > MAX_SPARE or total > self.device.memory_size // 16:
+                total -= session.spare.pop().nbytes
 
     def copy(self, name: str, copies: Sequence[tuple[int, int, int]], inward: bool) -> None:
         """Between device addresses and offsets in the arena. An offset of -1 gives zeros."""
@@ -171,9 +184,9 @@ class Context:
                     events.Event("copy", name, started, seconds, label, {"bytes": nbytes})
                 )
 
-    def load(self, life: Life, binary: Binary) -> int:
+    def load(self, session: Session, binary: Binary) -> int:
         """The worker's number for this kernel."""
-        kernels = life.kernels
+        kernels = session.kernels
         number = kernels.pop(binary.cubin, None)
         if number is None:
             evicted = kernels.pop(next(iter(kernels))) if len(kernels) >= MAX_KERNELS else None
@@ -187,7 +200,7 @@ class Context:
         return ("start", self.device.index, file), [file]
 
     def _full(self, request: tuple[Any, ...]) -> LaunchError:
-        held = sum(life.held.values()) if (life := self.peek()) else 0
+        held = sum(session.held.values()) if (session := self.current()) else 0
         wanted = f" for {request[1] / 2**30:,.1f} GiB more" if request[0] == "allocate" else ""
         return LaunchError(
             f"{self.device} is out of memory{wanted}: the workbench holds {held / 2**30:,.1f} GiB"

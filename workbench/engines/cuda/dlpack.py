@@ -53,11 +53,7 @@ _new_capsule = _python("PyCapsule_New", ctypes.py_object, c_void_p, c_char_p, _C
 _is_unused = _python("PyCapsule_IsValid", ctypes.c_int, c_void_p, c_char_p)
 _contents = _python("PyCapsule_GetPointer", c_void_p, c_void_p, c_char_p)
 _lent: dict[int, tuple[_Managed, Tensor]] = {}
-
-
-@_Callback
-def _returned(address: int) -> None:
-    _lent.pop(address, None)
+_returned = _Callback(_lent.pop)  # With no Python code: see `Finaliser`.
 
 
 @_Callback

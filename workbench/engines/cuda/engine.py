@@ -28,7 +28,7 @@ from workbench.engines.base import Engine, Staged, Usage
 from workbench.engines.cuda import compiler, geometry, storage
 from workbench.engines.cuda.card import Card
 from workbench.engines.cuda.compiler import POINTER, RESTRICTED, Binary, Variant
-from workbench.engines.cuda.context import Context, Heard, Memory
+from workbench.engines.cuda.context import Context, Memory, OnTimed
 from workbench.engines.cuda.storage import CudaStorage
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
@@ -53,7 +53,7 @@ class CudaEngine(Engine):
         binary, _, shared = self.compile(launch, passing(launch))
         threads = round_up(math.prod(launch.threadgroup), 32)
         with self.context.lock:
-            number = self.context.load(self.context.life(), binary)
+            number = self.context.load(self.context.session(), binary)
             groups = self.context.call("residency", number, threads, shared)
         return {
             "threadgroup_bytes": binary.threadgroup_bytes + shared,
@@ -94,19 +94,19 @@ class CudaEngine(Engine):
         return True
 
     def usage(self) -> Usage:
-        self.context.tidy()
-        if (life := self.context.peek()) is None:
+        self.context.reap()
+        if (session := self.context.current()) is None:
             return Usage()
-        spare = sum(memory.nbytes for memory in list(life.spare))
-        return Usage(sum(list(life.held.values())) - spare, spare, self.context.worker.memory())
+        spare = sum(memory.nbytes for memory in list(session.spare))
+        return Usage(sum(list(session.held.values())) - spare, spare, self.context.worker.memory())
 
     def telemetry(self) -> Mapping[str, float]:
         return self.card.telemetry()
 
     def clear_cache(self) -> None:
         with self.context.lock:
-            if life := self.context.peek():
-                life.spare.clear()
+            if session := self.context.current():
+                session.spare.clear()
                 self.context.synchronize()
         arena.shared().clear()
 
@@ -133,7 +133,7 @@ class _Job(Staged):
         self._upload()
 
     def _upload(self) -> None:
-        launch, how, self._life = self._launch, self._how, self._context.life()
+        launch, how, self._session = self._launch, self._how, self._context.session()
         self.shared = False  # Whether another library may be using one of its Buffers.
         self.written: list[tuple[int, int, int]] = []
         self._borrowed: dict[arena.Block, Memory] = {}
@@ -165,19 +165,19 @@ class _Job(Staged):
             self._values.append(address.to_bytes(8, "little"))
         self._context.copy(launch.name, uploads, inward=True)
 
-    def queue(self, repeats: int, heard: Heard | None) -> None:
+    def queue(self, repeats: int, on_timed: OnTimed | None) -> None:
         launch, context = self._launch, self._context
         if self.shared:
             storage.wait_for_this_process(context.device.index)
         pieces = [tuple(piece) for piece in geometry.pieces(launch.grid, launch.threadgroup)]
         request = (
-            context.load(self._life, self._binary),
+            context.load(self._session, self._binary),
             pieces,
             self._dynamic,
             self._values,
             repeats,
         )
-        context.launch(self._life, launch.name, request, heard, self._resident)
+        context.launch(self._session, launch.name, request, on_timed, self._resident)
 
     def download(self) -> None:
         self._context.copy(self._launch.name, self.written, inward=False)
@@ -185,14 +185,14 @@ class _Job(Staged):
     def run(self, repeats: int = 1) -> float:
         times, timeout = list[float](), self._launch.timeout
         with self._context.lock:
-            self._require_life()
+            self._restore()
             self.queue(repeats, lambda _, seconds: times.append(seconds))
             self._context.synchronize(timeout)
         return times[0]
 
     def results(self) -> dict[str, mx.array]:
         with self._context.lock:
-            self._require_life()
+            self._restore()
             self.download()
         return self.transfer.results()
 
@@ -202,9 +202,9 @@ class _Job(Staged):
         self._borrowed.clear()
         self.transfer.close()
 
-    def _require_life(self) -> None:
+    def _restore(self) -> None:
         """After a fault elsewhere, put the arguments on the card again."""
-        if self._life is not self._context.life():
+        if self._session is not self._context.session():
             self._upload()
 
 

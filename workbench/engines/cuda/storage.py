@@ -4,12 +4,13 @@ import ctypes
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import mlx.core as mx
 from cuda.bindings import driver as cu
 
+from workbench.core.finaliser import Finaliser
 from workbench.core.launch import Storage
 from workbench.engines.cuda import dlpack
 from workbench.engines.cuda.card import must
@@ -31,7 +32,7 @@ class CudaStorage(Storage):
         which = f"the Buffer given for {name!r}" if name else "this Buffer"
         if self._memory is None:
             raise LaunchError(f"{which} is closed.")
-        if self._memory.life is not self._context.peek():
+        if self._memory.session is not self._context.current():
             raise LaunchError(
                 f"{which} was lost when {self.device} was reset, after a fault, a timeout or an"
                 " interrupt. Fill it again with write(), or make a new one."
@@ -43,12 +44,15 @@ class CudaStorage(Storage):
 
     def write(self, data: memoryview) -> None:
         with self._context.lock:
-            if self._memory and self._memory.life is not self._context.life():
+            if self._memory and self._memory.session is not self._context.session():
                 self._memory, self.shared = self._context.allocate(self.nbytes), False
             self._copy(data.cast("B"), inward=True)
 
     def close(self) -> None:
         self._memory = None
+
+    def finaliser(self) -> Finaliser:
+        return Finaliser(partial(setattr, self, "_memory", None))
 
     def take(self, tensor: dlpack.Tensor) -> None:
         """Copy a contiguous tensor of this process, on the card."""
@@ -123,21 +127,21 @@ def _primary(index: int) -> Any:
 class _Mapping:
     """The worker's memory, mapped into this process. It keeps that memory allocated."""
 
-    _base = None
-
     def __init__(self, context: Context, memory: Memory) -> None:
-        self._memory, self._index = memory, context.device.index
+        index = context.device.index
         context.synchronize()
         data, offset = context.call("share", memory.address)
         handle = cu.CUipcMemHandle()
         ctypes.memmove(handle.getPtr(), data, len(data))
-        with current(self._index):
+        with current(index):
             lazily = cu.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
-            self._base = must(cu.cuIpcOpenMemHandle(handle, lazily))
-        self.address = int(self._base) + offset
-
-    def __del__(self) -> None:
-        if self._base is not None:
-            with current(self._index):
-                cu.cuCtxSynchronize()
-                cu.cuIpcCloseMemHandle(self._base)
+            base = int(must(cu.cuIpcOpenMemHandle(handle, lazily)))
+        self.address = base + offset
+        driver = ctypes.CDLL("libcuda.so.1")  # The bindings run Python code for their results.
+        self._finaliser = Finaliser(
+            partial(driver.cuCtxPushCurrent_v2, ctypes.c_void_p(int(_primary(index)))),
+            driver.cuCtxSynchronize,
+            partial(driver.cuIpcCloseMemHandle, ctypes.c_uint64(base)),
+            partial(driver.cuCtxPopCurrent_v2, ctypes.byref(ctypes.c_void_p())),
+            [memory].clear,  # Only now may the worker free it.
+        )

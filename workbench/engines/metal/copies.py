@@ -7,8 +7,9 @@ import numpy as np
 
 from workbench.core.launch import Argument, Bytes, InPlace, Input, Launch, Layout, Output, Resident
 from workbench.engines.metal.layouts import layout_bytes, number_bytes
-from workbench.engines.metal.memory import MetalStorage, Span, alone, together
+from workbench.engines.metal.memory import Span, alone, together
 from workbench.engines.metal.pipelines import Signature
+from workbench.engines.metal.storage import MetalStorage
 
 Place = Span | bytes
 

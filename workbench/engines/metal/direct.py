@@ -13,9 +13,10 @@ from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, ro
 from workbench.engines.base import Staged, Usage
 from workbench.engines.metal import failures, pipelines
 from workbench.engines.metal.copies import Copies, Place
-from workbench.engines.metal.memory import Block, MetalStorage, Span, alone, move_together
+from workbench.engines.metal.memory import Block, Span, alone
 from workbench.engines.metal.pipelines import Packed, Pipeline, Signature
 from workbench.engines.metal.queue import Binding, Dispatch, Queue, gpu_seconds
+from workbench.engines.metal.storage import MetalStorage, move_together
 from workbench.errors import LaunchError
 from workbench.msl import packing
 from workbench.msl.packing import Slab

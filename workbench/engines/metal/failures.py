@@ -36,10 +36,9 @@ def from_mlx(error: Exception, launch: Launch) -> WorkbenchError | None:
 
 def not_compiled(log: str, source: Source) -> CompileError:
     error = compile_error(log, source)
-    if "'printf'" not in error.message:
-        return error
-    hint = 'Metal has no printf. To print from a kernel, use --device cpu (device="cpu").'
-    return CompileError(error.message, error.file, error.line, error.excerpt, hint, error.log)
+    if "'printf'" in error.message:
+        error.hint = 'Metal has no printf. To print from a kernel, use --device cpu (device="cpu").'
+    return error
 
 
 def not_loaded(name: str, log: str) -> CompileError:

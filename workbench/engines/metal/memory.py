@@ -1,17 +1,13 @@
-"""Metal buffers, shared with the host, and the Buffers that live in them."""
+"""Metal buffers, shared with the host."""
 
-import weakref
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
-from workbench.core.launch import Storage
+from workbench.core.finaliser import Finaliser
 from workbench.engines.metal.api import Metal, device, objc
 from workbench.errors import LaunchError
 from workbench.msl import packing
-
-if TYPE_CHECKING:
-    from workbench.engines.metal.queue import Queue
 
 
 class Block:
@@ -29,13 +25,9 @@ class Block:
                     " mx.clear_cache()."
                 )
             self.memory = memoryview(self.handle.contents().as_buffer(self.nbytes))
-        weakref.finalize(self, _purge, self.handle).atexit = False
-
-
-def _purge(handle: Any) -> None:
-    """Give the pages back now, although a capture layer may keep the object."""
-    with objc.autorelease_pool():
-        handle.setPurgeableState_(Metal.MTLPurgeableStateEmpty)
+        # Give the pages back at once, although a capture layer may keep the object.
+        purge = partial(self.handle.setPurgeableState_, Metal.MTLPurgeableStateEmpty)
+        self._finaliser = Finaliser(purge)
 
 
 class Span(NamedTuple):
@@ -59,44 +51,3 @@ def together(sizes: Sequence[int]) -> list[Span]:
     ends = {number: offset + size for (number, offset), size in zip(places, sizes, strict=True)}
     blocks = {number: Block(end) for number, end in ends.items()}
     return [Span(blocks[n], offset, size) for (n, offset), size in zip(places, sizes, strict=True)]
-
-
-class MetalStorage(Storage):
-    device = "metal"
-
-    def __init__(self, nbytes: int, queue: "Queue", order: AbstractContextManager) -> None:
-        self.nbytes = nbytes
-        self.held: Span | None = alone(nbytes)
-        self.in_slab = False
-        self._queue, self._order = queue, order
-
-    @property
-    def span(self) -> Span:
-        if (span := self.held) is None:
-            raise LaunchError("this Buffer is closed. Make a new one.")
-        return span
-
-    def read(self, into: memoryview) -> None:
-        with self._order:
-            self._queue.wait()
-            if (span := self.span).nbytes:
-                into.cast("B")[:] = span.memory
-
-    def write(self, data: memoryview) -> None:
-        with self._order:
-            self._queue.wait()
-            if (span := self.span).nbytes:
-                span.memory[:] = data.cast("B")
-
-    def close(self) -> None:
-        self.held = None
-        self._queue.reap()
-
-
-def move_together(storages: Iterable[MetalStorage]) -> None:
-    """Move them into shared slabs. No launch may be queued."""
-    moving = [storage for storage in dict.fromkeys(storages) if storage.held]
-    for storage, span in zip(moving, together([s.nbytes for s in moving]), strict=True):
-        if old := storage.held:
-            span.memory[:] = old.memory
-            storage.held, storage.in_slab = span, True

@@ -74,7 +74,7 @@ class Queue:
             raise fault
 
     def reap(self, blocking: bool = False) -> None:
-        """Let go of finished launches. Unless ``blocking``, a finalizer may call it."""
+        """Let go of finished launches. Unless ``blocking``, it never waits."""
         if not self._pending and not blocking:
             return
         finished = []

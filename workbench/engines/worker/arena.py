@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import fcntl
 import itertools
 import mmap
 import os
@@ -11,12 +10,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from workbench.core.finaliser import Finaliser
 from workbench.errors import LaunchError
 
 _MAX_SPARE_BLOCKS = 256
@@ -27,6 +27,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_ssize_t] * 2 + [ctypes.c_int] * 3 + [ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_ssize_t] * 2
+_libc.fcntl.argtypes = [ctypes.c_int] * 2  # On a Mac, this tells ctypes that the rest are variadic.
 
 
 @cache
@@ -47,11 +48,7 @@ class _Mapping:
         if address == -1:
             raise LaunchError(f"cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}.")
         self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
-        self._release = _libc.munmap, address, size
-
-    def __del__(self) -> None:
-        if release := getattr(self, "_release", None):
-            release[0](*release[1:])
+        self._finaliser = Finaliser(partial(_libc.munmap, address, size))
 
 
 class Block:
@@ -63,6 +60,7 @@ class Block:
         self.size = size
         self.start = start  # Where `bytes`, `read` and `write` begin in its first page.
         self.used = 0  # Past this many bytes it is all zeros, while it is spare.
+        self._finaliser = Finaliser(_hole_puncher(arena.descriptor, offset, size))
 
     @cached_property
     def bytes(self) -> np.ndarray:
@@ -79,10 +77,6 @@ class Block:
         while done < len(data):
             done += os.pwrite(self.arena.file, data[done : done + 2**30], first + done)
 
-    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not (self.arena.inherited or is_exiting()):
-            self.arena.punch(self.offset, self.size)
-
 
 class Arena:
     """No offset is used twice, so a worker's stale mapping never shows another block."""
@@ -93,13 +87,18 @@ class Arena:
         else:
             with tempfile.TemporaryFile() as file:
                 self.file = os.dup(file.fileno())
-        self.inherited = False  # True in a forked child, where it is still the parent's.
+        # For finalisers. A forked child sets it to -1, since the memory is still the parent's.
+        self.descriptor = ctypes.c_int(self.file)
         self.spare_bytes = 0
         self._most_spare = memory_size() // 8
         self._starts = itertools.cycle(320 * n % _STAGGER for n in range(1, 64))
         self._end = 0
         self._spare: list[Block] = []  # The one used longest ago is first.
         self._lock = threading.RLock()
+
+    @property
+    def inherited(self) -> bool:
+        return self.descriptor.value < 0
 
     def allocate(self, nbytes: int, stagger: bool = False) -> Block:
         """With ``stagger``, large blocks start at different places in a page. A kernel that walks
@@ -156,15 +155,6 @@ class Arena:
         if nbytes > free:
             self.clear()
 
-    def punch(self, offset: int, size: int) -> None:
-        if sys.platform == "darwin":
-            with contextlib.suppress(OSError):  # Not every file system has F_PUNCHHOLE.
-                fcntl.fcntl(self.file, 99, struct.pack("IIqq", 0, 0, offset, size))
-        else:
-            keep_size_and_punch = 3
-            span = ctypes.c_int64(offset), ctypes.c_int64(size)
-            _libc.fallocate(self.file, keep_size_and_punch, *span)
-
 
 _current: list[Arena] = []
 
@@ -182,9 +172,19 @@ def _extent(nbytes: int, stagger: bool) -> tuple[int, bool]:
     return max(1, -(-(nbytes + _STAGGER * stagger) // mmap.PAGESIZE)) * mmap.PAGESIZE, stagger
 
 
+def _hole_puncher(file: ctypes.c_int, offset: int, size: int) -> Callable[[], object]:
+    """What gives a part of the file back to the system, if its file system can."""
+    if sys.platform == "darwin":
+        punch_hole = 99
+        return partial(_libc.fcntl, file, punch_hole, struct.pack("IIqq", 0, 0, offset, size))
+    keep_size_and_punch = 3
+    span = ctypes.c_int64(offset), ctypes.c_int64(size)
+    return partial(_libc.fallocate, file, keep_size_and_punch, *span)
+
+
 def _disown() -> None:
     while _current:
-        _current.pop().inherited = True
+        _current.pop().descriptor.value = -1
 
 
 os.register_at_fork(after_in_child=_disown)

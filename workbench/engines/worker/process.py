@@ -60,7 +60,7 @@ class Worker:
         self._script = script
         self._greet = greet
         self._reset()
-        _workers.add(self)
+        _workers.add(weakref.ref(self, _workers.discard))
 
     def _reset(self) -> None:
         self.lock = threading.RLock()
@@ -99,7 +99,7 @@ class Worker:
             self._report()
             self._collect(0)
 
-    def tidy(self) -> None:
+    def reap(self) -> None:
         """Finish the jobs that are done, without waiting. A fault is kept for the next request."""
         if self._queued and self.lock.acquire(blocking=False):
             try:
@@ -228,12 +228,13 @@ class Worker:
         self._reset()
 
 
-_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_workers: set[weakref.ref[Worker]] = set()
 
 
 def _each(action: Callable[[Worker], object]) -> None:
-    for worker in list(_workers):
-        action(worker)
+    for reference in _workers.copy():
+        if worker := reference():
+            action(worker)
 
 
 atexit.register(_each, Worker.stop)

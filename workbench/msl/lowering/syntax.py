@@ -69,7 +69,8 @@ class Syntax:
         seen = self.text[begin : token.end + 500].partition("\n")[0]
         span = token.start - begin, token.end - begin
         excerpt = diagnostics.excerpt(self.source, token.file, token.line, seen, span)
-        return CompileError(message, token.file, token.line, excerpt, hint)
+        text = dict(self.source.texts).get(token.file)
+        return CompileError(message, token.file, token.line, excerpt, hint, text=text)
 
     def is_name(self, index: int) -> bool:
         return 0 <= index < len(self.tokens) and self.tokens[index].kind == "name"

@@ -30,13 +30,13 @@ _SHOWN_KERNELS = 12
 class Cell:
     def __init__(self, shell: Any, line: str, cell: str) -> None:
         self.shell, self.namespace = shell, shell.user_ns
-        self._cell = explain.running_cell(shell)
         self.source = "\n"  # Line 1 is the magic.
         cell = cell.replace("\r\n", "\n").replace("\r", "\n")
         while line.rstrip().endswith("\\"):
             more, _, cell = cell.partition("\n")
             line, self.source = f"{line.rstrip()[:-1]} {more}", self.source + "\n"
         self.source += cell
+        explain.note_cell(shell, self.source)
         self.line = flags.parse(line)
         self.whole = tokens.is_whole_file(self.source)
         self.space = self._value("--tune")
@@ -54,7 +54,6 @@ class Cell:
         for name, kernel in found.items():
             forgotten = _SIZES + (_PER_KERNEL if chosen and kernel is not chosen else ())
             kernel._defaults = {key: v for key, v in options.items() if key not in forgotten}
-            kernel._cell = self._cell  # type: ignore[attr-defined]
             if name.isidentifier() and not (launches and name in self.line.outputs):
                 self.namespace[name] = kernel
 

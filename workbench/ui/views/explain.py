@@ -15,6 +15,8 @@ _FREE = (
     " mx.clear_cache(), and use mx.eval inside long loops so that the graph stays small."
 )
 
+_cells: dict[str, str] = {}  # Such as "cell 4", by the Metal text that it holds.
+
 
 class Note(NamedTuple):
     """``cause`` and ``cure`` may use the groups of ``pattern``."""
@@ -137,7 +139,12 @@ def note_for(error: BaseException) -> Note | None:
     return None
 
 
-def running_cell(shell: Any) -> str:
+def note_cell(shell: Any, source: str) -> None:
+    """Let compile errors in this Metal text name the running cell, also at later calls."""
+    _cells[source] = _running_cell(shell)
+
+
+def _running_cell(shell: Any) -> str:
     """``"cell 4"``. Versions of IPython differ in when they advance ``execution_count``."""
     count = getattr(shell.displayhook.exec_result, "execution_count", None)
     return f"cell {count}" if count else "source"
@@ -145,11 +152,12 @@ def running_cell(shell: Any) -> str:
 
 def report(error: WorkbenchError, shell: Any) -> list[str]:
     """The lines that stand in for a traceback."""
-    steps = list(traceback.walk_tb(error.__traceback__))
-    # A magic marks itself, and the kernels that it binds, with the cell that holds their text.
-    owners = (frame.f_locals.get("self") for frame, _ in steps if _is_ours(frame))
-    cell = next(filter(None, (getattr(owner, "_cell", None) for owner in owners)), "source")
-    text = error.describe(cell) if isinstance(error, CompileError) else str(error)
+    steps, text = list(traceback.walk_tb(error.__traceback__)), str(error)
+    if isinstance(error, CompileError):
+        if error.text is not None:
+            text = error.describe(_cells.get(error.text, "source"))
+        elif (running := _running_cell(shell)) in _cells.values():
+            text = error.describe(running)
     public = next(kind for kind in type(error).__mro__ if kind.__module__ == "workbench.errors")
     name = public.__name__
     if shell.colors.lower() != "nocolor":
@@ -158,10 +166,6 @@ def report(error: WorkbenchError, shell: Any) -> list[str]:
     return [
         "\n".join([f"{name}: {text}", *getattr(error, "__notes__", ()), *_caller(steps, shell)])
     ]
-
-
-def _is_ours(frame: Any) -> bool:
-    return frame.f_globals.get("__name__", "").startswith("workbench.")
 
 
 def _caller(steps: list[tuple[Any, int]], shell: Any) -> list[str]:
