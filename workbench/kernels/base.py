@@ -15,6 +15,7 @@ from workbench import engines
 from workbench.calls.buffer import check_local
 from workbench.calls.options import Options, frozen, merged
 from workbench.core import events
+from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch, Resident, inputs_of
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, WorkbenchWarning
@@ -93,11 +94,13 @@ class Runnable(ABC):
             engine.synchronize()
             return outputs
 
-        job = _queue(engine).submit(finish)
+        compiling = Deadline()
+        job = _queue(engine).submit(compiling.call, finish)
         try:
             return returned(await asyncio.wrap_future(job))
         except asyncio.CancelledError:
-            # It may still be compiling, so try until it has ended.
+            compiling.interrupt()
+            # It may be about to launch, so try until it has ended.
             while not job.cancel() and not job.done() and engine.interrupt():
                 await asyncio.sleep(0.01)
             raise

@@ -13,6 +13,7 @@ from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.options import Options
 from workbench.calls.values import shown
+from workbench.core.deadline import Deadline
 from workbench.core.launch import Constants, Launch, Parameter, Size, Source
 from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
@@ -104,7 +105,9 @@ class FileKernel(Runnable):
         )
         source = self._source_with(checked.defines(options.get("defines")))
         constants = checked.constants(options.get("constants"))
-        parameters = engine.parameters(source, self.name, constants)
+        timeout = checked.timeout(options.get("timeout"))
+        with Deadline(self.name, timeout).enforced():
+            parameters = engine.parameters(source, self.name, constants)
         names = tuple(parameter.name for parameter in parameters)
         checked.split(named, names)  # A misspelt grid= should not be reported as a missing one.
         return _Prepared(
@@ -116,7 +119,7 @@ class FileKernel(Runnable):
             (
                 constants,
                 checked.threadgroup_memory(options.get("threadgroup_memory")),
-                checked.timeout(options.get("timeout")),
+                timeout,
             ),
         )
 

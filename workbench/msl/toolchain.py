@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import os
 import selectors
+import signal
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from workbench.core import cache as store
+from workbench.core import deadline
 from workbench.errors import CompileError, WorkbenchError
 
 LIBRARY = Path(__file__).parent / "include"
@@ -111,7 +113,8 @@ def precompiled(text: str, flags: Sequence[str]) -> Path:
     def build(path: Path) -> None:
         # With no times in it, touching a header or reinstalling does not spoil it.
         options = ("-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates")
-        zig("clang", *flags, *options, "-x", "c++-header", header, "-o", path)
+        with deadline.paused():
+            zig("clang", *flags, *options, "-x", "c++-header", header, "-o", path)
 
     header = store.entry(key, ".h", lambda path: path.write_bytes(text.encode()))
     return store.entry(key, ".pch", build)
@@ -133,6 +136,7 @@ def _succeed(command: Sequence[str | Path], stdin: str | None, seconds: int) -> 
 def _execute(
     command: Sequence[str | Path], stdin: str | None, seconds: int
 ) -> tuple[int, str, str]:
+    deadline.check()
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write((stdin or "").encode(errors="replace"))
         given.seek(0)
@@ -143,7 +147,13 @@ def _execute(
                 for member in _family(tool.pid):
                     with contextlib.suppress(psutil.Error):
                         member.kill()
+                tool.wait()
                 raise
+        # Ctrl-C reaches the whole process group. What the tool had said by then must not be kept.
+        if -tool.returncode in (signal.SIGINT, signal.SIGTERM):
+            raise deadline.interruption()
+        if -tool.returncode == signal.SIGKILL:
+            raise CompileError("the compiler was killed, perhaps for want of memory")
         output.seek(0)
         return tool.returncode, output.read().decode(errors="replace"), said
 
@@ -151,7 +161,7 @@ def _execute(
 def _wait(tool: subprocess.Popen[bytes], seconds: int, output: int) -> str:
     """The tool's log, which ends when the tool does."""
     assert tool.stderr is not None
-    log, due = bytearray(), time.monotonic() + _POLL_SECONDS
+    log, due, spent = bytearray(), time.monotonic() + _POLL_SECONDS, 0.0
     with selectors.DefaultSelector() as selector:
         selector.register(tool.stderr, selectors.EVENT_READ)
         while True:
@@ -160,7 +170,9 @@ def _wait(tool: subprocess.Popen[bytes], seconds: int, output: int) -> str:
                     return log.decode(errors="replace")
                 log += more
             if time.monotonic() > due:
-                _check_limits(tool.pid, seconds, len(log) + os.fstat(output).st_size)
+                before = spent
+                spent = _check_limits(tool.pid, seconds, len(log) + os.fstat(output).st_size)
+                deadline.check(max(spent - before, 0))
                 due = time.monotonic() + _POLL_SECONDS
 
 
@@ -172,7 +184,8 @@ def _family(pid: int) -> list[psutil.Process]:
         return []
 
 
-def _check_limits(pid: int, seconds: int, written: int) -> None:
+def _check_limits(pid: int, seconds: int, written: int) -> float:
+    """Returns the tool's seconds on the processor."""
     memory, spent = 0, 0.0
     for member in _family(pid):
         with contextlib.suppress(psutil.Error):
@@ -185,7 +198,7 @@ def _check_limits(pid: int, seconds: int, written: int) -> None:
     elif written > MAX_OUTPUT:
         limit = f"{MAX_OUTPUT >> 20} MB of text"
     else:
-        return
+        return spent
     raise CompileError(
         f"compiling this needs more than {limit}",
         hint="Look for a macro, a template or an unrolled loop that grows without bound.",

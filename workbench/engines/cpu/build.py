@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.core import cache as store
-from workbench.engines.cpu import vectoriser
+from workbench.core import deadline
+from workbench.engines.cpu import long_code, vectoriser
 from workbench.engines.cpu.ir import Module
 from workbench.errors import CompileError
 from workbench.msl import toolchain
@@ -134,6 +135,7 @@ def assemble(module: Module, path: Path, optimisation: str = "-O3", target: Targ
         # The first half of link-time optimisation stops just short of the vectoriser.
         half = "-flto=thin", *_AS_TEXT, "-o", "-"
         module = Module(toolchain.zig(*command, *half, stdin=str(module)))
+        finish += tuple(long_code.tame(module))
         vectoriser.hide_wrapping(module)
         # A few passes run first, so look at what the vectoriser was really given.
         shown = "-fno-discard-value-names", "-mllvm", "-print-before=loop-vectorize"
@@ -175,7 +177,12 @@ def native(source: Path, target: Target = HOST) -> Path:
     key = store.digest(
         source.name, [store.fingerprint(f) for f in (source.parent, *folders)], options
     )
-    return store.entry(key, ".o", lambda path: toolchain.zig("clang", *options, source, "-o", path))
+
+    def build(path: Path) -> None:
+        with deadline.paused():
+            toolchain.zig("clang", *options, source, "-o", path)
+
+    return store.entry(key, ".o", build)
 
 
 def runtime(target: Target = HOST) -> Path:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 from workbench.core import events
+from workbench.core.deadline import Deadline
 from workbench.core.finaliser import Finaliser
 from workbench.core.launch import (
     MAX_THREADGROUP_BYTES,
@@ -121,10 +122,12 @@ class CpuEngine(Engine):
         ready = self._recent.get(key)
         if ready is None or ready.was_warm != ready.code.is_warm:
             started = time.perf_counter()
-            code = program(launch.source, launch.entry, launch.constants)
-            shape, variant = code.shape(launch, self._cores), code.variant(launch, apart)
-            if not code.has(variant):
+            with Deadline(launch.name, launch.timeout).enforced():
+                code = program(launch.source, launch.entry, launch.constants)
+                shape, variant = code.shape(launch, self._cores), code.variant(launch, apart)
+                is_new = not code.has(variant)
                 code.library(variant)
+            if is_new:
                 seconds = time.perf_counter() - started
                 events.announce(events.Event("compile", launch.name, started, seconds, "cpu"))
             if len(self._recent) >= _MAX_RECENT:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
+from workbench.core.deadline import Deadline
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain
 from workbench.msl.diagnostics import Diagnostic
@@ -36,8 +38,11 @@ def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
     if toolchain.zig_path() is None:
         yield
         return
-    with ThreadPoolExecutor(1) as pool:
-        verdict = pool.submit(_check, lowered, always or "bfloat" in lowered.text)
+    beside = Deadline()
+    with ThreadPoolExecutor(1) as pool, ExitStack() as on_exit:
+        on_exit.callback(beside.interrupt)
+        check = partial(_check, lowered, always or "bfloat" in lowered.text)
+        verdict = pool.submit(beside.call, check)
         if always and (broken := verdict.result()):
             raise diagnostics.error_from(broken, lowered.source, "")
         try:

@@ -16,6 +16,7 @@ from warnings import warn
 
 from workbench.calls.options import NAMES
 from workbench.core import cache, units
+from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch
 from workbench.engines.base import Engine, Plan, Staged
 from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_you_mean
@@ -88,10 +89,10 @@ class _Tuner:
         """Compile a batch on all cores, then time it: a compiler beside a trial would slow it."""
         if self._resume is not None:
             self._take_over(self._resume)
-        pool = ThreadPoolExecutor(self._workers, "workbench-tune")
+        pool, compiling = ThreadPoolExecutor(self._workers, "workbench-tune"), Deadline()
         try:
             while not self._must_stop() and (batch := self._next_batch()):
-                jobs = {point: pool.submit(self._compile(point)) for point in batch}
+                jobs = {p: pool.submit(compiling.call, self._compile(p)) for p in batch}
                 while wait(jobs.values(), 0.1).not_done:  # A bare wait can miss an interrupt.
                     self._show("compiling")
                 for point, job in jobs.items():
@@ -104,6 +105,7 @@ class _Tuner:
                     if self._must_stop():
                         break
         finally:
+            compiling.interrupt()
             pool.shutdown(wait=False, cancel_futures=True)
 
     def finals(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.core import cache as store
+from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch, Output, Size
 from workbench.engines import engine_for
 from workbench.engines.cpu import build, lockstep
@@ -149,7 +150,8 @@ def watched(
     the work past which a profile samples.
     """
     transfer = Transfer(launch.arguments, private=True)
-    run = Run(launch, listener, transfer)
+    with Deadline(launch.name, launch.timeout).enforced():
+        run = Run(launch, listener, transfer)
     with run.runner.worker.lock:
         yield run, run.start(poisons, budget, aliases=listener == "checker")
         run.ask("release")
