@@ -41,11 +41,15 @@ _TURNS = """
 """.split()  # noqa: SIM905
 
 
+def family_of(seed):
+    return _TURNS[seed % len(_TURNS)]
+
+
 class Kernel:
     """Its buffers are ``x``, which holds `X`, and ``out`` and ``y``, which hold `initial`."""
 
     def __init__(self, seed):
-        self.seed, self.family = seed, _TURNS[seed % len(_TURNS)]
+        self.seed, self.family = seed, family_of(seed)
         self.grid, self.group = _geometry(random.Random(f"grid {seed}"), self.family == "loop")
         self._groups = math.prod(-(-a // b) for a, b in zip(self.grid, self.group, strict=True))
         writer = self._writer = self._new_writer()

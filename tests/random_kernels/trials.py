@@ -26,42 +26,38 @@ class Trial(NamedTuple):
 def trials(seeds, device="cpu", thorough=False, name="generated"):
     """Yields a `Trial` for each run.
 
-    Compiling is nearly all the cost. So, unless ``thorough``, kernels share a compile on the CPU in
-    all but the loops pass, and those that are compiled alone get their buffers in one way of two.
+    Compiling is nearly all the cost. So, unless ``thorough``, plain kernels share a compile on the
+    CPU, and the others are given either three buffers or one of them twice, and not both in turn.
     """
     kernels = [Kernel(seed) for seed in seeds]
-    size = PACK if device == "cpu" and not thorough else 1
-    for is_plain in (True, False):
-        alike = [kernel for kernel in kernels if kernel.is_plain == is_plain]
-        for at in range(0, len(alike), size):
-            pack = _File(alike[at : at + size], device, name)
-            for kernel in pack.kernels:
-                if device == "cpu":
-                    yield from _on_the_cpu(kernel, pack, thorough)
-                else:
-                    yield from (pack.run(kernel, apart, device) for apart in (True, False))
+    plain = [k for k in kernels if k.is_plain and device == "cpu" and not thorough]
+    packs = [plain[at : at + PACK] for at in range(0, len(plain), PACK)]
+    for pack in packs + [[kernel] for kernel in kernels if kernel not in plain]:
+        file = _File(pack, device, name)
+        for kernel in pack:
+            if device == "cpu":
+                yield from _on_the_cpu(kernel, file, thorough)
+            else:
+                yield from (file.run(kernel, apart, device) for apart in (True, False))
 
 
-def _on_the_cpu(kernel, pack, thorough):
+def _on_the_cpu(kernel, file, thorough):
     from random_kernels import ways  # Other devices do without the CPU engine.
 
-    def run(file, apart, loops):
+    def run(apart, loops):
         with ways.forced(loops) as taken:
             trial = file.run(kernel, apart, "")
         return trial._replace(way=(taken[-1] if taken else "compiling") + trial.way)
 
     chosen = (True, False) if thorough else (kernel.seed % 3 > 0,)
     if kernel.is_plain and not thorough:
-        yield from (run(pack, apart, loops=False) for apart in (True, False))
+        yield from (run(apart, loops=False) for apart in (True, False))
     else:
-        alone = pack if thorough else _File([kernel], "cpu", pack.name)
-        found = [run(alone, apart, loops=True) for apart in chosen]
-        yield from found
-        if found[0].way.startswith(ways.LOOPS) and kernel.cooperates:
-            yield run(pack, chosen[0], loops=False)  # Fibers have one code for any buffers.
-        elif found[0].way.startswith(ways.LOOPS):
-            yield from (run(alone, apart, loops=False) for apart in chosen)
-    yield from (pack.check(kernel, apart) for apart in chosen)
+        for apart in chosen:
+            yield (trial := run(apart, loops=True))
+            if trial.way.startswith(ways.LOOPS):  # Or it declined, and the other way has just run.
+                yield run(apart, loops=False)
+    yield from (file.check(kernel, apart) for apart in chosen)
 
 
 @cache
