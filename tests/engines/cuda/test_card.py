@@ -164,3 +164,14 @@ def test_lanes_that_skip_a_barrier_wait_for_the_rest_of_their_group():
     x = np.arange(256, dtype=np.uint32)
     want = (5 * x.reshape(8, 32)[:, :20] + 10).sum(1).repeat(32)
     np.testing.assert_array_equal(body(source)(x, threadgroup=64), want)
+
+
+def test_a_compile_ends_at_its_timeout_and_loses_no_buffer():
+    header = """template <int n> __attribute__((always_inline)) uint grow(uint v) {
+        if constexpr (n > 0) return grow<n - 1>(grow<n - 1>(v)); else return v * v + 7;
+    }"""
+    slow = body("out[i] = grow<22>(x[i]);", header=header)
+    with wb.Buffer([1.0, 2.0]) as kept:
+        with pytest.raises(wb.KernelFault, match="still compiling after 1 s"):
+            slow(kept, timeout=1)
+        np.testing.assert_array_equal(body("out[i] = x[i] + 1;")(kept), [2, 3])

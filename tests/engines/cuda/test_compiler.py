@@ -1,5 +1,9 @@
 """What can be seen with no card: NVRTC compiles for sm_90."""
 
+import _thread
+import threading
+import uuid
+
 import mlx.core as mx
 import pytest
 from conformance_launches import launches_of
@@ -7,8 +11,8 @@ from extension_samples import DERIVED, EXTENSIONS
 
 import workbench as wb
 from workbench.cli import selftest
+from workbench.core import deadline
 from workbench.core.launch import Source
-from workbench.engines.cuda import geometry
 from workbench.msl import toolchain
 from workbench.msl.lowering.lower import lower
 
@@ -16,14 +20,13 @@ pytest.importorskip("cuda.core")
 if toolchain.zig_path() is None:
     pytest.skip("these plan their launches on the CPU engine", allow_module_level=True)
 
-from workbench.engines.cuda import compiler, engine
+from workbench.engines.cuda import compiler, engine, nvrtc
 
 INDEX = "uint i = thread_position_in_grid.x;\n"
 
 
 def compiled(launch, **more):
-    shape = geometry.shape(launch.grid, launch.threadgroup)
-    variant = compiler.Variant("sm_90", engine.passing(launch), shape, **more)
+    variant = compiler.variant(launch, engine.passing(launch), "sm_90")._replace(**more)
     return compiler.binary(lower(launch.source, launch.entry, launch.constants), variant)
 
 
@@ -101,3 +104,23 @@ def test_shared_memory_and_spills_are_counted():
     assert not body(hungry).fits(1024)
     bounded = body(hungry, threads=1024)
     assert bounded.fits(1024) and bounded.spill_bytes > 0
+
+
+@pytest.mark.parametrize("by", ["timeout", "interrupt", "another thread"])
+def test_a_compile_can_be_stopped(by, monkeypatch):
+    endless = """
+        template <int n, unsigned long id> void grow(int* p) {
+            *p += id;
+            if constexpr (n > 0) grow<n - 1, 2 * id>(p), grow<n - 1, 2 * id + 1>(p);
+        }
+        __global__ void k(int* p) { grow<40, 1>(p); }"""
+    monkeypatch.setattr(deadline, "GRACE_SECONDS", 0.2)
+    limit = deadline.Deadline("k", 0.1 if by == "timeout" else None)
+    if by != "timeout":
+        threading.Timer(1, _thread.interrupt_main if by == "interrupt" else limit.interrupt).start()
+    with (
+        limit.enforced(),
+        pytest.raises(KeyboardInterrupt if by == "interrupt" else wb.KernelFault),
+    ):
+        nvrtc.translate("", endless, "sm_90")
+    assert body(f"uint v{uuid.uuid4().hex}; out[i] = x[i];").cubin

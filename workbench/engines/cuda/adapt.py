@@ -1,10 +1,10 @@
 """Changes lowered text where NVRTC or the card would give it another meaning than Metal does."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from workbench.core.launch import Source
-from workbench.engines.cuda import lanes
+from workbench.engines.cuda import lanes, steps
 from workbench.msl.lowering.syntax import Syntax
 
 _SHIFTS = {
@@ -17,11 +17,22 @@ _BEFORE_A_NAME = {"return", "else", "case", "const", "constexpr", "inline", "usi
 _TO_LONG = re.compile(r"(cvt\.rzi\.[su]64\.f32)\s+(%\w+), (%\w+);")
 
 
-def source(text: str) -> str:
+def source(text: str, is_probe: bool = False) -> str:
+    """A probe never runs, so it does not follow its lanes."""
     syntax = Syntax(text, Source(text, ()))
-    pieces, done = [], 0
-    edits = [*lanes.insertions(syntax), *_shifts(syntax), *_braces(syntax), *_declarations(syntax)]
-    edits += _globals(syntax)
+    edits = [] if is_probe else [*lanes.insertions(syntax)]
+    edits += [*_shifts(syntax), *_braces(syntax), *_declarations(syntax)]
+    return _edited(syntax, [*edits, *_globals(syntax)])
+
+
+def with_steps(text: str, kept: Collection[int] | None) -> str:
+    """With the steps of these numbers, or with all of them as a probe. It comes before `source`."""
+    syntax = Syntax(text, Source(text, ()))
+    return _edited(syntax, steps.insertions(syntax, kept))
+
+
+def _edited(syntax: Syntax, edits: Iterable[lanes.Insertion]) -> str:
+    text, pieces, done = syntax.text, [], 0
     for index, insertion in sorted(edits, key=lambda edit: (edit[0], not edit[1])):
         # A pragma must stay next to its loop, and a line mark follows it.
         pragmas = syntax.pragmas.get(index)

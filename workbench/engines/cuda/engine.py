@@ -9,6 +9,7 @@ from typing import Any
 import mlx.core as mx
 
 from workbench.core import events
+from workbench.core.deadline import Deadline
 from workbench.core.launch import (
     MAX_THREADS,
     Bytes,
@@ -115,7 +116,8 @@ class CudaEngine(Engine):
         bare = launch._replace(
             arguments=(), body=None, stream=None
         )  # The cache must hold no array.
-        return _fitted(bare, how, str(self.device), self.card.architecture)  # type: ignore[arg-type]
+        with Deadline(launch.name, launch.timeout).enforced():
+            return _fitted(bare, how, str(self.device), self.card.architecture)  # type: ignore[arg-type]
 
     def _announce(self, launch: Launch, started: float, seconds: float) -> None:
         details = {"grid": launch.grid, "threadgroup": launch.threadgroup}
@@ -250,7 +252,7 @@ def _fitted(
     launch: Launch, how: tuple[int, ...], device: str, architecture: str
 ) -> tuple[Binary, bytes, int]:
     key = launch.name, launch.source, launch.entry, launch.constants, device
-    variant = Variant(architecture, how, geometry.shape(launch.grid, launch.threadgroup))
+    variant = compiler.variant(launch, how, architecture)
     lowered, binary = _compiled(*key, variant)
     lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
     if not binary.fits(threads := math.prod(launch.threadgroup)):

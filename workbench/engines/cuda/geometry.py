@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -18,12 +19,33 @@ class Piece(NamedTuple):
     packed: bytes  # A `Piece` of engine.h.
 
 
+class Blocks(NamedTuple):
+    """What the pieces of a launch have in common with those of most other grids."""
+
+    sizes: tuple[tuple[int, ...], ...]
+    alone: tuple[bool, ...]  # Along each axis, whether every piece is one block long.
+
+    def facts(self) -> Iterator[str]:
+        """In CUDA C."""
+        for axis, alone, size, *others in zip("xyz", self.alone, *self.sizes, strict=True):
+            if alone:
+                yield f"blockIdx.{axis} == 0"
+            if set(others) <= {size}:
+                yield f"blockDim.{axis} == {size}"
+
+
 def shape(grid: Size, threadgroup: Size) -> str:
     """A `Shape` of engine.h."""
     if threadgroup[2] > MAX_BLOCK_DEPTH:
         return "flat"
     is_whole = len(pieces(grid, threadgroup)) == 1 and math.prod(threadgroup) % SIMD_WIDTH == 0
     return "whole" if is_whole else "pieces"
+
+
+def blocks(grid: Size, threadgroup: Size) -> Blocks:
+    found = pieces(grid, threadgroup)
+    alone = tuple(all(piece.blocks[axis] == 1 for piece in found) for axis in range(3))
+    return Blocks(tuple(sorted({piece.block for piece in found})), alone)
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,8 @@
 """Adds the calls of lanes.h, which follow the lanes that an Apple SIMD group would have active.
 
 A warp's own active mask will not do: the card does not promise that lanes join again after a
-branch, and was seen not to. Only code that may lead to a SIMD call or a barrier is changed.
+branch, and was seen not to. Only code that may lead to a SIMD call, a barrier or a step
+of `steps.py` is changed.
 """
 
 import re
@@ -12,13 +13,15 @@ from workbench.msl.lowering.syntax import Declaration, Syntax
 
 Insertion = tuple[int, str]  # Text to put before a token, or "" to remove the token.
 
+ASSIGNMENTS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="}
+
 _COLLECTIVE = re.compile(
     r"(__metal_)?(simd|quad)_(?!(u?(char|short|int|long)|half|float)\d)\w+"
-    r"|simdgroup_(barrier|load|store|multiply\w*)|threadgroup_barrier"
+    r"|simdgroup_(barrier|load|store|multiply\w*)|threadgroup_barrier|__wb_in_step"
 )
 _JUMPS = {"continue": 1, "break": 2, "return": 3}
 _BELOW_OR = {"", ";", ",", "(", "[", "{", ")", "]", "}", "?", ":", "return", "else", "do"}
-_BELOW_OR |= {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="}
+_BELOW_OR |= ASSIGNMENTS
 
 
 def insertions(syntax: Syntax) -> Iterator[Insertion]:
@@ -49,7 +52,7 @@ def _callers(syntax: Syntax, functions: list[Declaration], names: set[str]) -> s
         name = words[function.name]
         is_hidden = name == "operator" or words[function.name - 1] == "~"
         uses.append(("(" if is_hidden else name, set(words[function.body : function.end])))
-    for brace in filter(lambda index: _opens_lambda(syntax, index), syntax.partner):
+    for brace in filter(lambda index: opens_lambda(syntax, index), syntax.partner):
         uses.append(("(", set(words[brace : syntax.partner[brace]])))
     found = set(names)
     while more := {caller for caller, used in uses if caller not in found and used & found}:
@@ -57,7 +60,7 @@ def _callers(syntax: Syntax, functions: list[Declaration], names: set[str]) -> s
     return found
 
 
-def _opens_lambda(syntax: Syntax, index: int) -> bool:
+def opens_lambda(syntax: Syntax, index: int) -> bool:
     words = syntax.words
     if words[index] != "{":
         return False
@@ -108,7 +111,7 @@ class _Writer:
         if word in ("if", "switch", "for", "while", "do"):
             return self._control(start, limit)
         closer = ":" if word in ("case", "default") else ";"
-        end = next((i + 1 for i in syntax.outer(start, limit) if words[i] == closer), limit)
+        end = past(syntax, closer, start, limit)
         if word in _JUMPS:
             self._prefix(start, f"__wb_leaving = {_JUMPS[word]}")
         if closer == ":" and words[end] not in ("case", "default"):
@@ -144,8 +147,7 @@ class _Writer:
         return end
 
     def _condition(self, word: str, opener: int) -> None:
-        syntax, words, closer = self.syntax, self.words, self.syntax.partner[opener]
-        cuts = [opener, *(i for i in _outer(syntax, opener + 1, closer) if words[i] == ";"), closer]
+        syntax, words, cuts = self.syntax, self.words, clauses(self.syntax, opener)
         if word == "for" and len(cuts) != 4:  # Over a range, which is as long for every lane.
             return
         before, end = cuts[1:3] if word == "for" else cuts[-2:]
@@ -159,7 +161,7 @@ class _Writer:
         """Follow lanes through `?:`, `&&` and `||`, and into lambdas."""
         syntax, words = self.syntax, self.words
         while index < end:
-            if _opens_lambda(syntax, index):
+            if opens_lambda(syntax, index):
                 if self.collective.intersection(words[index : syntax.partner[index]]):
                     self.function(index)
                 index = syntax.partner[index]
@@ -173,6 +175,18 @@ class _Writer:
                     self.found += [(start, "(__wb::Rejoin(), __wb::branch("), (index, ")")]
                     self.found.append((last, ")"))
             index += 1
+
+
+def past(syntax: Syntax, word: str, start: int, limit: int) -> int:
+    """Just past the next such word that is outside all brackets."""
+    return next((i + 1 for i in syntax.outer(start, limit) if syntax.words[i] == word), limit)
+
+
+def clauses(syntax: Syntax, opener: int) -> list[int]:
+    """The brackets of an `if` or a loop, and the semicolons between them."""
+    closer = syntax.partner[opener]
+    inside = (i for i in _outer(syntax, opener + 1, closer) if syntax.words[i] == ";")
+    return [opener, *inside, closer]
 
 
 def _outer(syntax: Syntax, index: int, end: int) -> Iterator[int]:

@@ -34,6 +34,9 @@ class Job:
     def finish(self, reply: Any) -> None:
         """Called in order, on whichever thread reads the reply."""
 
+    def waiting(self, pid: int) -> None:
+        """Called a few times a second while that process works on it. Raising stops the worker."""
+
     def refused(self, reason: str) -> Exception:
         """The error for a handler that raised. A `KernelFault` also stops the worker."""
         return LaunchError(f"{self.name} could not run: {reason}")
@@ -212,6 +215,8 @@ class Worker:
                 self._channel.fill()
             elif left <= 0:
                 raise TimeoutError
+            elif self._process:
+                self._queued[0].waiting(self._process.pid)
         return self._channel.receive()
 
     def _last_status(self) -> int:

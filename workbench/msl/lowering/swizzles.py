@@ -38,7 +38,7 @@ def rewrite(syntax: Syntax, out: list[str]) -> set[str]:
             out[index] = "xyzw"[lanes[0]] if len(lanes) == 1 else f"template {method}<{numbers}>()"
         elif start >= 0:  # Not a designated initialiser.
             function = f"{method}_{name}"
-            needed.add(f"__WB_MEMBER_OR_SWIZZLE({function}, {name}, {method}, {numbers})")
+            needed.add(f"__WB_MEMBER_OR_SWIZZLE({function}, {name}, {method}, {numbers});")
             out[start] = f"{function}({'*' * (words[index - 1] == '->')}{out[start]}"
             out[index - 1], out[index] = "", ")"
     return needed

@@ -21,7 +21,16 @@ namespace __msl {
 namespace __wb {
 
 __WB_INLINE void fence(unsigned flags) { flags & 1 ? ::__threadfence() : ::__threadfence_block(); }
-__WB_INLINE void mark_volatile(const volatile void*) {}
+
+// The plain access that follows must not be met from a register or from a stale cache.
+__WB_INLINE void mark_volatile(const volatile void* object) {
+  if (::__isGlobal(const_cast<const void*>(object))) {
+    asm volatile("// probe volatile" ::: "memory");
+    ::__threadfence();
+  } else {
+    ::__threadfence_block();
+  }
+}
 
 __WB_INLINE void print(const char*, const unsigned long*, unsigned) { __wb_printf_needs_the_cpu(); }
 
@@ -90,7 +99,17 @@ struct Label {
 // CUDA allows.
 enum class Shape { whole, pieces, flat };
 
-template <class Entry, Shape shape>
+// In a probe each [[threadgroup(n)]] is a variable, so that sharing.py can tell them apart.
+template <int count>
+__WB_INLINE void set_apart(void** threadgroups) {
+  if constexpr (count > 0) {
+    __shared__ __align__(32) char own[32768];
+    threadgroups[count - 1] = own;
+    set_apart<count - 1>(threadgroups);
+  }
+}
+
+template <class Entry, Shape shape, bool is_probe>
 __WB_INLINE void run(const Piece& piece, const Offsets& offsets, void* const* buffers) {
   Place p = {{threadIdx.x, threadIdx.y, threadIdx.z},
              {blockIdx.x, blockIdx.y, blockIdx.z},
@@ -110,7 +129,9 @@ __WB_INLINE void run(const Piece& piece, const Offsets& offsets, void* const* bu
     }
   }
   void* threadgroups[Entry::threadgroup_count + 1] = {};
-  if constexpr (Entry::threadgroup_count > 0) {
+  if constexpr (is_probe) {
+    set_apart<Entry::threadgroup_count>(threadgroups);
+  } else if constexpr (Entry::threadgroup_count > 0) {
     extern __shared__ __align__(32) char dynamic[];
 #pragma unroll
     for (int i = 0; i < Entry::threadgroup_count; ++i) threadgroups[i] = dynamic + offsets.of[i];

@@ -83,7 +83,7 @@ struct Float {
                                                  : to_bfloat(float(x))) {}
   template <int other, typename Only<other != fraction>::type = 0>
   __WB_CUDA_INLINE constexpr explicit Float(Float<other> x) : Float(float(x)) {}
-  template <class T, typename Only<same<T, volatile Float>>::type = 0>
+  template <class T, typename Only<same<const T, const volatile Float>>::type = 0>
   __WB_CUDA_INLINE Float(T& x) : __bits(x.__bits) {}
 
   __WB_CUDA_INLINE constexpr operator float() const {

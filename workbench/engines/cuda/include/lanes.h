@@ -27,6 +27,21 @@ __WB_INLINE unsigned vote(unsigned lanes, bool yes) {
   return lanes == everyone ? ::__ballot_sync(everyone, yes) : ::__ballot_sync(lanes, yes);
 }
 
+// Waiting for a mask that is not a constant is slow, and the lanes are nearly always together.
+__WB_INLINE void join(unsigned lanes) {
+  if (lanes & ~::__activemask()) ::__syncwarp(lanes);
+  asm volatile("" ::: "memory");
+}
+
+// Whether the kernel has any step of steps.py. It is defined after the kernel.
+__WB_INLINE bool has_steps();
+
+// A step inside a branch waits only for the lanes that took it. The vote waits for the others, so
+// their stores must stay ahead of it.
+__WB_INLINE void before_parting() {
+  if (has_steps()) asm volatile("" ::: "memory");
+}
+
 // A barrier on a Mac counts SIMD groups, and here it counts threads. So lanes that skip one wait
 // at the end of the statement, and arrive at each barrier that the rest of their warp reaches.
 // Lanes at a barrier and lanes that wait meet in these two votes, from different instructions.
@@ -54,6 +69,7 @@ __WB_INLINE void simd_barrier(unsigned) { ::__syncwarp(cuda::active()); }
 template <class T>
 __WB_INLINE T branch(T condition) {
   if constexpr (!__is_class(T) || narrow::is_narrow<T>) {
+    cuda::before_parting();
     const unsigned lanes = cuda::active(), taken = cuda::vote(lanes, bool(condition));
     cuda::activate(condition ? taken : lanes & ~taken);
   }
@@ -68,7 +84,7 @@ struct Scope {
   const unsigned lanes = cuda::active();
   bool choosing = false;  // In a switch, and not yet at a label.
 
-  __WB_INLINE Scope* open() { return choosing = true, this; }
+  __WB_INLINE Scope* open() { return cuda::before_parting(), choosing = true, this; }
   __WB_INLINE void arrive(unsigned label) {
     if (choosing) cuda::activate(::__match_any_sync(lanes, label));
     choosing = false;
@@ -105,4 +121,30 @@ struct Rejoin {
   }
 };
 
+// `a = (Copy(), b)` reads b before the step that stands with a. C++ does so only for a scalar.
+struct Copy {
+  template <class T, typename narrow::Only<__is_class(T) && __is_trivially_copyable(T)>::type = 0>
+  __WB_INLINE constexpr auto operator,(const T& value) const -> decltype(narrow::copy(value)) {
+    return value;
+  }
+};
+
+// A probe's notes to sharing.py. No access is moved, merged or dropped across a step.
+template <int step>
+__WB_INLINE void note() {
+  asm volatile("// probe %0" ::"n"(step) : "memory");
+}
+template <int step>
+__WB_INLINE constexpr void probe() {
+  if (!__builtin_is_constant_evaluated()) note<step>();
+}
+#define __WB_PROBE(step) __wb::probe<step>()
+
+struct Frame {
+  __WB_INLINE Frame() { asm volatile("// probe enter" ::: "memory"); }
+  __WB_INLINE ~Frame() { asm volatile("// probe leave" ::: "memory"); }
+};
+
 }  // namespace __wb
+
+__WB_INLINE void __wb_in_step() { __wb::cuda::join(__wb::cuda::active()); }

@@ -1,0 +1,83 @@
+"""Reads a kernel's PTX into blocks of instructions."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_ITEM = re.compile(
+    r"""//\ (?P<probe>probe\ \w+) | //.* | (?P<label>[$\w]+):(?!:)
+      | (?:@(?P<guard>!?%?\w+)\s+)? (?P<name>[.a-z][\w.:]*) (?P<operands>[^;]*);""",
+    re.VERBOSE,
+)
+_OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
+_REGISTER = re.compile(r"%\w+")
+_VARIABLE = re.compile(r"\.(shared|local|global|const) \.align \d+ \.\w+ ([$\w]+)")
+_MAY_SHARE = re.compile(r"\b(ld|st|atom)\.(?!param|local|const|global)")
+_NO_RESULT = {"st", "red", "bra", "brx", "bar", "barrier", "call", "probe", ""}
+
+
+class Instruction(NamedTuple):
+    name: str  # Such as "ld". A note of the probe's is "probe".
+    suffixes: tuple[str, ...]  # Such as ("shared", "f32").
+    operands: tuple[str, ...]
+    guard: str
+
+    @property
+    def results(self) -> list[str]:
+        is_none = self.name in _NO_RESULT or not self.operands
+        return [] if is_none else _REGISTER.findall(self.operands[0])
+
+
+@dataclass(eq=False)
+class Block:
+    """Only its first instruction is jumped to. A barrier is a block's last."""
+
+    instructions: list[Instruction] = field(default_factory=list)
+    # Each with the guard under which it is taken, or "".
+    successors: list[tuple["Block", str]] = field(default_factory=list)
+    ends_at_barrier: bool = False
+
+
+class Kernel:
+    def __init__(self, text: str) -> None:
+        start = text.index("\n{", text.index(".entry "))
+        end = start + len(text[start:].partition(".func ")[0])
+        self.spaces = {name: space for space, name in _VARIABLE.findall(text)}
+        # Whether a function that was not inlined may reach memory other than its own.
+        self.calls_may_share = bool(_MAY_SHARE.search(text[:start] + text[end:]))
+        self.blocks = [Block()]
+        labels: dict[str, Block] = {}
+        for item in _ITEM.finditer(text, start, end):
+            if item["label"]:
+                self.blocks.append(labels.setdefault(item["label"], Block()))
+            elif item["probe"] or item["name"]:
+                self._append(item)
+        for block, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
+            _link(block, following, labels)
+        self.instructions = [each for block in self.blocks for each in block.instructions]
+        operands = (" ".join(each.operands[bool(each.results) :]) for each in self.instructions)
+        self.read = set(_REGISTER.findall(" ".join(operands)))
+
+    def _append(self, item: re.Match[str]) -> None:
+        name, *suffixes = item["probe"].split() if item["probe"] else item["name"].split(".")
+        operands = tuple(each.strip() for each in _OPERAND.findall(item["operands"] or ""))
+        block = self.blocks[-1]
+        block.instructions.append(Instruction(name, tuple(suffixes), operands, item["guard"] or ""))
+        block.ends_at_barrier = name in ("bar", "barrier") and "warp" not in suffixes
+        if block.ends_at_barrier or name in ("bra", "brx", "ret", "exit"):
+            self.blocks.append(Block())
+
+
+def _link(block: Block, following: Block | None, labels: dict[str, Block]) -> None:
+    name, _, operands, guard = block.instructions[-1] if block.instructions else ("", (), (), "")
+    if name == "bra":
+        block.successors.append((labels[operands[0]], guard))
+    elif name == "brx":
+        table = labels[operands[1]].instructions[0].operands
+        block.successors += [(labels[label], "") for label in table]
+    if not following:
+        return
+    if name not in ("bra", "brx", "ret", "exit"):
+        block.successors.append((following, ""))
+    elif guard:
+        block.successors.append((following, guard[1:] if guard[0] == "!" else f"!{guard}"))
