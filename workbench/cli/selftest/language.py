@@ -72,5 +72,5 @@ def section(device: str, header: str, body: str, threads: int, group: int) -> Ch
             yield verdict(name, got == want, got=got, expected=want)
 
 
-for _topic in ("types", "syntax", "divergence", "threadgroup", "rules"):
+for _topic in ("types", "constants", "syntax", "divergence", "threadgroup", "rules"):
     REGISTERED.extend(_sections(metal(_topic), _topic))

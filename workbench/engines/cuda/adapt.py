@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from workbench.core.launch import Source
 from workbench.engines.cuda import lanes, steps
+from workbench.msl.lowering import shifts
 from workbench.msl.lowering.syntax import Syntax
 
 _SHIFTS = {
@@ -52,16 +53,7 @@ def ptx(text: str) -> str:
 
 def _shifts(syntax: Syntax) -> Iterator[lanes.Insertion]:
     """Metal takes a count modulo the width, where the card clamps it."""
-    words = syntax.words
-    for index, word in enumerate(words):
-        if word not in _SHIFTS or words[index - 1] == "operator" or words[index + 1] == "...":
-            continue
-        count, after = words[index + 1].rstrip("uU"), words[index + 2]
-        if count.isdecimal() and int(count) < 32 and after not in ("+", "-", "*", "/", "%"):
-            continue
-        has_operand = syntax.is_name(index + 1) or count[:1].isdigit() or count in ("(", "-", "~")
-        if word != ">>" or (has_operand and not _closes_template(syntax, index)):
-            yield index + 1, _SHIFTS[word]
+    return ((index + 1, _SHIFTS[syntax.words[index]]) for index in shifts.unbounded(syntax))
 
 
 def _braces(syntax: Syntax) -> Iterator[lanes.Insertion]:
@@ -108,14 +100,3 @@ def _globals(syntax: Syntax) -> Iterator[lanes.Insertion]:
         is_decltype = before == ")" and words[syntax.partner[index - 1] - 1] == "decltype"
         if not (is_scope or is_decltype or before in (">", ">>")):
             yield index, "::__msl"
-
-
-def _closes_template(syntax: Syntax, index: int) -> bool:
-    """It errs towards yes, since a shift that is left alone still compiles."""
-    depth = 0
-    while (word := syntax.words[index := index - 1]) not in ("", ";", "(", "[", "{", "}"):
-        if word in (")", "]"):
-            index = syntax.partner[index]
-        elif word == "<" and (depth := depth + 1) == 2:
-            return True
-    return False

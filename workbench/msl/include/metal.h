@@ -18,6 +18,8 @@
 #include "metal_simd_matrix.h"
 #include "metal_logging.h"
 #include "metal_builtins.h"
+#include "metal_shift.h"
+#include "metal_padding.h"
 
 #undef __WB_LIFT
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from workbench.msl import diagnostics
-from workbench.msl.lowering import casts, swizzles, threadgroup
+from workbench.msl.lowering import casts, padding, shifts, swizzles, threadgroup
 from workbench.msl.lowering.syntax import SPACES, Declaration, Syntax
 from workbench.msl.tokens import line_mark
 
@@ -31,6 +31,8 @@ class Rewritten:
         for declaration in syntax.declarations:
             self._rewrite_head(declaration)
         casts.rewrite(syntax, self.out)
+        shifts.rewrite(syntax, self.out)
+        padding.rewrite(syntax, self.out)
         threadgroup.rewrite(syntax, self.out)
         self._definitions = sorted(swizzles.rewrite(syntax, self.out))
         self._twins = self._marked_methods() if marked else self._find_twins()

@@ -15,6 +15,7 @@ MAX_NESTING = 256
 SPACES = frozenset({"device", "constant", "thread", "threadgroup"})
 QUALIFIERS = SPACES | {"const", "volatile"}
 CLASS_KEYS = frozenset({"struct", "class", "union"})
+ACCESS = frozenset({"public", "private", "protected"})
 # Words whose brackets are not a function's parameters.
 OPAQUE = frozenset({"__attribute__", "alignas", "decltype", "noexcept", "sizeof", "coherent"})
 
@@ -148,6 +149,23 @@ class Syntax:
                 found, typed = -1 if word != "(" else found, True
         return found
 
+    def declaration_at(self, index: int, owner: Declaration | None = None) -> Declaration:
+        """The one that starts here, even in a function."""
+        found = Declaration(index, owner.namespace if owner else (), owner)
+        self._read_declaration(found, self.partner[owner.body] if owner else len(self.tokens))
+        return found
+
+    def members(self, owner: Declaration) -> Iterator[Declaration]:
+        index = owner.body + 1
+        while index < self.partner[owner.body]:
+            if self.words[index] == ";":
+                index += 1
+            elif self.words[index] in ACCESS and self.words[index + 1] == ":":
+                index += 2
+            else:
+                yield (member := self.declaration_at(index, owner))
+                index = member.end
+
     def _may_take_arguments(self, index: int) -> bool:
         return self.is_name(index) and self.words[index] != "operator"
 
@@ -209,7 +227,7 @@ class Syntax:
             word = words[index]
             if word in (";", "inline") and (word == ";" or words[index + 1] == "namespace"):
                 index += 1
-            elif word in ("public", "private", "protected") and words[index + 1] == ":":
+            elif word in ACCESS and words[index + 1] == ":":
                 index += 2
             elif (brace := self._namespace_brace(index)) >= 0:
                 names = tuple(words[i] for i in range(index + 1, brace) if self.is_name(i))
