@@ -1,5 +1,8 @@
 """A bad kernel costs a worker, and nothing else."""
 
+import subprocess
+import sys
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -112,3 +115,21 @@ def test_printf_is_tagged_capped_and_survives_a_fault(capsys):
     with pytest.raises(wb.KernelFault):
         kernel(mx.full(8, 1e8), grid=(1, 2))
     assert capsys.readouterr().out.startswith("[thread 0, 0] 0 100000000.00 é")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+def test_smaller_guards_are_warned_of_and_hold_as_far_as_is_said():
+    script = f"""
+import resource
+resource.setrlimit(resource.RLIMIT_AS, (64 << 30, 64 << 30))
+import mlx.core as mx, pytest, workbench as wb
+poke = wb.compile({POKE!r}).poke.with_options(grid=1, timeout=60)
+a, b = (wb.Buffer.zeros(8, mx.int32, device="cpu") for _ in "ab")
+with pytest.warns(wb.WorkbenchWarning, match="guards are smaller.*ulimit -v") as heard:
+    poke(a, b, 0, False)
+reach = int(float(str(heard[0].message).split("more than ")[1].split(" MiB")[0]) * 2**20)
+for at in (reach // 4 - 1, 2048 - reach // 4):
+    with pytest.raises(wb.KernelFault, match="out of bounds"):
+        poke(a, b, at, False)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

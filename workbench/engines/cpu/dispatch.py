@@ -2,19 +2,28 @@
 
 import math
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from workbench.core import units
 from workbench.core.launch import Launch
 from workbench.engines.cpu import build
 from workbench.engines.cpu.report import Report
 from workbench.engines.worker import arena
 from workbench.engines.worker.process import Job, Request, Worker
 from workbench.engines.worker.transfer import Placed
+from workbench.errors import WorkbenchWarning
 
 MAX_LIBRARIES = 64
+
+_SHORT_GUARDS = (
+    "address space is limited here, so the CPU engine's guards are smaller than usual: a write more"
+    " than {} outside a buffer may change another buffer, with no KernelFault. Raise `ulimit -v`"
+    " to unlimited, or look for such writes with `check`."
+)
 
 
 def cores() -> int:
@@ -88,6 +97,8 @@ class Dispatch(Job):
         worker.start()
         self._report = self._runner.report
         loaded = worker.state  # The one used longest ago is first.
+        if not loaded and (guard := worker.call(("short_guard",), self)):
+            warnings.warn(_SHORT_GUARDS.format(units.size(guard)), WorkbenchWarning, stacklevel=1)
         if not loaded.pop(self._path, False):
             evicted = next(iter(loaded)) if len(loaded) >= MAX_LIBRARIES else None
             self._path = str(self._library(True))

@@ -55,6 +55,11 @@ def start(path: str, arena: int, report: int, cores: int) -> None:
     State.constants = runtime.wb_map(-1, 0, CONSTANTS_SIZE, True)
 
 
+def short_guard() -> int:
+    State.runtime.wb_short_guard.restype = c_long
+    return int(State.runtime.wb_short_guard())
+
+
 def load(path: str, evicted: str | None) -> None:
     if evicted:
         ctypes.CDLL(None).dlclose(c_void_p(libraries.pop(evicted).handle._handle))

@@ -6,7 +6,8 @@ namespace {
 // Kernels read a little outside a buffer and then mask the value, so there are zeros to read on
 // each side. Beyond them, a guard covers every float that a 32-bit index can reach.
 constexpr long slack = 1 << 20;
-long guard_before = (8l << 30) + 3 * slack, guard_after = (16l << 30) + 5 * slack;
+constexpr long full_guard_before = (8l << 30) + 3 * slack;
+long guard_before = full_guard_before, guard_after = (16l << 30) + 5 * slack;
 
 constexpr size_t stack_size = 448 << 10;
 constexpr size_t first_stack = (sizeof(Fiber) * stack_count) / stack_spacing + 1;

@@ -247,6 +247,9 @@ EXPORT bool wb_start(int file, long report_offset, size_t mappings) {
   return true;
 }
 
+// The bytes that are guarded on each side of a buffer, or zero if no 32-bit index can pass them.
+EXPORT long wb_short_guard() { return guard_before < full_guard_before ? guard_before : 0; }
+
 EXPORT char* wb_map(int file, long offset, size_t size, bool writable) {
   return map_guarded(file, offset, size, writable);
 }
