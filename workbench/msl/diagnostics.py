@@ -26,7 +26,6 @@ _SPELLINGS = [
     (r"address space '([123])'", lambda m: f"address space '{_SPACES[m[1]]}'"),
     (r"generic address space", "address space 'thread'"),
     (r"\bconst constant\b", "constant"),
-    (r"(?:typename )?(?:__wb::)?ShiftCount<([\w ]+)>::Type", r"\1"),
     (r"\b__msl::|\b__wb::|__overload\d+", ""),
     (r"\b_Float16\b", "half"),
     (r"\b__bf16\b", "bfloat"),

@@ -289,3 +289,67 @@ def test_damaged_text_gives_only_compile_errors(monkeypatch):
         except wb.WorkbenchError as error:
             outcomes.add(type(error).__name__)
     assert outcomes == {"lowered", "CompileError", "LaunchError"}
+
+
+def test_marked_shifts_keep_their_meaning():
+    header = """
+        struct Bits { uint low : 3, high : 5; };
+        template <class... T> int folded(T... v) { return (v << ...) + (... >> v); }
+        template <class A, class B = array<int, 2>> struct Pair { A a; B b; };
+    """
+    statements = """
+        int n = x[1];
+        Bits bits = {5, 1};
+        Pair<array<int, 1>, Pair<int>> pair = {};
+        volatile uint held = 3;
+        held <<= n;
+        bits.high <<= n;
+        out[0] = (bits.low << n) - 100, out[1] = bits.high, out[2] = held << held % 5;
+        out[3] = folded(n, 1) + pair.b.a, out[4] = 1 << n + 1 << n - 1;
+        out[5] = (int2(1, 2).yx << n + int2(0, 1)).y, out[6] = sizeof(uchar(n) << ulong(n));
+    """
+    assert run(statements, header, 7) == [-80, 4, 48, 5, 16, 8, 4]
+
+
+def test_a_shift_operator_of_the_users_gets_its_count_whole():
+    header = """
+        struct Wide { int bits; operator int() const { return 0; } };
+        Wide operator<<(Wide w, int n) { return {w.bits + n}; }
+        Wide operator>>(Wide w, thread int& n) { n = w.bits; return w; }
+    """
+    statements = "int n; Wide w = {1}; w = w << 100; w >> n; out[0] = n; out[1] = 1u << 33;"
+    assert run(statements, header, 2) == [101, 2]
+
+
+def test_a_wrong_shift_is_reported_in_the_users_types():
+    with pytest.raises(wb.CompileError, match=r"line 2: invalid operands .*'float' and 'unsigned"):
+        run("out[0] = x[0] << i;")
+
+
+def test_structs_of_every_form_compile_beside_a_derived_one():
+    header = """
+        struct Ahead;
+        struct Odd {
+            struct Inner; struct Named { int v; } named, also[2];
+            enum Kind { ONE }; enum class Other : char { TWO } other; enum Late : int;
+            uint : 3; unsigned char : 2; uint field : 4, : 0;
+            device float *p, *q;
+            alignas(16) float a __attribute__((aligned(16)));
+            static constant constexpr int size = 3;
+            using T = float; typedef int U; friend struct Ahead;
+            template <class V> V as() const { return V(a); }
+            thread Odd& operator=(float v) { a = v; return *this; }
+            float operator()(int) const { return a; }
+            union { int one; struct { short low, high; }; };
+        };
+        class Hidden { float3 v; public: float w; };
+        union Either { float3 v; int n[5]; };
+        struct Open { float4 first; float rest[]; };
+        struct __attribute__((packed)) Tight { char c; int n; };
+        template <class T, int N> struct Many { T v[N]; };
+        template <class T> struct Many<T, 0> {};
+        struct Last final : public Odd, Many<float2, 2> { char c; };
+        inline struct Odd made(thread struct Ahead*) { return {}; }
+    """
+    statements = "Last v; v.a = 2; out[0] = v(0) + made(nullptr).a; out[1] = sizeof(Tight);"
+    assert run(statements, header, 2) == [2, 5]

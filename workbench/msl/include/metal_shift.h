@@ -12,6 +12,10 @@ constexpr bool counts = false;
 template <class T>
 constexpr bool counts<T, metal::enable_if_t<is_integer<metal::__impl::operand<T>>>> = true;
 
+// A float too, so that it is refused in the usual words.
+template <class T>
+constexpr bool is_number = !__is_class(T) && (counts<T> || metal::__impl::kind<T> == 'f');
+
 enum Shifting { shift };
 
 // A count is an enum and not a struct, so that unoptimised code keeps it in a register, and so that
@@ -26,14 +30,14 @@ struct ShiftCount {
     using Sum = decltype(N(count) op x);                           \
     return typename ShiftCount<Sum>::Type(N(count) op x);          \
   }
-#define __WB_SHIFT(op)                                                        \
-  template <class T, metal::enable_if_t<counts<T> && !__is_class(T), int> = 0> \
-  friend __WB_INLINE constexpr auto operator op(T x, Type count) {            \
-    return x op(int(count) & (8 * int(sizeof(+x)) - 1));                      \
-  }                                                                           \
-  template <class T, metal::enable_if_t<is_integer<T>, int> = 0>              \
-  friend __WB_INLINE constexpr T& operator op## = (T & x, Type count) {       \
-    return x = T(x op count);                                                 \
+#define __WB_SHIFT(op)                                                  \
+  template <class T, metal::enable_if_t<is_number<T>, int> = 0>         \
+  friend __WB_INLINE constexpr auto operator op(T x, Type count) {      \
+    return x op(N(count) & (8 * int(sizeof(+x)) - 1));                  \
+  }                                                                     \
+  template <class T, metal::enable_if_t<is_integer<T>, int> = 0>        \
+  friend __WB_INLINE constexpr T& operator op## = (T & x, Type count) { \
+    return x = T(x op count);                                           \
   }
   // clang-format off
   __WB_SUM(+) __WB_SUM(-) __WB_SHIFT(<<) __WB_SHIFT(>>)

@@ -7,8 +7,16 @@ aligned as the struct is, which makes the padding its own.
 
 from collections.abc import Iterator
 
-from workbench.msl.lowering.syntax import ACCESS, CLASS_KEYS, Declaration, Syntax
+from workbench.msl.lowering.syntax import (
+    ACCESS,
+    CLASS_KEYS,
+    OPAQUE,
+    QUALIFIERS,
+    Declaration,
+    Syntax,
+)
 
+_SIZES = {"char", "short", "int", "long"}  # After `unsigned`.
 _NOT_DATA = {"static", "using", "typedef", "friend", "template", "static_assert"}
 
 
@@ -58,31 +66,32 @@ def _is_data(syntax: Syntax, member: Declaration) -> bool:
 
 def _data(syntax: Syntax, found: Declaration) -> list[str]:
     """The names of its data members, with those in anonymous unions."""
-    words, names = syntax.words, []
-    for member in syntax.members(found):
-        if not _is_data(syntax, member):
-            continue
-        outer = list(syntax.outer(member.head, member.end))
-        defines = member.is_class or (words[member.head] == "enum" and words[outer[-2]] == "{")
-        if defines and words[outer[-2]] == "{":
-            names += _data(syntax, member) if member.body == member.head + 1 else []
-        elif not (words[member.head] in CLASS_KEYS and len(outer) == 3):
-            for start, end in syntax.split(member.head, member.end - 1):
-                names += _declared(syntax, start, end)
+    words, names = syntax.words, list[str]()
+    for member in (each for each in syntax.members(found) if _is_data(syntax, each)):
+        start = member.head
+        if words[start] in CLASS_KEYS or words[start] == "enum":
+            # Go past the type that it names or defines.
+            braces = (i for i in syntax.outer(start, member.end) if words[i] == "{")
+            if (brace := next(braces, None)) is not None:
+                start = syntax.partner[brace] + 1
+            else:
+                start += 3 if words[start + 1] in CLASS_KEYS else 2
+            if member.body == member.head + 1 and words[start] == ";":
+                names += _data(syntax, member)
+        spans = syntax.split(start, member.end - 1)
+        names += filter(None, (_declared(syntax, *span, span[0] == member.head) for span in spans))
     return names
 
 
-def _declared(syntax: Syntax, start: int, end: int) -> list[str]:
+def _declared(syntax: Syntax, start: int, end: int, has_type: bool) -> str | None:
     """The name in a declarator, if it has one."""
-    name = []
+    names = []
     for index in syntax.outer(start, end):
-        word = syntax.words[index]
-        if word in (":", "=", "["):
-            is_width = word == ":" and index == start + 1 and syntax.words[start - 1] != ","
-            return [] if is_width or name[:1] in (["int"], ["char"], ["short"], ["long"]) else name
-        if syntax.is_name(index) and syntax.words[index + 1] != "(":
-            name = [word]
-    return name
+        if syntax.words[index] in (":", "=", "["):
+            break
+        if syntax.is_name(index) and syntax.words[index] not in OPAQUE | QUALIFIERS:
+            names.append(syntax.words[index])
+    return names[-1] if len(names) > has_type and names[-1] not in _SIZES else None
 
 
 def _may_be_plain(syntax: Syntax, found: Declaration) -> bool:
