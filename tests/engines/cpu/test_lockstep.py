@@ -74,6 +74,14 @@ IN_STEP = {
         out[i] = s[t / 32];""",
         X[T | 31],
     ),
+    "the sides of a branch, in the order of the text": (
+        """threadgroup int s[64];
+        s[t] = 0;
+        if (t % 2) { for (int k = 0; k < x[0]; ++k) s[t ^ 1] += s[t] + x[i]; }
+        else { out[i] = s[t]; return; }
+        out[i] = -1;""",
+        np.where(T % 2, -1, X[0] * X[T ^ 1]),
+    ),
     "lanes that leave a loop wait for the rest": (
         """threadgroup int s[64];
         s[t] = 0;
@@ -126,7 +134,7 @@ def test_every_way_of_running_gives_the_answer_of_lanes_in_step(name, use):
 
 def test_a_threadgroup_parameter_is_kept_in_step():
     library = wb.compile("""
-    kernel void k(device int* out, threadgroup int* s [[threadgroup(0)]],
+    kernel void k(device int* out, threadgroup int* __restrict s [[threadgroup(0)]],
                   uint t [[thread_index_in_threadgroup]]) {
       s[t] = t;
       out[t] = s[31 - t];
@@ -243,6 +251,16 @@ def test_check_and_profile_group_the_lanes_of_an_inlined_loop_as_a_run_does(loop
     assert kernel.profile(x).total.bytes_moved == 128
 
 
+def test_check_keeps_a_loop_with_two_ways_back_as_one():
+    kernel = body("""
+    uint k = 0, total = 0;
+    while (++k < 3) { if (k == 1 && i % 2) continue; total = 100 * total + simd_sum(1u); }
+    out[i] = total;
+    """)
+    x = mx.zeros(32, mx.uint32)
+    assert kernel(x).tolist() == kernel.check(x).outputs.tolist() == [1632, 32] * 16
+
+
 @pytest.mark.parametrize(
     "look",
     [
@@ -265,3 +283,12 @@ def test_a_thread_may_spin_on_any_update_or_volatile_read(look):
         source = "\n".join(x for x in source.split("\n") if "flag" not in x and "BARRIER" not in x)
     kernel = body(source).with_options(grid=64, init=0, timeout=10)
     assert kernel(X[:2]).tolist() == kernel.check(X[:2]).outputs.tolist() == [7, 1]
+
+
+def test_a_function_that_is_passed_by_name_is_kept_in_step():
+    header = """
+    int trade(threadgroup int* __restrict s, uint t) { s[t] = t; return s[t ^ 1]; }
+    int apply(int (*f)(threadgroup int*, uint), threadgroup int* s, uint t) { return f(s, t); }
+    """
+    got = run("threadgroup int s[64]; out[i] = apply(trade, s, t);", X, header)
+    np.testing.assert_array_equal(got, T ^ 1)

@@ -8,6 +8,8 @@ from workbench.engines.cpu import build, passes, paths
 from workbench.engines.cpu.ir import NAME, TARGET, Function, Module
 from workbench.msl import toolchain
 
+MAX_ROUNDS = 4
+
 # The engine's own functions, which stay calls.
 _OWN = re.compile(r"__wb_|_ZN4__wb4math|_ZN4__wb3cpu\d+combine_")
 _GUARDED = re.compile(rf"  br i1 %wb\.onward\S*, (label %{NAME}), label %{NAME}(.*)")
@@ -27,14 +29,19 @@ def flatten(module: Module, target: build.Target, wholly: bool) -> tuple[Module,
     if not wholly:
         passes.inline(module, kernel)
     for name, function in module.functions.items():
+        if name in called and not _OWN.match(name):
+            _hold_order(function)
         if name == kernel or _OWN.match(name):
             function.head = re.sub(r"( alwaysinline)* #\d+ ", plain, function.head)
-        elif name in called:
-            _hold_order(function)
-            if wholly and name not in recursive:
-                function.head = re.sub(r" #\d+ ", f" alwaysinline{plain}", function.head)
+        elif wholly and name in called and name not in recursive:
+            function.head = re.sub(r" #\d+ ", f" alwaysinline{plain}", function.head)
     module.add("declare i1 @__wb_onward()")
-    module = run_only(module, target, "mem2reg", "always-inline")
+    for _ in range(MAX_ROUNDS):
+        module = run_only(module, target, "mem2reg", "always-inline")
+        # Inlining turns a call through a pointer that a caller passed into a direct one.
+        direct = called.intersection(module.functions[kernel].calls()) - recursive
+        if not wholly or all(map(_OWN.match, direct)):
+            break
     used = module.reachable([kernel]) - {kernel}
     others = [f for name, f in module.functions.items() if name in used and not _OWN.match(name)]
     for function in module.functions.values():
@@ -66,10 +73,10 @@ def _recursive(module: Module, names: set[str]) -> set[str]:
 
 
 def _hold_order(function: Function) -> None:
-    """Keep the inliner from moving code into a loop's text or out of it, which paths.py reads.
+    """Keep clang from moving code into a loop's text or out of it, which paths.py reads.
 
     It would join a block to the only one that leads to it, move the block that returns to the end,
-    and shorten a loop whose last way back a constant has closed.
+    and make two loops of one that has two ways back.
     """
     blocks = function.blocks()
     if len(blocks) == 1:

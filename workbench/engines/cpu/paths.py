@@ -12,10 +12,11 @@ import re
 from collections.abc import Callable
 
 from workbench.engines.cpu import passes
-from workbench.engines.cpu.ir import NAME, TARGET, Function, Module, callee, spread
+from workbench.engines.cpu.ir import NAME, TARGET, Function, Module, callee
 from workbench.errors import CompileError
 
 MAX_PATH = 80  # As in abi.h.
+STEP = "  call void @__wb_meet(ptr null, i32 256)"  # With the `in_step` of abi.h.
 
 
 def loops(blocks: dict[str, list[str]]) -> dict[int, int]:
@@ -47,31 +48,6 @@ def in_a_loop(module: Module, used: set[str], test: Callable[[str], bool]) -> bo
 def polls_in_a_loop(module: Module, used: set[str]) -> bool:
     """Whether a thread may be waiting for another to change memory."""
     return in_a_loop(module, used, lambda line: "@__wb_poll(" in line)
-
-
-def pin_loops(module: Module, used: set[str]) -> bool:
-    """Keep an optimiser from merging the loops around SIMD calls, which would regroup the lanes.
-
-    False if a call is in a loop's text but never followed by another round: in a graph of blocks
-    it is after the loop, where lanes that came in different rounds would be taken together.
-    """
-    meeting = module.callers_of(["__wb_meet"]) & used
-    for function in (module.functions[name] for name in meeting):
-        blocks = function.blocks()
-        labels = list(blocks)
-        for first, last in loops(blocks).items():
-            inside = labels[first : last + 1]
-            sites = {x for x in inside if any(callee(line) in meeting for line in blocks[x])}
-            sources: dict[str, list[str]] = {}
-            for label in inside:
-                for target in TARGET.findall(blocks[label][-1]):
-                    sources.setdefault(target, []).append(label)
-            if not sites <= spread([inside[0]], sources, set()):
-                return False
-            if sites:
-                blocks[inside[0]].insert(-1, "  call void @__wb_pin()")
-        function.set_blocks(blocks)
-    return True
 
 
 def mark(module: Module, used: set[str]) -> None:

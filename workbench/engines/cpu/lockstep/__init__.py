@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from workbench.core.launch import Launch, Size
-from workbench.engines.cpu import build, inlining, passes
+from workbench.engines.cpu import build, inlining, passes, paths
 from workbench.engines.cpu.accesses import Access, Memory
 from workbench.engines.cpu.ir import Function, Module, callee
 from workbench.engines.cpu.lockstep.sharing import Sharing, is_volatile
@@ -21,7 +21,6 @@ __all__ = ["Shapes", "add_meetings", "meetings", "shapes", "uses_volatile"]
 
 Shapes = tuple[Size, ...]  # The threadgroup as dispatched, then each size that a group really has.
 
-_MEET = "  call void @__wb_meet(ptr null, i32 256)"  # `in_step` of abi.h.
 _DEBUG_VERSION = re.compile(r'(?<="Debug Info Version", i32 )\d+')
 
 
@@ -53,14 +52,15 @@ def add_meetings(module: Module, kernel: Function, numbers: Sequence[int]) -> No
     spares, lines = [], []
     for number, line in enumerate(kernel.lines):
         if number in wanted:
-            lines.append(_MEET)
+            lines.append(paths.STEP)
         if number and -number in wanted:
             read, write = accesses[number]
             spare = f"%wb.copy{number}"
             spares.append(f"  {spare} = alloca {{ [{read.size} x i8] }}, align 64")
-            lines += _redirected(line, write, spare), _MEET
+            lines += _redirected(line, write, spare), paths.STEP
             line = _redirected(line, read, spare)
         lines.append(line)
+    kernel.head = kernel.head.replace(" noalias ", " ") if numbers else kernel.head
     kernel.lines = [lines[0], *spares, *lines[1:]]
 
 
@@ -86,6 +86,8 @@ def _for_simulation(module: Module, kernel: Function, target: build.Target) -> M
     module.rest = [_DEBUG_VERSION.sub("0", line) for line in module.rest]
     for function in module.functions.values():
         function.lines = [line for line in function.lines if "@__wb_unset(" not in line]
+    # What is still a call must stay one: no site could be found for its accesses.
+    module.rest = [line.replace(" alwaysinline ", " ") for line in module.rest]
     passes.export(module, "__wb_simulated")
     passes.add_attribute(module.functions[kernel.name], "alwaysinline")
     return inlining.run_only(module, target, "always-inline", "sroa", "instsimplify")

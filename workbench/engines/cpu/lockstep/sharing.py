@@ -11,6 +11,7 @@ from workbench.engines.cpu.loops.graph import Instruction
 from workbench.errors import CompileError
 
 _METADATA = re.compile(r", !.*")
+_BY_VALUE = re.compile(r"(?:sret|byval)\([^)]*\)[^,%]*(%[\w.]+)")
 _DERIVING = "getelementptr", "phi", "select", "freeze"
 _DEVICE = "device"  # Stands for every buffer, since one may be given twice.
 _HIDDEN = "hidden"  # The origin of a pointer that has been through memory, a call or an integer.
@@ -49,9 +50,8 @@ class Sharing:
         self._kept: dict[str, str] = {}  # Those that are kept in step, and as what.
         self._trace(every)
         for each in every:
-            for pointer in self._volatile_pointers(each):
-                for name in self._objects.get(pointer, ()):
-                    self._kept.setdefault(name, _DEVICE)
+            for name in self._volatile_objects(each):
+                self._kept.setdefault(name, _DEVICE)
         self.touches: dict[Instruction, list[Touch]] = {}
         site = 0
         for each in every:
@@ -104,13 +104,14 @@ class Sharing:
         stays = each.op in ("load", "icmp", "atomicrmw", "cmpxchg")
         return [] if stays or each.callee.startswith(("llvm.", "__wb_")) else each.uses
 
-    def _volatile_pointers(self, each: Instruction) -> list[str]:
+    def _volatile_objects(self, each: Instruction) -> set[str]:
         if self._is_open(each):
-            lines = (line for function in self._callees(each) for line in function.lines)
-            return each.uses if any(map(is_volatile, lines)) else []
+            lines = (line for callee in self._callees(each) for line in self._outward(callee))
+            return self._escaped if any(map(is_volatile, lines)) else set()
         if not is_volatile(each.text):
-            return []
-        return [access.pointer for access in self._accesses[each]] or each.uses
+            return set()
+        pointers = [access.pointer for access in self._accesses[each]] or each.uses
+        return {name for pointer in pointers for name in self._objects.get(pointer, ())}
 
     def _in_step(self, names: set[str]) -> frozenset[str]:
         return frozenset(self._kept[name] for name in names if name in self._kept)
@@ -162,7 +163,7 @@ class Sharing:
         reached = self._escaped if given else self._variables_in(functions)
         if not (objects := self._in_step(reached)):
             return
-        if any(self._may_write(function) for function in functions):
+        if any(any(self._outward(function).values()) for function in functions):
             raise CompileError(
                 "the CPU engine cannot keep lanes in step inside a recursive function, or one"
                 " called through a pointer, that may write threadgroup or volatile memory",
@@ -170,17 +171,16 @@ class Sharing:
             )
         yield Touch(site, objects, "", 0, writes=False)
 
-    def _may_write(self, function: Function) -> bool:
+    def _outward(self, function: Function) -> dict[str, bool]:
+        """Its lines that touch more than its own variables, and whether each writes there."""
         memory = Memory(self.module, function)
-        own = {
-            *memory.locals,
-            *re.findall(r"(?:sret|byval)\([^)]*\)[^,%]*(%[\w.]+)", function.head),
-        }
-        return any(
-            not access.action.endswith("read") and memory.origin(access.pointer)[0] not in own
-            for accesses in memory.accesses.values()
-            for access in accesses
-        )
+        own = {*memory.locals, *_BY_VALUE.findall(function.head)}
+        found = {line: False for line in function.lines if "@__wb_volatile(" in line}
+        for number, accesses in memory.accesses.items():
+            for access in accesses:  # A copy's write comes last.
+                if memory.origin(access.pointer)[0] not in own:
+                    found[function.lines[number]] = not access.action.endswith("read")
+        return found
 
 
 def is_volatile(line: str) -> bool:

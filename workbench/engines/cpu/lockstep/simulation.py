@@ -5,6 +5,7 @@ unknown branch a lane goes both ways, and an unknown address may be anywhere in 
 run in the order of the text, as paths.py has lanes run them.
 """
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,9 +22,9 @@ from workbench.engines.cpu.loops.graph import Instruction
 # A loop that goes round more often has its counters taken as unknown. One with a barrier is
 # followed as far as a tree over 1,024 threads needs.
 MAX_ROUNDS, MAX_ROUNDS_WITH_BARRIER = 64, 12
-# In steps of a few microseconds. Past the first, no loop is followed. Past the second, lanes meet
-# before every access.
-PATIENCE, MAX_STEPS = 60_000, 300_000
+# In steps of about ten microseconds. Past the first, no loop is followed. Past the second,
+# lanes meet before every access.
+PATIENCE, MAX_STEPS = 60_000, 150_000
 
 _CASE = re.compile(r" i\d+ (\S+), label")
 _NEVER = np.iinfo(np.int64).max
@@ -57,6 +58,7 @@ class Event(NamedTuple):
     bit: int
     lanes: np.ndarray
     address: Value
+    span: tuple[float, float]  # The first byte that any lane touches, and the one past the last.
 
 
 @dataclass
@@ -84,7 +86,9 @@ class Simulation:
         self.waiting: dict[int, Way] = {}  # By the block that they go to.
         self.loops: dict[int, Loop] = {}  # By header.
         self.events: list[Event] = []
-        self.time = self.steps = self.bits = self.exited = self.site = 0
+        self.writes: list[Event] = []
+        self.steps = 0.0
+        self.time = self.bits = self.exited = self.site = 0
 
     def _read(self, place: dict[int, np.ndarray]) -> None:
         """Keep only the instructions that addresses and branches may be computed from."""
@@ -239,42 +243,52 @@ class Simulation:
         for other in self.waiting.values():
             live |= other.open
         self.events = [event for event in self.events if live >> event.bit & 1]
+        self.writes = [event for event in self.events if event.touch.writes]
 
     def _touch(self, way: Way, touch: Touch) -> None:
         if touch.site != self.site:  # Else it is another piece of the same access.
             self.site, self.time = touch.site, self.time + 1
-        event = Event(touch, self.time, self.bits, way.lanes, self._value(touch.pointer))
+        address, span = self._value(touch.pointer), (-math.inf, math.inf)
+        if address is not None:
+            address = np.broadcast_to(address.view(np.int64), way.lanes.shape)
+            span = int(address[way.lanes].min()), int(address[way.lanes].max()) + touch.size
+        event = Event(touch, self.time, self.bits, way.lanes, address, span)
         if touch.site in self.meetings or self._is_exposed(way, event):
             self.meetings.add(touch.site)
             self._meet(way)
         self.events.append(event)
+        if touch.writes:
+            self.writes.append(event)
         way.open |= 1 << self.bits
         self.bits += 1
 
     def _is_exposed(self, way: Way, event: Event) -> bool:
         """Whether a lane may come to this access before another has made one that precedes it."""
-        touch, since = event.touch, way.met.min()
-        for earlier in reversed(self.events):
+        since = int(way.met.min())
+        for earlier in reversed(self.events if event.touch.writes else self.writes):
             if earlier.time < since:
                 break
-            self.steps += touch.writes
-            other = earlier.touch
-            if earlier.time == event.time or not (touch.writes or other.writes):
-                continue
-            if touch.objects.isdisjoint(other.objects) or "" != touch.commutes == other.commutes:
-                continue
-            self.steps += 4 + self.threads // 64
-            if _overlap(earlier, event._replace(lanes=way.met <= earlier.time)):
-                return True
+            self.steps += 0.1
+            if _may_clash(earlier, event):
+                self.steps += 2 + self.threads / 128
+                if self.steps > MAX_STEPS or _overlap(earlier, event, way.met <= earlier.time):
+                    return True
+        return self.steps > MAX_STEPS
+
+
+def _may_clash(first: Event, second: Event) -> bool:
+    if first.time == second.time or first.touch.objects.isdisjoint(second.touch.objects):
         return False
+    if first.touch.commutes and first.touch.commutes == second.touch.commutes:
+        return False
+    return first.span[0] < second.span[1] and second.span[0] < first.span[1]
 
 
-def _overlap(first: Event, second: Event) -> bool:
-    """Whether two different lanes of a SIMD group may touch the same byte."""
-    pairs = first.lanes.reshape(-1, 32, 1) & second.lanes.reshape(-1, 1, 32) & _OTHERS
+def _overlap(first: Event, second: Event, lanes: np.ndarray) -> bool:
+    """Whether one of these lanes may touch a byte that another in its SIMD group did first."""
+    pairs = first.lanes.reshape(-1, 32, 1) & lanes.reshape(-1, 1, 32) & _OTHERS
     if first.address is not None and second.address is not None:
-        a, b, _ = np.broadcast_arrays(first.address, second.address, first.lanes)
-        distance = a.view(np.int64).reshape(-1, 32, 1) - b.view(np.int64).reshape(-1, 1, 32)
+        distance = first.address.reshape(-1, 32, 1) - second.address.reshape(-1, 1, 32)
         pairs &= (distance < second.touch.size) & (distance > -first.touch.size)
     return bool(pairs.any())
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 
 from workbench.core.launch import MAX_THREADS, Size
-from workbench.engines.cpu import build, passes, paths
+from workbench.engines.cpu import build, passes
 from workbench.engines.cpu.ir import Module
-from workbench.engines.cpu.loops import strides
+from workbench.engines.cpu.loops import order, strides
 from workbench.engines.cpu.loops.divergence import Divergence
 from workbench.engines.cpu.loops.graph import Declined, Graph
 from workbench.engines.cpu.loops.reader import Reader
@@ -29,6 +29,7 @@ _ORDERED = "nomerge nounwind willreturn memory(inaccessiblemem: readwrite)"
 _OPAQUE = {
     "void @__wb_barrier(i32)": _WAITS,
     "void @__wb_meet(ptr, i32)": _WAITS,
+    "void @__wb_hold()": _WAITS,
     "void @__wb_put(i32, i32)": _ORDERED,
     "i32 @__wb_take(i32)": _ORDERED,
     "void @__wb_pin()": _ORDERED,
@@ -58,8 +59,7 @@ def _simplify(
     module: Module, variables: Sequence[passes.Variable], sizes: Size, target: build.Target
 ) -> Module:
     """Optimise one thread's code, with the waits as calls that may change any shared memory."""
-    if not paths.pin_loops(module, module.reachable(["__wb_one"])):
-        raise Declined("a SIMD call lies on a way out of a loop")
+    order.pin(module)
     for signature, attributes in _OPAQUE.items():
         module.functions.pop(re.findall(r"@(\w+)", signature)[0], None)
         module.add(f"declare {signature} {attributes}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from workbench.engines.cpu.ir import LOCAL, NAME, TARGET, callee, leading_type, split, spread
 
 EXIT = "%exit"  # Stands for the end of the thread. No block has this label.
+FIRST_TURN = 256  # Above any mem_flags. order.py passes a meeting its turn as a multiple of it.
 
 _RESULT = re.compile(rf"\s*(?:(%{NAME}) = )?(?:tail )?(.*)")
 _TYPE_START = re.compile(r"\b(?:i\d+|half|bfloat|float|double|ptr)\b|[<{[%]")
@@ -76,6 +77,11 @@ def _first_type(text: str) -> str:
     start = _TYPE_START.search(text)
     assert start
     return leading_type(text[start.start() :])
+
+
+def _turn(wait: Instruction) -> int:
+    flags = re.search(r"i32 (\d+)\)", wait.text)
+    return int(flags[1]) // FIRST_TURN if flags else 0
 
 
 def again(header: str) -> str:
@@ -159,19 +165,25 @@ class Graph:
         return loops
 
     def _sort(self) -> list[str]:
-        """Blocks that lead to no wait come first, so that threads which are leaving are gone."""
+        """Blocks that lead to no wait come first, so that threads which are leaving are gone.
+
+        Before that, where meetings have turns, comes the block that follows the earliest.
+        """
         before_a_wait = spread(self.waits, self.predecessors, set())
         position = {node: number for number, node in enumerate(self.onward)}
         missing = dict.fromkeys(self.onward, 0)
         for targets in self.onward.values():
             for target in targets:
                 missing[target] += 1
-        order, ready = [], [(True, 0, self.entry)]
+        own = {label: _turn(wait) for label, wait in self.waits.items()}
+        turns = dict.fromkeys(self.onward, 0)
+        order, ready = [], [(0, True, 0, self.entry)]
         while ready:
-            order.append(node := heapq.heappop(ready)[2])
+            order.append(node := heapq.heappop(ready)[-1])
             for target in self.onward[node]:
+                turns[target] = own.get(target) or max(turns[target], turns[node])
                 missing[target] -= 1
                 if not missing[target]:
                     late = target.removesuffix(again("")) in before_a_wait
-                    heapq.heappush(ready, (late, position[target], target))
+                    heapq.heappush(ready, (turns[target], late, position[target], target))
         return order

@@ -14,7 +14,7 @@ ROW_LENGTH = 1024 + 16  # As in abi.h.
 MAX_LOCAL_BYTES = 16 << 10
 
 _METADATA = re.compile(r", !.*")
-_HINTS = "llvm.lifetime", "llvm.assume", "llvm.experimental.noalias", "__wb_pin"
+_HINTS = "llvm.lifetime", "llvm.assume", "llvm.experimental.noalias", "__wb_pin", "__wb_hold"
 _PLAIN_UPDATE = re.compile(r"atomicrmw (add|sub|and|or|xor|fadd) ptr (\S+), (\w+) (\S+) ")
 
 
