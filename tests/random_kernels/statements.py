@@ -246,7 +246,7 @@ class Statements(Expressions):
             ),
             (f"t - {c}", lambda e: e["lane"] - c, f"lane >= {c}", lambda e: e["lane"] >= c),
             (
-                f"t ^ {c}",
+                f"(t ^ {c})",
                 lambda e: e["lane"] ^ c,
                 f"(lane ^ {c}) < lanes",
                 lambda e: e["lane"] ^ c < e["lanes"],
