@@ -60,6 +60,14 @@ class WorkbenchWarning(UserWarning):
     """A launch ran, but probably not as it was meant."""
 
 
+def unfinished(name: str | None, reason: str) -> LaunchError:
+    """For a Buffer, given for the parameter ``name`` if any, whose queued launch was lost."""
+    which = f"the Buffer given for {name!r}" if name else "this Buffer"
+    return LaunchError(
+        f"{which} is out of date: {reason} Fill it again with write(), or make a new one."
+    )
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or "" when nothing is close."""
     close = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from workbench.engines.cpu.report import Report
 from workbench.engines.worker import arena
 from workbench.engines.worker.process import Job, Request, Worker
 from workbench.engines.worker.transfer import Placed
-from workbench.errors import WorkbenchWarning
+from workbench.errors import WorkbenchWarning, unfinished
 
 MAX_LIBRARIES = 64
 
@@ -61,6 +62,7 @@ class Dispatch(Job):
         self._runner, self._launch, self._library = runner, launch, library
         self._shape, self._places, self._prints = shape, places, prints
         self._path = str(library(False))
+        self._queued_by: threading.Thread | None = None
 
     def run(self, repeats: int = 1) -> float:
         """Returns the seconds that the kernel ran."""
@@ -76,6 +78,7 @@ class Dispatch(Job):
     def queue(self) -> None:
         with self._runner.worker.lock:
             self._runner.worker.post(self._request(1), self)
+            self._queued_by = threading.current_thread()
 
     def invoke(self, function: str, data: bytes = b"") -> bytes:
         """Call another function of the library (see handlers.py). Hold the worker's lock across."""
@@ -86,6 +89,12 @@ class Dispatch(Job):
     def finish(self, reply: Any) -> None:
         if self.done and type(reply) is tuple:
             self.done(*reply)
+
+    def abandon(self, cause: str, reported: bool) -> None:
+        """Unless its own thread hears of it, the Buffers that it would have written must tell."""
+        if self._queued_by and not (reported and self._queued_by is threading.current_thread()):
+            for block in self._written():
+                block.stale = block.stale or f"{self.name} was queued, and never finished: {cause}"
 
     def died(self, status: int) -> str:
         sizes = [p.nbytes - p.origin if isinstance(p, Placed) else len(p) for p in self._places]
@@ -106,12 +115,16 @@ class Dispatch(Job):
             worker.call(("load", self._path, evicted), self)
         loaded[self._path] = True
 
+    def _written(self) -> set[arena.Block]:
+        return {place.block for place in self._places if type(place) is Placed and place.writable}
+
     def _request(self, repeats: int) -> Request:
         self._load()
+        for index, place in enumerate(self._places):
+            if type(place) is Placed and place.block.stale:
+                raise unfinished(self._launch.arguments[index].name, place.block.stale)
         # A block has one address in a launch, or the compiler's checks for overlap would be fooled.
-        written = {
-            place.block for place in self._places if type(place) is Placed and place.writable
-        }
+        written = self._written()
         places = [
             (
                 p.block.offset,

@@ -29,7 +29,7 @@ from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
 from workbench.engines.cpu.program import Program, program
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
-from workbench.errors import LaunchError
+from workbench.errors import LaunchError, unfinished
 from workbench.msl.lowering.lower import kernel_names
 
 _MAX_RECENT = 64
@@ -198,6 +198,8 @@ class CpuStorage(Storage):
 
     def read(self, into: memoryview) -> None:
         self._engine.synchronize()
+        if stale := self.block().stale:
+            raise unfinished(None, stale)
         if into.nbytes:
             self.block().read(into.cast("B")[: self.nbytes])
 
@@ -205,6 +207,7 @@ class CpuStorage(Storage):
         self._engine.synchronize()
         if data.nbytes:
             self.block().write(data.cast("B")[: self.nbytes])
+        self.block().stale = ""
 
     def close(self) -> None:
         self._block = None

@@ -1,8 +1,9 @@
 """The worker that holds a card's context, and the memory and kernels that live and die with it."""
 
 import itertools
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class Memory:
 
     def __init__(self, session: Session, address: int, nbytes: int) -> None:
         self.session, self.address, self.nbytes = session, address, nbytes
+        self.stale = ""  # Why it lacks the work of a queued launch, if it does.
         session.held[address] = nbytes
         self._finaliser = Finaliser(
             partial(session.held.pop, address), partial(session.dropped.append, address)
@@ -56,8 +58,8 @@ class Memory:
 
 
 class _Request(Job):
-    def __init__(self, session: Session, device: Device, kept: object = None) -> None:
-        self._session, self._device, self._kept = session, device, kept
+    def __init__(self, session: Session, device: Device) -> None:
+        self._session, self._device = session, device
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -78,6 +80,20 @@ class _Request(Job):
         if code == "OUT_OF_MEMORY":
             return MemoryError(reason)
         return LaunchError(f"{self.name} could not run: the NVIDIA driver reports {reason}.")
+
+
+class _Launch(_Request):
+    """The driver may refuse a launch, and leave the rest of the card's memory as it is."""
+
+    def __init__(self, session: Session, device: Device, used: Mapping[Memory, bool]) -> None:
+        super().__init__(session, device)
+        self._used = dict(used)
+        self._queued_by = threading.current_thread()
+
+    def abandon(self, cause: str, reported: bool) -> None:
+        if not (reported and self._queued_by is threading.current_thread()):
+            for memory, written in self._used.items():
+                memory.stale = cause if written else memory.stale
 
 
 class Context:
@@ -120,12 +136,12 @@ class Context:
         name: str,
         request: Sequence[Any],
         on_timed: OnTimed | None,
-        kept: object,
+        used: Mapping[Memory, bool],
     ) -> None:
-        """Queue a launch. ``kept`` lives until the card has been given it."""
+        """Queue a launch. ``used`` has its Buffers' memory, and whether it may write each."""
         session.running[name] = None
         session.listeners += [on_timed] if on_timed else []
-        self.worker.post(("launch", *request, bool(on_timed)), _Request(session, self.device, kept))
+        self.worker.post(("launch", *request, bool(on_timed)), _Launch(session, self.device, used))
 
     def synchronize(self, timeout: float | None = None) -> None:
         with self.lock:

@@ -139,7 +139,7 @@ class _Job(Staged):
         self.shared = False  # Whether another library may be using one of its Buffers.
         self.written: list[tuple[int, int, int]] = []
         self._borrowed: dict[arena.Block, Memory] = {}
-        self._resident: list[Memory] = []
+        self._resident: dict[Memory, bool] = {}  # Whether it may be written.
         self._values = [self._offsets]
         uploads = []
         for argument, place, size in zip(launch.arguments, self.transfer.places, how, strict=True):
@@ -149,9 +149,10 @@ class _Job(Staged):
                 continue
             if place is None:
                 assert type(argument) is Resident and isinstance(argument.storage, CudaStorage)
-                self._resident.append(argument.storage.memory(argument.name))
+                memory = argument.storage.memory(argument.name)
+                self._resident[memory] = argument.writable or self._resident.get(memory, False)
                 self.shared |= argument.storage.shared
-                address = self._resident[-1].address
+                address = memory.address
             else:
                 place = _placed(place) if isinstance(place, bytes) else place
                 is_new = place.block not in self._borrowed

@@ -16,7 +16,7 @@ from workbench.engines.cuda import dlpack
 from workbench.engines.cuda.card import must
 from workbench.engines.cuda.context import Context, Memory
 from workbench.engines.worker import arena
-from workbench.errors import LaunchError
+from workbench.errors import LaunchError, unfinished
 
 _CHUNK = 32 << 20  # Of host memory that a copy passes through.
 
@@ -37,6 +37,8 @@ class CudaStorage(Storage):
                 f"{which} was lost when {self.device} was reset, after a fault, a timeout or an"
                 " interrupt. Fill it again with write(), or make a new one."
             )
+        if self._memory.stale:
+            raise unfinished(name, self._memory.stale)
         return self._memory
 
     def read(self, into: memoryview) -> None:
@@ -44,6 +46,9 @@ class CudaStorage(Storage):
 
     def write(self, data: memoryview) -> None:
         with self._context.lock:
+            self._context.synchronize()
+            if self._memory:
+                self._memory.stale = ""
             if self._memory and self._memory.session is not self._context.session():
                 self._memory, self.shared = self._context.allocate(self.nbytes), False
             self._copy(data.cast("B"), inward=True)

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import mlx.core as mx
 
-from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
+from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, Resident, round_up
 from workbench.engines.base import Staged, Usage
 from workbench.engines.metal import failures, pipelines
 from workbench.engines.metal.copies import Copies, Place
@@ -17,7 +17,7 @@ from workbench.engines.metal.memory import Block, Span, alone
 from workbench.engines.metal.pipelines import Packed, Pipeline, Signature
 from workbench.engines.metal.queue import Binding, Dispatch, Queue, gpu_seconds
 from workbench.engines.metal.storage import MetalStorage, move_together
-from workbench.errors import LaunchError
+from workbench.errors import LaunchError, unfinished
 from workbench.msl import packing
 from workbench.msl.packing import Slab
 
@@ -60,6 +60,13 @@ class DirectRoute:
         return DirectStaged(self, launch)
 
     def bind(self, launch: Launch, signature: Signature, copies: Copies) -> Dispatch:
+        buffers = []
+        for argument in launch.arguments:
+            if type(argument) is Resident and argument.storage in copies.resident:
+                assert isinstance(argument.storage, MetalStorage)
+                if stale := argument.storage.contents.stale:
+                    raise unfinished(argument.name, stale)
+                buffers.append((argument.storage.contents, argument.writable))
         if signature.packed:
             slabs, bindings = self._gather(launch, signature, copies)
         else:
@@ -67,7 +74,7 @@ class DirectRoute:
             slabs, bindings = (), [_binding(parameter.slot, place) for parameter, place in pairs]
         pipeline = pipelines.pipeline(launch.source, launch.entry, launch.constants, slabs)
         bare = launch._replace(arguments=(), threadgroup_memory=_fit(launch, pipeline))
-        return Dispatch(bare, pipeline, bindings)
+        return Dispatch(bare, pipeline, bindings, buffers)
 
     def _gather(
         self, launch: Launch, signature: Signature, copies: Copies

@@ -16,10 +16,17 @@ from workbench.errors import KernelFault
 Binding = tuple[int, Block | bytes, int]  # A slot, what is bound to it, and from which byte.
 
 
+class Contents:
+    """Whether a Buffer holds what its launches should have left. It follows the Buffer's moves."""
+
+    stale = ""  # Why it does not.
+
+
 class Dispatch(NamedTuple):
     launch: Launch  # Without its arguments, which the bindings stand for.
     pipeline: Pipeline
     bindings: list[Binding]
+    buffers: list[tuple[Contents, bool]]  # Each with whether the kernel may write it.
 
 
 class Queued(NamedTuple):
@@ -27,6 +34,7 @@ class Queued(NamedTuple):
     dispatch: Dispatch  # Keeps its blocks from being purged.
     submitted: float
     announce: bool
+    thread: threading.Thread
 
 
 class Queue:
@@ -34,7 +42,8 @@ class Queue:
         with objc.autorelease_pool():
             self._queue = device().newCommandQueue()
         self._pending: deque[Queued] = deque()
-        self._fault: KernelFault | None = None
+        self._fault: tuple[KernelFault, threading.Thread] | None = None  # And who queued it.
+        self._spoiled: dict[Contents, tuple[KernelFault, bool]] = {}  # True: by that launch alone.
         self._reaping = threading.Lock()
 
     def submit(self, dispatch: Dispatch, repeats: int = 1, announce: bool = True) -> Any:
@@ -60,17 +69,27 @@ class Queue:
                 encoder.endEncoding()  # Metal aborts the process if an open encoder is dropped.
             submitted = time.perf_counter()
             commands.commit()
-        self._pending.append(Queued(commands, dispatch, submitted, announce))
+        self._pending.append(
+            Queued(commands, dispatch, submitted, announce, threading.current_thread())
+        )
         self.reap()
         return commands
 
     def wait(self) -> None:
-        """Wait for all that is queued, and raise the first fault, once."""
+        """Wait for all that is queued, and raise the first fault, once.
+
+        Unless that tells the thread that queued a failed launch, its Buffers become stale.
+        """
         for commands in [queued.commands for queued in self._pending.copy()]:
             commands.waitUntilCompleted()
         self.reap(blocking=True)
-        fault, self._fault = self._fault, None
-        if fault:
+        with self._reaping:
+            first, spoiled, self._fault, self._spoiled = self._fault, self._spoiled, None, {}
+        if first:
+            fault, thread = first
+            for contents, (cause, alone) in spoiled.items():
+                if not (alone and thread is threading.current_thread()):
+                    contents.stale = str(cause)
             raise fault
 
     def reap(self, blocking: bool = False) -> None:
@@ -89,9 +108,16 @@ class Queue:
             events.announce(event)
 
     def _finish(self, queued: Queued) -> events.Event | None:
-        commands, (launch, pipeline, _), submitted, announce = queued
+        commands, (launch, pipeline, _, buffers), submitted, announce, thread = queued
+        fault = None
         if commands.status() == Metal.MTLCommandBufferStatusError:
-            self._fault = self._fault or failures.fault(launch.name, reason(commands.error()))
+            fault = failures.fault(launch.name, reason(commands.error()))
+        # What is computed from a spoiled Buffer is spoiled too.
+        inherited = (self._spoiled[each][0] for each, _ in buffers if each in self._spoiled)
+        if cause := fault or (self._spoiled and next(inherited, None)):
+            self._spoiled |= {c: (cause, not self._fault) for c, written in buffers if written}
+        if fault:
+            self._fault = self._fault or (fault, thread)
         elif announce and events.listeners:
             seconds = gpu_seconds(commands)
             # Metal counts host time, as Python does. The bounds make sure of it.

@@ -7,8 +7,8 @@ from functools import partial
 from workbench.core.finaliser import Finaliser
 from workbench.core.launch import Storage
 from workbench.engines.metal.memory import Span, alone, together
-from workbench.engines.metal.queue import Queue
-from workbench.errors import LaunchError
+from workbench.engines.metal.queue import Contents, Queue
+from workbench.errors import LaunchError, unfinished
 
 
 class MetalStorage(Storage):
@@ -18,6 +18,7 @@ class MetalStorage(Storage):
         self.nbytes = nbytes
         self.held: Span | None = alone(nbytes)
         self.in_slab = False
+        self.contents = Contents()
         self._queue, self._order = queue, order
 
     @property
@@ -29,6 +30,8 @@ class MetalStorage(Storage):
     def read(self, into: memoryview) -> None:
         with self._order:
             self._queue.wait()
+            if self.contents.stale:
+                raise unfinished(None, self.contents.stale)
             if (span := self.span).nbytes:
                 into.cast("B")[:] = span.memory
 
@@ -37,6 +40,7 @@ class MetalStorage(Storage):
             self._queue.wait()
             if (span := self.span).nbytes:
                 span.memory[:] = data.cast("B")
+            self.contents.stale = ""
 
     def close(self) -> None:
         self.held = None

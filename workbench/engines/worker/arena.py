@@ -60,6 +60,7 @@ class Block:
         self.size = size
         self.start = start  # Where `bytes`, `read` and `write` begin in its first page.
         self.used = 0  # Past this many bytes it is all zeros, while it is spare.
+        self.stale = ""  # Why it lacks the work of a queued launch, if it does.
         self._finaliser = Finaliser(_hole_puncher(arena.descriptor, offset, size))
 
     @cached_property

@@ -37,6 +37,9 @@ class Job:
     def waiting(self, pid: int) -> None:
         """Called a few times a second while that process works on it. Raising stops the worker."""
 
+    def abandon(self, cause: str, reported: bool) -> None:
+        """It will never finish. If ``reported``, this thread gets an error that names it."""
+
     def refused(self, reason: str) -> Exception:
         """The error for a handler that raised. A `KernelFault` also stops the worker."""
         return LaunchError(f"{self.name} could not run: {reason}")
@@ -71,7 +74,6 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._interrupted: object = None
         self._queued: deque[Job] = deque()
-        self._unreported: Exception | None = None
         self._memory = 0.0, 0
 
     def call(self, request: Request, job: Job | None = None, timeout: float | None = None) -> Any:
@@ -99,23 +101,21 @@ class Worker:
 
     def drain(self) -> None:
         with self.lock:
-            self._report()
             self._collect(0)
 
     def reap(self) -> None:
-        """Finish the jobs that are done, without waiting. A fault is kept for the next request."""
+        """Finish the jobs that have succeeded, without waiting. A fault is the next request's."""
         if self._queued and self.lock.acquire(blocking=False):
             try:
-                while self._queued and (self._channel.has_message() or self._poll.poll(0)):
-                    self._collect(len(self._queued) - 1)
-            except Exception as error:
-                self._unreported = self._unreported or error
+                self._finish_successes()
+            except BaseException:  # It may have come between a reply and its job.
+                self.stop()
+                raise
             finally:
                 self.lock.release()
 
     def start(self) -> None:
         with self.lock:
-            self._report()
             if self._process and (self._queued or not self._poll.poll(0)):
                 return
             self.stop()  # If it died while idle, that is no kernel's fault.
@@ -140,19 +140,23 @@ class Worker:
                 self.stop()
                 raise
 
-    def stop(self) -> int:
-        """End the process at once, with all that is queued, and return its status."""
+    def stop(self, cause: str = "its process was interrupted.", blamed: Job | None = None) -> None:
+        """End the process at once, and abandon what is queued. The caller reports ``blamed``."""
         process, self._process = self._process, None
         if process is None:
-            return 0
-        process.kill()
-        self._channel.socket.close()
+            return
         self._memory = 0.0, 0
         self.state = {}
         try:
-            return process.wait()
+            process.kill()
+            process.wait()
+            if not blamed:
+                self._finish_successes()
         finally:
-            self._queued.clear()
+            queued, self._queued = self._queued, deque()
+            for job in queued:
+                job.abandon(cause, job is blamed)
+            self._channel.socket.close()
 
     def interrupt(self) -> None:
         """From any thread, end what is running. Whoever waits for it gets a `KernelFault`."""
@@ -169,11 +173,6 @@ class Worker:
                 self._memory = now + 0.5, used.rss - getattr(used, "shared", 0)
         return self._memory[1] if process else 0
 
-    def _report(self) -> None:
-        error, self._unreported = self._unreported, None
-        if error:
-            raise error
-
     def _collect(self, leave: int, timeout: float | None = None) -> Any:
         """Read replies until only ``leave`` jobs are queued, and return the last."""
         reply, refusal = None, None
@@ -183,24 +182,28 @@ class Worker:
                 succeeded, reply = self._receive(timeout)
                 self._queued.popleft()
             except TimeoutError:
-                self.stop()
+                cause = f"{job.name} timed out: it was still running after {timeout:g} s"
+                self.stop(f"{cause}.", job)
                 raise KernelFault(
-                    f"{job.name} timed out: it was still running after {timeout:g} s, and was"
-                    " stopped. Look for a loop that never ends, or raise the timeout."
+                    f"{cause}, and was stopped. Look for a loop that never ends, or raise the"
+                    " timeout."
                 ) from None
             except (EOFError, OSError):
                 lost = len(self._queued) - 1
                 after = f" Launches queued after it did not run ({lost})." if lost else ""
-                interrupted, status = self._interrupted is self._process, self._last_status()
-                cause = f"{job.name} was interrupted." if interrupted else job.died(status)
+                cause = self._cause_of_death(job)
+                self.stop(cause, job)
                 raise KernelFault(cause + after) from None
             except BaseException:
                 self.stop()
                 raise
             if succeeded:
                 job.finish(reply)
-            elif isinstance(refusal := refusal or job.refused(reply), KernelFault):
-                self.stop()
+                continue
+            error = job.refused(reply)
+            job.abandon(str(error), reported=refusal is None)
+            if isinstance(refusal := refusal or error, KernelFault):
+                self.stop(str(refusal), job)
             else:
                 leave = 0  # Nothing may still be running when the caller hears of it.
         if refusal:
@@ -219,11 +222,26 @@ class Worker:
                 self._queued[0].waiting(self._process.pid)
         return self._channel.receive()
 
-    def _last_status(self) -> int:
-        if self._process:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)
-        return self.stop()
+    def _finish_successes(self) -> None:
+        """Read the replies that have come, as far as the first that tells of a failure."""
+        with contextlib.suppress(EOFError, OSError):
+            while self._queued and (self._channel.has_message() or self._poll.poll(0)):
+                if not self._channel.has_message():
+                    self._channel.fill()
+                elif self._channel.peek()[0]:
+                    reply = self._channel.receive()[1]
+                    self._queued.popleft().finish(reply)
+                else:
+                    return
+
+    def _cause_of_death(self, job: Job) -> str:
+        assert self._process
+        if self._interrupted is self._process:
+            return f"{job.name} was interrupted."
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._process.kill()
+        return job.died(self._process.wait())
 
     def _disown(self) -> None:
         """In a forked child, leave the parent's worker to the parent."""

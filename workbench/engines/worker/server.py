@@ -28,8 +28,7 @@ class Channel:
         self.socket.sendall(len(data).to_bytes(8, "little") + data)
 
     def has_message(self) -> bool:
-        unread = self._unread
-        return bool(unread) and len(unread) >= 8 + int.from_bytes(unread[:8], "little")
+        return bool(self._unread) and len(self._unread) >= self._end()
 
     def fill(self) -> None:
         """Wait for more bytes."""
@@ -37,13 +36,19 @@ class Channel:
             raise EOFError
         self._unread += more
 
+    def peek(self) -> Any:
+        """The next message, which must have come."""
+        return pickle.loads(self._unread[8 : self._end()])
+
     def receive(self) -> Any:
         while not self.has_message():
             self.fill()
-        end = 8 + int.from_bytes(self._unread[:8], "little")
-        data = self._unread[8:end]
-        del self._unread[:end]
-        return pickle.loads(data)
+        message = self.peek()
+        del self._unread[: self._end()]
+        return message
+
+    def _end(self) -> int:
+        return 8 + int.from_bytes(self._unread[:8], "little")
 
 
 def _follow(parent: int) -> None:
