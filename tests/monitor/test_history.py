@@ -80,5 +80,5 @@ def test_history_is_bounded_and_keeps_peaks_but_no_repeats(monkeypatch):
     monkeypatch.setattr(module, "_RESOLUTION", 0)
     for level in range(5000):
         history.sample()
-        history.hear(Event("launch", "k", level, 0, "cpu"))
+        history.record(Event("launch", "k", level, 0, "cpu"))
     assert (len(history.samples), len(history.launches)) == (2000, 500)

@@ -12,6 +12,7 @@ def footprint(shell):
         {kind: sorted(magics) for kind, magics in shell.magics_manager.magics.items()},
         len(shell.Completer.custom_matchers),
         len(shell.input_transformers_cleanup),
+        len(shell.display_formatter.formatters["text/html"].deferred_printers),
         len(events.listeners),
         threading.active_count(),
         hasattr(WorkbenchError, "_render_traceback_"),

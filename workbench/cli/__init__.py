@@ -12,10 +12,7 @@ from workbench.errors import WorkbenchError, did_you_mean
 # Each function takes the arguments that follow its name, and returns an exit status.
 COMMANDS = {
     "lab": ("workbench.cli.lab:main", "open JupyterLab on the course, with capture enabled"),
-    "install-kernel": (
-        "workbench.cli.lab:install_kernel",
-        "register a kernel that can capture",
-    ),
+    "install-kernel": ("workbench.cli.lab:install_kernel", "register a kernel that can capture"),
     "doctor": ("workbench.cli.doctor:main", "check the set-up, and say what to fix"),
     "info": ("workbench.cli:info", "describe each device"),
     "run": ("workbench.cli.run:main", "run a program that uses mx.fast.metal_kernel"),

@@ -7,11 +7,13 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from workbench import __version__
+import workbench as wb
+from workbench.core import cache
+from workbench.errors import LaunchError, WorkbenchError
 
 _REINSTALL = "Reinstall the package in the environment that runs Jupyter."
 _EXTENSIONS = {
@@ -48,7 +50,7 @@ def main(argv: Sequence[str]) -> int:
 
 def examine() -> Iterator[Finding]:
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-    yield Finding("ok", "workbench", f"{__version__} on {system}")
+    yield Finding("ok", "workbench", f"{wb.__version__} on {system}")
     yield (mlx := _mlx())
     checks: dict[str, Callable[[], Iterator[Finding]]] = {"cache": _cache}
     if mlx.state == "ok":
@@ -57,18 +59,16 @@ def examine() -> Iterator[Finding]:
         try:
             yield from check()
         except Exception as error:  # One broken part must not hide the state of the others.
-            yield Finding("FAIL", subject, _said(error))
+            yield Finding("FAIL", subject, _describe(error))
 
 
-def _said(error: Exception) -> str:
-    from workbench.errors import WorkbenchError
-
+def _describe(error: Exception) -> str:
     return str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
 
 
 def _mlx() -> Finding:
     try:
-        version = import_module("mlx.core").__version__
+        import mlx.core  # noqa: F401
     except ImportError as error:
         if sys.platform != "darwin":
             fix = "MLX needs exactly one back end: pip install --force-reinstall 'mlx[cpu]'"
@@ -77,12 +77,10 @@ def _mlx() -> Finding:
         else:
             fix = "pip install --force-reinstall mlx"
         return Finding("FAIL", "MLX", f"cannot be imported: {error}", fix)
-    return Finding("ok", "MLX", version)
+    return Finding("ok", "MLX", metadata.version("mlx"))
 
 
 def _cache() -> Iterator[Finding]:
-    from workbench.core import cache
-
     folder = cache.folder()
     if folder.name == "compiled":
         yield Finding("ok", "cache", str(folder))
@@ -97,13 +95,13 @@ def _devices() -> Iterator[Finding]:
     present = engines.devices()
     for kind in engines.KINDS:
         if not any(device.kind == kind for device in present):
-            yield Finding("note", kind, import_module(f"workbench.engines.{kind}").why_absent())
+            yield Finding("note", kind, engines.why_absent(kind))
     for device in present:
         try:
             _probe(str(device))
         except Exception as error:
             fix = f"`workbench selftest --device {device}` shows what else fails."
-            yield Finding("FAIL", str(device), f"{device.name}: {_said(error)}", fix)
+            yield Finding("FAIL", str(device), f"{device.name}: {_describe(error)}", fix)
         else:
             yield Finding("ok", str(device), f"{device.name}: compiled and ran both kernel forms")
 
@@ -111,7 +109,6 @@ def _devices() -> Iterator[Finding]:
 def _probe(device: str) -> None:
     import numpy as np
 
-    import workbench as wb
     from workbench.tools.reference import difference
 
     x = np.arange(64, dtype=np.float32)
@@ -122,15 +119,12 @@ def _probe(device: str) -> None:
         wb.compile(_PROBES, device=device).reverse(held, grid=64, threadgroup=64)
         found = difference((sums, held), (x.reshape(2, 32).sum(1).repeat(32), x[::-1]))
     if not found.ok:
-        raise wb.WorkbenchError(f"a kernel gave a wrong answer: {found}")
+        raise WorkbenchError(f"a kernel gave a wrong answer: {found}")
 
 
 def _default() -> Iterator[Finding]:
-    from workbench import engines
-    from workbench.errors import LaunchError
-
     try:
-        yield Finding("ok", "default", str(engines.default_device()))
+        yield Finding("ok", "default", str(wb.default_device()))
     except LaunchError as error:
         yield Finding("FAIL", "default", str(error), "Change or unset WORKBENCH_DEVICE.")
 

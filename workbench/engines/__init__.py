@@ -58,11 +58,14 @@ def engine_for(device: Device | str | None) -> Engine:
         )
     engines, index = _engines(kind), int(number or 0)
     if not engines:
-        reason = import_module(f"workbench.engines.{kind}").why_absent()
-        raise LaunchError(f"device {label!r} is not available: {reason} {_present()}")
+        raise LaunchError(f"device {label!r} is not available: {why_absent(kind)} {_present()}")
     if index >= len(engines):
         raise LaunchError(f"there is no device {label!r}. {_present()}")
     return engines[index]
+
+
+def why_absent(kind: str) -> str:
+    return import_module(f"workbench.engines.{kind}").why_absent()
 
 
 def _present() -> str:

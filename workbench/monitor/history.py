@@ -68,7 +68,7 @@ class History:
             self.revision += 1
             return new
 
-    def hear(self, event: Event) -> None:
+    def record(self, event: Event) -> None:
         if event.kind == "launch":
             self.launches.append(event)
             self.revision += 1

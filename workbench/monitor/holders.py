@@ -45,9 +45,12 @@ class Holders(list[Holder]):
 
     def release(self) -> list[str]:
         """Let go of the hidden holders, and return their names. Variables stay as they are."""
-        names = _release(self._namespace)
+        search, roots = Search(self._namespace), _roots(self._namespace)
+        hidden = {r.name: r.release for r in roots if r.release and _sizes(search, r)}
+        for release in hidden.values():
+            release()
         gc.collect()  # A traceback's frames lie in cycles.
-        return names
+        return list(hidden)
 
     def __repr__(self) -> str:
         rows = [
@@ -97,9 +100,9 @@ def holders(namespace: Mapping[str, Any] | None = None) -> Holders:
 
 
 def variables(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The names that are the user's own: no output history, nor IPython's other fittings."""
+    """The names that are the user's own: no output history, nor what else IPython puts there."""
     shell, outputs = _shell(namespace), _outputs(namespace)
-    fittings = shell.user_ns_hidden if shell else {}
+    injected = shell.user_ns_hidden if shell else {}
     history = {f"_{number}": value for number, value in outputs.items()}
     if outputs or shell:
         history.update({name: namespace.get(name) for name in (*_UNDERSCORES, "Out", "_oh")})
@@ -107,7 +110,7 @@ def variables(namespace: Mapping[str, Any]) -> dict[str, Any]:
         str(name): value
         for name, value in list(namespace.items())
         if name != "__builtins__"
-        and not any(name in known and known[name] is value for known in (fittings, history))
+        and not any(name in known and known[name] is value for known in (injected, history))
     }
 
 
@@ -124,15 +127,6 @@ def _describe(objects: list[Any], count: int) -> str:
         return f"{name_of(value.dtype)} [{', '.join(map(str, value.shape))}]"
     name = type.__dict__["__name__"].__get__(kind)
     return f"{name}, {count:,} arrays" if count > 1 else name
-
-
-def _release(namespace: Mapping[str, Any]) -> list[str]:
-    search = Search(namespace)
-    hidden = [root for root in _roots(namespace) if root.release and _sizes(search, root)]
-    for root in hidden:
-        assert root.release
-        root.release()
-    return [root.name for root in hidden]
 
 
 def _shell(namespace: Mapping[str, Any]) -> Any:

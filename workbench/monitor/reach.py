@@ -21,12 +21,12 @@ from workbench.engines.base import Engine
 MAX_OBJECTS = 500_000  # For a whole search. Numbers and strings do not count.
 MIN_OBJECTS = 10_000  # For each variable, even when that is spent.
 
-_ENDS = (
+_LEAVES = (
     *(int, float, complex, str, bytes, bytearray, range, type(None), np.generic, np.dtype),
     *(types.ModuleType, types.CodeType, weakref.ref, Engine),
 )
 # Their objects lead to the shell, and so to every variable.
-_MACHINERY = {
+_SHELL_PACKAGES = {
     *("IPython", "ipykernel", "ipywidgets", "comm", "jupyter_client", "traitlets", "tornado"),
     *("zmq", "logging"),
 }
@@ -56,7 +56,7 @@ class Search:
         self.complete = True
         while level:
             inner, hidden = [], []
-            items = iter(self._worth_a_look(level))
+            items = iter(self._searchable(level))
             for item in items:
                 key, kind = id(item), type(item)
                 if key in seen or key in self._scopes:
@@ -81,7 +81,7 @@ class Search:
         self._left -= len(seen)
         return found
 
-    def _worth_a_look(self, items: list[Any]) -> Iterable[Any]:
+    def _searchable(self, items: list[Any]) -> Iterable[Any]:
         """Drops numbers and strings with no Python loop, since lists hold millions of them."""
         try:
             kinds = {id(kind): kind for kind in set(map(type, items))}
@@ -89,8 +89,8 @@ class Search:
             kinds = {id(kind): kind for kind in map(type, items)}
         for key, kind in kinds.items():
             if key not in self._wanted:
-                ends = any(_derives(end, kind) for end in _ENDS)
-                self._wanted[key] = not ends and _module(kind) not in _MACHINERY
+                is_leaf = any(_derives(leaf, kind) for leaf in _LEAVES)
+                self._wanted[key] = not is_leaf and _module(kind) not in _SHELL_PACKAGES
         if not any(self._wanted[key] for key in kinds):
             return ()
         return compress(items, map(self._wanted.__getitem__, map(id, map(type, items))))

@@ -45,10 +45,6 @@ def start(path: Path) -> None:
         raise CaptureError(f"Metal cannot start a capture: {reason}. {advice}{_WITHOUT}") from None
 
 
-def stop() -> None:
-    mx.metal.stop_capture()
-
-
 def open_in_xcode(path: Path) -> None:
     """Open it on the Mac that runs Python, which may not be the one that shows the notebook."""
     command = ["/usr/bin/open", "-a", "Xcode", str(path.absolute())]

@@ -148,16 +148,16 @@ class Recording:
         if gputrace:
             folder = self.capture.timeline.parent
             metal.start(folder / f"{folder.name}.gputrace")
-            self._undo.callback(metal.stop)
+            self._undo.callback(mx.metal.stop_capture)
             _flush()  # MLX's next command buffer predates the capture, and would be missed.
         self._started, self._origin = datetime.now().astimezone(), time.perf_counter()
         self._sample()
-        self._undo.enter_context(events.listen(self._hear))
+        self._undo.enter_context(events.listen(self._record))
         self._undo.callback(sampler.every(PERIOD, self._sample))
-        self._watch("eval")
-        self._watch("async_eval", enqueued=True)
+        self._wrap("eval")
+        self._wrap("async_eval", enqueued=True)
 
-    def _watch(self, name: str, **details: Any) -> None:
+    def _wrap(self, name: str, **details: Any) -> None:
         """MLX announces nothing, so its function is wrapped while the capture runs."""
         original: Callable[..., Any] = getattr(mx, name)
 
@@ -185,7 +185,7 @@ class Recording:
             self._add("eval", name, "mx.eval", start, time.perf_counter() - start, details)
             self._sample()
 
-    def _hear(self, event: events.Event) -> None:
+    def _record(self, event: events.Event) -> None:
         noun = {"compile": "compiles", "launch": "kernels", "copy": "copies"}[event.kind]
         track = f"{event.device} {'enqueued' if event.details.get('enqueued') else noun}"
         details = {"device": event.device, **event.details}

@@ -10,7 +10,7 @@ import pytest
 from workbench.tracing import gputrace, recording, store, timeline
 from workbench.ui.dashboard import captures
 from workbench.ui.dashboard.captures import buttons
-from workbench.ui.views import charts
+from workbench.ui.views import charts, figures
 
 MB = 1 << 20
 SAMPLE = Path(__file__).parents[2] / "tracing/timeline-v1.json"
@@ -45,7 +45,7 @@ def test_the_cells_lazy_work_is_inside_and_its_inputs_are_not(run, way):
     assert 8 * MB <= final - first < 9 * MB  # z came inside,
     assert final < 32 * MB  # and `unrelated` is still lazy.
     assert (names("cell"), names("eval")) == (["cell 2"], ["mx.eval (arrays made here)"])
-    assert any(charts.MIME in bundle for bundle in shown.bundles)
+    assert any(figures.MIME in bundle for bundle in shown.bundles)
     assert buttons.state == "idle"
 
 
@@ -79,8 +79,23 @@ def test_a_cell_that_raises(run, way, error):
 def test_bad_cells_start_nothing(run, folder):
     assert isinstance(run("%%gpu_capture\nx = (", fails=True).error, SyntaxError)
     shown = run("%%gpu_capture x --no-gputrac\npass", fails=True)
-    assert "has no flag --no-gputrac. Did you mean '--no-gputrace'?" in shown.text
+    assert "unknown flag '--no-gputrac'. Did you mean '--no-gputrace'?" in shown.text
     assert not folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("# note", "capture"),
+        ("step --no-gputrace  # don't --keep", "step"),
+        ("--no-gputrace Bob's (first -i", "Bob's (first -i"),
+        ("a --no-gputrace run#2", "a run#2"),
+        ("'run #2' # note", "run #2"),
+    ],
+)
+def test_a_name_is_free_text_and_a_comment_is_not_part_of_it(run, line, name):
+    run(f"%%gpu_capture {line}\npass")
+    assert [capture.name for capture in store.captures()] == [name]
 
 
 @pytest.mark.parametrize("flag", ["--capture", ""])
@@ -142,7 +157,7 @@ def test_a_capture_shows_again_later_with_a_button_for_xcode(run, folder, monkey
 
 def test_the_pictures_show_every_span_where_it_was():
     recorded = timeline.read(SAMPLE)
-    figure = go.Figure(json.loads(charts.timeline_figure(recorded).to_json()))  # Validates it.
+    figure = go.Figure(*charts.timeline_figure(recorded))  # Validates it.
     bars = {bar.y[0]: bar for bar in figure.data if bar.type == "bar"}
     assert (bars["cuda:0 kernels"].base, bars["cuda:0 kernels"].x) == ((210,), (0.5,))
     assert "to enqueue, which is not GPU time" in bars["metal enqueued"].hovertext[0]

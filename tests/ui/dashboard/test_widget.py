@@ -223,7 +223,7 @@ def test_showing_it_often_and_reloading_leave_one_sampler_and_no_leak(shell, run
         gc.collect()
         boards = sum(type(x).__name__ == "Dashboard" for x in gc.get_objects())
         hooks = len(shell.events.callbacks["post_run_cell"])
-        return boards, len(sampler._watches), events.listeners.count(history.hear), hooks
+        return boards, len(sampler._watches), events.listeners.count(history.record), hooks
 
     run("%gpu")
     first = census()

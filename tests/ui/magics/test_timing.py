@@ -10,7 +10,7 @@ from plotly.graph_objects import Figure
 
 import workbench as wb
 from workbench.tools.bench import sampling
-from workbench.ui.magics import timing
+from workbench.ui.views import timings
 
 PLOT = "application/vnd.plotly.v1+json"
 ADD = "uint i = thread_position_in_grid.x;\nout[i] = a[i] + b[i];"
@@ -69,7 +69,7 @@ def test_a_tuning_shows_its_space_and_its_rejections(kernel):
 
 
 def test_the_progress_bar_leaves_nothing_behind():
-    with capture_output() as captured, timing.progress_bar("k") as report:
+    with capture_output() as captured, timings.progress_bar("k") as report:
         report(0.25, "<status>")
     first, bar, last = (output.data for output in captured.outputs)
     assert first == last == {"text/plain": ""}
@@ -110,7 +110,7 @@ def test_gpu_time_evaluates_inputs_before_it_starts_the_clock(run, monkeypatch):
     run("x = mx.ones(3) * 2")
     monkeypatch.setattr(sampling, "clock", lambda clock=sampling.clock: order.append(0) or clock())
     monkeypatch.setattr(mx, "eval", lambda x: order.append({a.shape for a in x}) or real(x))
-    run("%%gpu_time --once\nx.sum()")
+    run("%%gpu_time --once --flops len('#')  # it's a note\nx.sum()")
     assert order[:2] == [{(3,)}, 0] and {(3,), ()} in order[2:6]
 
 
@@ -128,7 +128,7 @@ def test_gpu_time_leaves_what_one_run_would(run, shell):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--flop 3", "%%gpu_time has no flag --flop. Did you mean '--flops'?"),
+        ("--flop 3", "unknown flag '--flop'. Did you mean '--flops'?"),
         ("x @ y", "does not take 'x @ y'"),
         ("--flops nothing", "there is no variable 'nothing'"),
         ("--budget=-1", "--budget must be a positive number, not -1."),

@@ -1,9 +1,10 @@
 import json
-from dataclasses import dataclass
 
 import pytest
 
+from workbench.core import units
 from workbench.ui.views import html
+from workbench.ui.views.figures import Figure
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 
@@ -17,8 +18,8 @@ HOSTILE = '<img src=x onerror="alert(1)">'
         (html.seconds(12.34e-6), "12.3 µs"),
         (html.seconds(0.99996), "1.00 s"),
         (html.seconds(4000), "4000 s"),
-        (html.rate(1.2e9), "1.20 GB/s"),
-        (html.rate(3e12, "FLOP"), "3.00 TFLOP/s"),
+        (units.rate(1.2e9), "1.20 GB/s"),
+        (units.rate(3e12, "FLOP"), "3.00 TFLOP/s"),
     ],
 )
 def test_units(text, expected):
@@ -50,22 +51,6 @@ def test_an_empty_card_is_small():
 
 
 def test_a_plot_holds_only_its_data():
-    import plotly.graph_objects as go
-
-    bundle = html.plot(go.Figure(go.Bar(y=[1, 2])), "two bars")
-    assert bundle["text/plain"] == "two bars"
-    assert bundle["application/vnd.plotly.v1+json"]["data"][0]["y"] == [1, 2]
-    assert len(json.dumps(bundle)) < 1500
-    assert bundle["application/vnd.plotly.v1+json"]["config"]["showSendToCloud"] is False
-
-
-@dataclass
-class Thing:
-    pass
-
-
-def test_formatters_go_by_name_and_can_be_undone(bare_shell):
-    undo = html.formatters(bare_shell, {f"{__name__}.Thing": lambda _: html.tag("b", "thing")})
-    assert bare_shell.display_formatter.format(Thing())[0]["text/html"] == "<b>thing</b>"
-    undo()
-    assert "text/html" not in bare_shell.display_formatter.format(Thing())[0]
+    themed = Figure([{"type": "bar", "y": [1, 2]}], {}).themed()
+    assert themed["data"][0]["y"] == [1, 2] and len(json.dumps(themed)) < 1500
+    assert themed["config"]["showSendToCloud"] is False

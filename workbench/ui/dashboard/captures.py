@@ -1,28 +1,26 @@
-"""Captures in a notebook: the magic, the buttons, and what shows afterwards."""
+"""Captures in a notebook: the buttons, and what shows afterwards."""
 
-import ast
 import contextlib
 import re
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
-from workbench.errors import CaptureError, WorkbenchError, did_you_mean
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from workbench.errors import CaptureError, WorkbenchError
 from workbench.monitor.lazy import LazyWork
 from workbench.tracing import gputrace, recording, timeline
 from workbench.tracing.store import Capture
 from workbench.ui.dashboard import panels
 from workbench.ui.views import charts, html
 
-if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
-
 _CAPTURES_ITSELF = re.compile(r"\s*%%(gpu_capture\b|metal\b.*\s--capture\b)")
-_FLAG = "--no-gputrace"
 
 
 @contextlib.contextmanager
 def captured(
-    shell: "InteractiveShell", name: str, gputrace: bool = True, code: str | None = None
+    shell: Any, name: str, gputrace: bool = True, code: str | None = None
 ) -> Iterator[Capture]:
     """Capture a block with its lazy arrays, and show the timeline, also if it raises.
 
@@ -39,64 +37,19 @@ def captured(
             show(made)
 
 
-def run_captured(shell: "InteractiveShell", line: str, cell: str) -> Any:
-    """What ``%%gpu_capture`` does. Returns the value of the cell's last expression."""
-    __tracebackhide__ = True
-    words = line.split()
-    for word in words:
-        if word.startswith("--") and word != _FLAG:
-            raise CaptureError(f"%%gpu_capture has no flag {word}.{did_you_mean(word, [_FLAG])}")
-    name = " ".join(word for word in words if word != _FLAG).strip("\"'")
-    code = shell.transform_cell(cell)
-    run = compiled(shell, code)
-    with captured(shell, name, _FLAG not in words, code):
-        value = run()
-        if running := recording.current():
-            running.force(LazyWork({}).made(value))
-    return value
-
-
-def compiled(shell: Any, code: str) -> Callable[[], Any]:
-    """A function that runs a magic's Python cell, and returns its last expression's value."""
-    __tracebackhide__ = True
-    from IPython.core.error import UsageError
-
-    if shell.should_run_async(code, transformed_cell=code):
-        raise UsageError(
-            "a cell magic cannot await. Launch without run_async, or put the lines of an ordinary"
-            " cell under `with wb.capture(name):`."
-        )
-    code = "\n" + code  # The magic is line 1.
-    file = shell.compile.cache(code, shell.execution_count - 1)
-    tree = shell.transform_ast(shell.compile.ast_parse(code, file))
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    statements = shell.compile(tree, file, "exec")
-    expression = last and shell.compile(ast.Expression(last.value), file, "eval")
-
-    def run() -> Any:
-        __tracebackhide__ = True
-        exec(statements, shell.user_global_ns, shell.user_ns)
-        return expression and eval(expression, shell.user_global_ns, shell.user_ns)
-
-    return run
-
-
 def show(capture: Capture) -> None:
     """Display its summary, its timeline and, if it has a GPU trace, a button to open that."""
-    from IPython.display import display
-
     try:
         recorded = timeline.read(capture.timeline)
     except CaptureError as error:
         running = recording.current()
         stopped = running is None or running.capture != capture
-        _say(capture.name, str(error) if stopped else "It is still running.")
+        _show_error(capture.name, str(error) if stopped else "It is still running.")
         return
-    card = panels.capture_card(capture, recorded)
-    display({"text/html": card, "text/plain": str(capture)}, raw=True)
+    html.show(panels.capture_card(capture, recorded), str(capture))
     if recorded.spans:
         figure, text = charts.timeline_figure(recorded), charts.timeline_text(recorded)
-        html.show_plot(figure, text, charts.timeline_svg(recorded))
+        figure.show(text, charts.timeline_svg(recorded))
     if capture.gputrace:
         display(_xcode_button(capture))
 
@@ -109,8 +62,6 @@ def arm() -> None:
 
 def load_extension() -> Any:
     """Make sure that the cell hooks are there. Returns the shell, or None outside IPython."""
-    from IPython.core.getipython import get_ipython
-
     shell: Any = get_ipython()
     if shell:
         shell.extension_manager.load_extension("workbench")  # Does nothing a second time.
@@ -151,7 +102,7 @@ class Buttons:
         if running:
             running.stop()
 
-    def before_cell(self, shell: "InteractiveShell", code: str, number: int) -> None:
+    def before_cell(self, shell: Any, code: str, number: int) -> None:
         self.code = code
         armed, self._armed = self._armed, None
         with _reported("The capture did not start"):
@@ -189,14 +140,11 @@ def _reported(title: str) -> Iterator[None]:
     try:
         yield
     except (WorkbenchError, RuntimeError, ValueError, MemoryError) as error:
-        _say(title, str(error))
+        _show_error(title, str(error))
 
 
-def _say(title: str, text: str) -> None:
-    from IPython.display import display
-
-    card = html.card(title, html.tag("div", text), tone="error")
-    display({"text/html": card, "text/plain": f"{title}: {text}"}, raw=True)
+def _show_error(title: str, text: str) -> None:
+    html.show(html.card(title, html.tag("div", text), tone="error"), f"{title}: {text}")
 
 
 def _xcode_button(capture: Capture) -> Any:

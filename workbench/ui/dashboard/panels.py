@@ -12,7 +12,7 @@ from workbench.tools import info
 from workbench.tracing import store, timeline
 from workbench.tracing.store import Capture, short
 from workbench.ui.views import charts, html
-from workbench.ui.views.html import Html, size, tag
+from workbench.ui.views.html import Html, muted, size, tag
 
 MAX_ROWS = 50
 NEAR_LIMIT = 0.9
@@ -102,19 +102,19 @@ def cells(runs: Sequence[Cell]) -> Html:
         if cell.duration is not None
     ]
     if not rows:
-        return _muted("Run a cell to see its time and memory here.")
+        return muted("Run a cell to see its time and memory here.")
     head = ("Cell", "Time", "Memory change", "Peak (sampled)", "Code")
     return html.join(
         [
             html.table(head, rows[:MAX_ROWS], numbers=(1, 2, 3)),
-            _muted("A sampled peak can miss a short spike. mx.get_peak_memory() is left alone."),
+            muted("A sampled peak can miss a short spike. mx.get_peak_memory() is left alone."),
         ]
     )
 
 
 def holders(found: Sequence[Holder]) -> Html:
     if not found:
-        return _muted("Nothing holds an array.")
+        return muted("Nothing holds an array.")
 
     def notes(holder: Holder) -> Iterable[object]:
         if holder.hidden:
@@ -134,12 +134,12 @@ def holders(found: Sequence[Holder]) -> Html:
         for holder in found[:MAX_ROWS]
     ]
     table = html.table(("Holder", "Logical size", "What", ""), rows, numbers=(1,))
-    return html.join([table, _more(len(found), "smaller"), _muted(CAVEAT)])
+    return html.join([table, _more(len(found), "smaller"), muted(CAVEAT)])
 
 
 def capture_list(found: Sequence[Capture]) -> Html:
     if not found:
-        return _muted(f"There are no captures in {short(store.folder())} yet.")
+        return muted(f"There are no captures in {short(store.folder())} yet.")
     rows = []
     for capture in found[:MAX_ROWS]:
         folder, when = capture.timeline.parent.name, ""
@@ -187,9 +187,9 @@ def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
     if not rows and not header.error:
         body.append(html.note("No launch or mx.eval ran. MLX is lazy: evaluate inside a capture."))
     if any(span.details.get("enqueued") for span in recorded.spans):
-        body.append(_muted("Enqueued work shows the time to hand it over, not its GPU time."))
+        body.append(muted("Enqueued work shows the time to hand it over, not its GPU time."))
     if len(recorded.spans) > charts.MAX_BARS:
-        body.append(_muted(f"The plot shows the longest of {len(recorded.spans):,} events."))
+        body.append(muted(f"The plot shows the longest of {len(recorded.spans):,} events."))
     if header.dropped:
         text = f"The last {header.dropped:,} events did not fit. Capture less."
         body.append(html.note(text, tone="warning"))
@@ -205,8 +205,4 @@ def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
 
 
 def _more(count: int, kind: str) -> Html | None:
-    return _muted(f"And {count - MAX_ROWS:,} {kind} ones.") if count > MAX_ROWS else None
-
-
-def _muted(text: str) -> Html:
-    return tag("div", text, cls="wb-muted")
+    return muted(f"And {count - MAX_ROWS:,} {kind} ones.") if count > MAX_ROWS else None

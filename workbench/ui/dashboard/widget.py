@@ -16,6 +16,7 @@ from typing import Any
 import anywidget
 import mlx.core as mx
 import traitlets
+from IPython.display import display
 
 from workbench import engines
 from workbench.core import events
@@ -26,9 +27,10 @@ from workbench.monitor.holders import holders
 from workbench.tools import info
 from workbench.tracing import recording, store, timeline
 from workbench.tracing.store import Capture
-from workbench.ui.dashboard import captures, frame, panels
+from workbench.ui.dashboard import captures, frame, hooks, panels
 from workbench.ui.dashboard.captures import buttons
 from workbench.ui.views import charts, html
+from workbench.ui.views.figures import Figure
 from workbench.ui.views.html import Html
 
 PERIOD = 0.25
@@ -44,7 +46,7 @@ def dashboard() -> "Dashboard":
     shell = captures.load_extension()
     if _open is None:
         _open = Dashboard(shell.user_ns if shell else vars(sys.modules["__main__"]))
-    _open._after_cell()
+    _open._refresh()
     return _open
 
 
@@ -76,7 +78,10 @@ class Dashboard(anywidget.AnyWidget):
             self._loop = asyncio.get_running_loop()
         self._show_devices()
         self.on_msg(self._receive)
-        self._undo.enter_context(events.listen(history.hear))
+        for hook_list, hook in ((hooks.after_cell, self._refresh), (hooks.at_unload, self.close)):
+            hook_list.append(hook)
+            self._undo.callback(hook_list.remove, hook)
+        self._undo.enter_context(events.listen(history.record))
         self._undo.callback(sampler.every(PERIOD, self._tick))
         self._undo.callback(sampler.every(HISTORY_PERIOD, self._plot_history))
         self._undo.callback(sampler.every(TELEMETRY_PERIOD, self._read_telemetry))
@@ -102,8 +107,6 @@ class Dashboard(anywidget.AnyWidget):
 
         They are two outputs because, with no kernel, JupyterLab shows a widget as an error.
         """
-        from IPython.display import display
-
         view, _ = self._repr_mimebundle_() or ({}, {})
         live = view | {"text/plain": "Metal Workbench dashboard"}
         still = frame.snapshot(self._report, Html(self._gauges), self._key)
@@ -141,12 +144,12 @@ class Dashboard(anywidget.AnyWidget):
             self._plotted = history.revision
             self._plot("history", charts.history_figure(history, time.perf_counter()))
 
-    def _plot(self, place: str, figure: charts.Figure) -> None:
-        self.send({"place": place, "figure": html.plot(figure, "")[charts.MIME]})
+    def _plot(self, place: str, figure: Figure) -> None:
+        self.send({"place": place, "figure": figure.themed()})
 
     # On the thread that runs the cells.
 
-    def _after_cell(self) -> None:
+    def _refresh(self) -> None:
         with contextlib.suppress(WorkbenchError):  # A launch tells of a bad WORKBENCH_DEVICE.
             if engines.default_device() != self._device:
                 self._show_devices()
@@ -188,43 +191,55 @@ class Dashboard(anywidget.AnyWidget):
             self._plot_history()
             return
         try:
-            said = getattr(self, f"_on_{action}")(content)
+            said = self._press(action, content)
             self._message = html.note(said, tone="ok") if said else ""
         except (WorkbenchError, RuntimeError) as error:
             self._message = html.note(str(error)[:1].upper() + str(error)[1:], tone="error")
         finally:
-            self._after_cell()
+            self._refresh()
             self.send({"done": True})
 
-    def _on_tab(self, form: Mapping[str, Any]) -> None:
-        self._tab = form["value"]
-        self._plot_history()
+    def _press(self, action: str, form: Mapping[str, Any]) -> str | None:
+        """Returns what to say of it, if anything."""
+        match action:
+            case "tab":
+                self._tab = form["value"]
+                self._plot_history()
+            case "select":
+                engines.select(form["value"])
+            case "clear_cache":
+                before = sum(pool.cache for pool in memory.pools())
+                memory.clear_cache()
+                freed = before - sum(pool.cache for pool in memory.pools())
+                return f"Cleared {html.size(max(freed, 0))} of cache."
+            case "reset_peak":
+                memory.reset_peak()
+            case "memory_limit":
+                if (limit := memory.parse_size(form["memory_limit"])) < 1 << 20:
+                    raise WorkbenchError("a memory limit is at least 1 MiB.")
+                mx.set_memory_limit(limit)
+                return f"The memory limit is now {html.size(limit)}."
+            case "cache_limit":
+                mx.set_cache_limit(limit := memory.parse_size(form["cache_limit"]))
+                return f"The cache limit is now {html.size(limit)}."
+            case "release":
+                return self._release()
+            case "start":
+                buttons.start(form.get("name", ""), form.get("gputrace", True))
+            case "arm":
+                buttons.arm(form.get("name", ""), form.get("gputrace", True))
+            case "stop":
+                if capture := buttons.stop():
+                    self._tab = "captures"
+                    self._draw(capture)
+                    return f"Saved the capture in {store.short(capture.timeline.parent)}."
+            case "show":
+                self._draw(_listed(form["value"]))
+            case "xcode":
+                captures.open_in_xcode(_listed(form["value"]))
+        return None
 
-    def _on_select(self, form: Mapping[str, Any]) -> None:
-        engines.select(form["value"])
-
-    def _on_clear_cache(self, form: Mapping[str, Any]) -> str:
-        before = sum(pool.cache for pool in memory.pools())
-        memory.clear_cache()
-        freed = before - sum(pool.cache for pool in memory.pools())
-        return f"Cleared {html.size(max(freed, 0))} of cache."
-
-    def _on_reset_peak(self, form: Mapping[str, Any]) -> None:
-        memory.reset_peak()
-
-    def _on_memory_limit(self, form: Mapping[str, Any]) -> str:
-        limit = memory.parse_size(form["memory_limit"])
-        if limit < 1 << 20:
-            raise WorkbenchError("a memory limit is at least 1 MiB.")
-        mx.set_memory_limit(limit)
-        return f"The memory limit is now {html.size(limit)}."
-
-    def _on_cache_limit(self, form: Mapping[str, Any]) -> str:
-        limit = memory.parse_size(form["cache_limit"])
-        mx.set_cache_limit(limit)
-        return f"The cache limit is now {html.size(limit)}."
-
-    def _on_release(self, form: Mapping[str, Any]) -> str:
+    def _release(self) -> str:
         found, before = holders(self._namespace), history.sample().active
         names = found.release()
         if not names:
@@ -232,25 +247,6 @@ class Dashboard(anywidget.AnyWidget):
         listed = ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
         freed = max(0, before - history.sample().active)
         return f"Released {listed}, which freed {html.size(freed)}."
-
-    def _on_start(self, form: Mapping[str, Any]) -> None:
-        buttons.start(form.get("name", ""), form.get("gputrace", True))
-
-    def _on_arm(self, form: Mapping[str, Any]) -> None:
-        buttons.arm(form.get("name", ""), form.get("gputrace", True))
-
-    def _on_stop(self, form: Mapping[str, Any]) -> str | None:
-        if (capture := buttons.stop()) is None:
-            return None
-        self._tab = "captures"
-        self._draw(capture)
-        return f"Saved the capture in {store.short(capture.timeline.parent)}."
-
-    def _on_show(self, form: Mapping[str, Any]) -> None:
-        self._draw(_listed(form["value"]))
-
-    def _on_xcode(self, form: Mapping[str, Any]) -> None:
-        captures.open_in_xcode(_listed(form["value"]))
 
     def _draw(self, capture: Capture) -> None:
         recorded = timeline.read(capture.timeline)

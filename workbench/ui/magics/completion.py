@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
+
+from IPython.core.completer import SimpleCompletion, context_matcher
 
 from workbench.calls.options import MATH_MODES
 from workbench.core.dtypes import BY_NAME
@@ -11,7 +14,6 @@ from workbench.errors import LaunchError
 from workbench.msl.signature import ATTRIBUTES
 from workbench.msl.tokens import identifiers
 from workbench.ui.magics import flags
-from workbench.ui.views.html import Undo
 
 _SCALARS = "bool char uchar short ushort int uint long ulong half bfloat float"
 _MATHS = """
@@ -63,9 +65,7 @@ _WORDS = {"--device": KINDS, "--dtype": tuple(BY_NAME), "--math": MATH_MODES}
 _MAGIC = re.compile(r"\s*%%metal[ \t\r\n]((?<=[ \t])(?:\\\r?\n|.)*)?")
 
 
-def register(shell: Any) -> Undo:
-    from IPython.core.completer import SimpleCompletion, context_matcher
-
+def register(shell: Any, undo: ExitStack) -> None:
     @context_matcher(priority=100, identifier="workbench.metal")
     def matcher(context: Any) -> Any:
         lines = context.full_text.split("\n")[: context.cursor_line]
@@ -80,7 +80,7 @@ def register(shell: Any) -> Undo:
         return {"completions": completions, "matched_fragment": word, "suppress": True}
 
     shell.Completer.custom_matchers.append(matcher)
-    return lambda: shell.Completer.custom_matchers.remove(matcher)
+    undo.callback(shell.Completer.custom_matchers.remove, matcher)
 
 
 def complete(before: str, cell: str, variables: Iterable[str]) -> tuple[str, dict[str, str]] | None:

@@ -1,4 +1,4 @@
-"""Reads the first line of a ``%%metal`` cell.
+"""Reads the first line of a magic, by a table of its flags; and has the table of ``%%metal``.
 
 A shell-style parser will not do: values are Python expressions, with spaces and minus signs.
 """
@@ -6,7 +6,7 @@ A shell-style parser will not do: values are Python expressions, with spaces and
 import builtins
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,6 +22,60 @@ from workbench.errors import LaunchError, did_you_mean
 class Flag(NamedTuple):
     takes: str  # "NAMES", "NAME=EXPR", "EXPR", "WORD" (a bare word or an expression), or "".
     purpose: str
+
+
+class Words(NamedTuple):
+    loose: list[str]  # Those that belong to no flag.
+    given: list[tuple[str, str]]  # Each flag, as its table spells it, and its value or "".
+
+
+class Magic(NamedTuple):
+    name: str
+    flags: Mapping[str, Flag]
+    error: type[Exception] = LaunchError
+    prose: bool = False  # Its words are not Python, so "Bob's (first" and "run#2" are whole.
+
+    def read(self, text: str) -> Words:
+        bare = _masked_prose(text) if self.prose else masked(text)
+        marks = self._marks(bare)
+        ends = [mark.start() for mark in marks] + [len(bare)]
+        words = Words(text[: ends[0]].split(), [])
+        for mark, end in zip(marks, ends[1:], strict=True):
+            flag, value = self.known(mark[0]), text[mark.end() : end]
+            value, (takes, purpose) = value.strip().removeprefix("=").strip(), self.flags[flag]
+            if takes and not value:
+                raise self.error(f"{flag} needs a value: {flag} {takes}. {purpose}")
+            if not takes and value and not self.prose and (words.loose or not value.isidentifier()):
+                self.refuse_flags(value.split())
+                raise self.error(f"{flag} takes no value, but {value!r} follows it.")
+            words.given.append((flag, value if takes else ""))
+            words.loose.extend(() if takes else value.split())
+        return words
+
+    def known(self, word: str) -> str:
+        flag = word.lower().replace("_", "-") if word.startswith("--") else word
+        flag = _ALIASES.get(flag, flag)
+        if flag not in self.flags:
+            guess = did_you_mean("--" + flag.lstrip("-"), self.flags)
+            guess = guess or did_you_mean(flag.swapcase(), self.flags)
+            raise self.error(f"unknown flag {word!r}.{guess} `{self.name}?` lists the flags.")
+        return flag
+
+    def refuse_flags(self, words: list[str]) -> None:
+        for word in words:
+            if word.startswith("-"):
+                self.known(word)
+
+    def _marks(self, bare: str) -> list[re.Match[str]]:
+        """Where each flag is. After an expression ``-Total`` subtracts, and ``-TN=4`` is a flag."""
+        marks: list[re.Match[str]] = []
+        for mark in _FLAG.finditer(bare):
+            short = len(mark[0]) == 2
+            glued = short and re.match(r"\w+(\s|$)", bare[mark.end() :])
+            subtracts = glued and marks and self.flags[self.known(marks[-1][0])].takes == "EXPR"
+            if not (subtracts or (short and mark[0] not in self.flags)):
+                marks.append(mark)
+        return marks
 
 
 FLAGS = {
@@ -59,6 +113,7 @@ FLAGS = {
     "--no-gputrace": Flag("", "With --capture, record only the timeline."),
     "--no-run": Flag("", "Compile and bind the kernel, but do not launch it."),
 }
+METAL = Magic("%%metal", FLAGS)
 LAUNCHING = ("--check", "--profile", "--bench", "--tune", "--capture")
 _ALIASES = {"--input": "-i", "--inputs": "-i", "--output": "-o", "--outputs": "-o"}
 _NEEDS = {"--rtol": "--ref", "--atol": "--ref", "--flops": "--bench", "--no-gputrace": "--capture"}
@@ -82,32 +137,21 @@ class Line:
 
 
 def parse(text: str) -> Line:
-    bare = masked(text)
-    marks = _flags(bare)
-    ends = [mark.start() for mark in marks] + [len(bare)]
-    line, loose = Line(), text[: ends[0]].split()
-    for mark, end in zip(marks, ends[1:], strict=True):
-        flag, value = _known(mark[0]), text[mark.end() : end].strip().removeprefix("=").strip()
+    line, (loose, given) = Line(), METAL.read(text)
+    for flag, value in given:
         takes = FLAGS[flag].takes
-        if takes and not value:
-            raise LaunchError(f"{flag} needs a value: {flag} {takes}. {FLAGS[flag].purpose}")
         if flag == "-i":
             line.inputs += map(_named, _items(value))
         elif flag == "-o":
             line.outputs += _items(value)
         elif takes == "NAME=EXPR":
             line.pairs.setdefault(flag, {}).update(_pairs(flag, value))
-        elif not takes:
-            if value and (loose or not value.isidentifier()):
-                _refuse_flags(value.split())
-                raise LaunchError(f"{flag} takes no value, but {value!r} follows it.")
-            loose += value.split()
-        elif flag in line.given:
+        elif takes and flag in line.given:
             raise LaunchError(f"{flag} is given twice.")
         line.given[flag] = value
 
-    _refuse_flags([*loose, *line.outputs])
-    _refuse_flags([e for name, e in line.inputs if not name and re.fullmatch(r"-[A-Za-z]+", e)])
+    like_flags = [e for name, e in line.inputs if not name and re.fullmatch(r"-[A-Za-z]+", e)]
+    METAL.refuse_flags([*loose, *line.outputs, *like_flags])
     if len(loose) > 1:
         raise LaunchError(
             f"a cell has one name, not {' '.join(loose)!r}. Inputs follow -i, and outputs -o."
@@ -188,29 +232,10 @@ def masked(text: str) -> str:
     return "".join(kept)
 
 
-def _flags(bare: str) -> list[re.Match[str]]:
-    """Where each flag is. After an expression, ``-Total`` is a subtraction and ``-TN=4`` a flag."""
-    marks: list[re.Match[str]] = []
-    for mark in _FLAG.finditer(bare):
-        glued = len(mark[0]) == 2 and re.match(r"\w+(\s|$)", bare[mark.end() :])
-        if not (glued and marks and FLAGS[_known(marks[-1][0])].takes == "EXPR"):
-            marks.append(mark)
-    return marks
-
-
-def _known(word: str) -> str:
-    flag = word.lower().replace("_", "-") if word.startswith("--") else word
-    flag = _ALIASES.get(flag, flag)
-    if flag not in FLAGS:
-        guess = did_you_mean("--" + flag.lstrip("-"), FLAGS) or did_you_mean(flag.swapcase(), FLAGS)
-        raise LaunchError(f"unknown flag {word!r}.{guess} `%%metal?` lists the flags.")
-    return flag
-
-
-def _refuse_flags(words: list[str]) -> None:
-    for word in words:
-        if word.startswith("-"):
-            _known(word)
+def _masked_prose(text: str) -> str:
+    """Like `masked`, but quotes count only around whole words, and a comment follows a space."""
+    text = re.sub(r"""(?<!\S)(['"]).*?\1(?!\S)""", lambda quoted: "." * len(quoted[0]), text)
+    return re.split(r"(?<!\S)#", text)[0]
 
 
 def _items(text: str) -> list[str]:

@@ -2,12 +2,12 @@
 
 import re
 import textwrap
+from contextlib import ExitStack
 from typing import Any
 
-from IPython.core.magic import no_var_expand
+from IPython.core.getipython import get_ipython
 
 from workbench.ui.magics import flags
-from workbench.ui.views.html import Undo
 
 HELP = """Compile a Metal kernel, run it on the notebook's arrays, and show the result.
 
@@ -31,34 +31,30 @@ variables. A bound kernel remembers the cell's options, except --shape, --grid a
 """
 
 
-def register(shell: Any) -> Undo:
-    @no_var_expand
-    def metal(line: str, cell: str) -> None:
-        from workbench.ui.magics.cell import Cell
+def metal(line: str, cell: str) -> None:
+    from workbench.ui.magics.cell import Cell
 
-        try:
-            Cell(shell, line, cell).run()
-        except KeyboardInterrupt as interrupt:
-            # In place of a traceback, all of whose frames would be ours.
-            said = ["KeyboardInterrupt: the cell was stopped."]
-            interrupt._render_traceback_ = lambda: said  # type: ignore[attr-defined]
-            raise
-
-    metal.__doc__ = HELP + "\n".join(
-        textwrap.fill(f"{f'{name} {takes}':<27}{purpose}", 100, subsequent_indent=" " * 27)
-        for name, (takes, purpose) in flags.FLAGS.items()
-    )
-    shell.register_magic_function(metal, "cell")
-    shell.input_transformers_cleanup.insert(0, _tidy)
-
-    def undo() -> None:
-        shell.magics_manager.magics["cell"].pop("metal", None)
-        shell.input_transformers_cleanup.remove(_tidy)
-
-    return undo
+    try:
+        Cell(get_ipython(), line, cell).run()
+    except KeyboardInterrupt as interrupt:
+        # In place of a traceback, all of whose frames would be ours.
+        said = ["KeyboardInterrupt: the cell was stopped."]
+        interrupt._render_traceback_ = lambda: said  # type: ignore[attr-defined]
+        raise
 
 
-def _tidy(lines: list[str]) -> list[str]:
+metal.__doc__ = HELP + "\n".join(
+    textwrap.fill(f"{f'{name} {takes}':<27}{purpose}", 100, subsequent_indent=" " * 27)
+    for name, (takes, purpose) in flags.FLAGS.items()
+)
+
+
+def register(shell: Any, undo: ExitStack) -> None:
+    shell.input_transformers_cleanup.insert(0, _normalise)
+    undo.callback(shell.input_transformers_cleanup.remove, _normalise)
+
+
+def _normalise(lines: list[str]) -> list[str]:
     """IPython would not see the magic after a byte order mark, or before a tab."""
     if lines and (start := re.match(r"\ufeff%%metal\b|%%metal(?=\t)", lines[0])):
         return ["%%metal " + lines[0][start.end() :], *lines[1:]]

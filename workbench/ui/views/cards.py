@@ -46,16 +46,13 @@ class Card:
         ]
         if self.difference is not None:
             lines += [self._verdict, *(f"  {place}" for place in self.difference.places)]
-        return "\n".join(filter(None, [*lines, *self.remarks, *self._usage_lines]))
+        calls = [f"From Python: {call}" for call in self.usage]
+        return "\n".join(filter(None, [*lines, *self.remarks, *calls]))
 
     @property
     def _verdict(self) -> str:
         assert self.difference is not None
         return ("The result " if self.difference.ok else "Mismatch: ") + self.difference.summary
-
-    @property
-    def _usage_lines(self) -> list[str]:
-        return [f"From Python: {call}" for call in self.usage]
 
     def _repr_html_(self) -> str:
         body: list[object] = [html.facts(self.facts)] if self.facts else []
@@ -82,16 +79,11 @@ class Card:
                 body.append(html.table(("first places", "kernel", "reference"), places, (1, 2)))
         body += [html.tag("div", remark) for remark in self.remarks]
         if self.usage:
-            calls = (
-                html.tag("div", _muted("From Python: "), html.tag("code", c)) for c in self.usage
-            )
+            lead = html.muted("From Python: ", element="span")
+            calls = (html.tag("div", lead, html.tag("code", call)) for call in self.usage)
             body.append(html.tag("div", *calls))
         tone = "error" if self.faulty else tone
         return html.card(self.title, *body, subtitle=self.subtitle, status=status, tone=tone)
-
-
-def _muted(text: str) -> html.Html:
-    return html.tag("span", text, cls="wb-muted")
 
 
 def place(device: Device) -> str:

@@ -1,6 +1,5 @@
-"""The memory history and a capture's timeline, as plotly's JSON, built without importing it."""
+"""The memory history and a capture's timeline, as plots."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,27 +7,18 @@ from typing import Any, NamedTuple
 from workbench.monitor.history import History
 from workbench.tracing.timeline import Reading, Span, Timeline
 from workbench.ui.views import html
-from workbench.ui.views.html import COLORS, tag
+from workbench.ui.views.figures import COLORS, LEGEND, Figure, svg, svg_text
+from workbench.ui.views.html import tag
 
-MIME = "application/vnd.plotly.v1+json"
 MAX_BARS = 500  # The longest are drawn. The file has them all.
 MAX_POINTS = 600
 
 _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, _TEAL, _GREY = COLORS
 _KINDS = {"cell": _GREY, "eval": _BLUE, "compile": _PURPLE, "launch": _GREEN, "copy": _TEAL}
-_LEGEND = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
 _TOOLS = {"remove": ["sendChartToCloud", "select2d", "lasso2d"]}
 _BAR = {"type": "bar", "orientation": "h", "hoverinfo": "text", "showlegend": False}
 _LABELLED = {"textposition": "inside", "insidetextanchor": "start", "textangle": 0}
 _WHOLE_LABELS = {"mode": "hide", "minsize": 11}
-
-
-class Figure(NamedTuple):
-    data: list[dict[str, Any]]
-    layout: dict[str, Any]
-
-    def to_json(self) -> str:
-        return json.dumps(self._asdict())
 
 
 class Total(NamedTuple):
@@ -87,7 +77,7 @@ def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
         "barmode": "overlay",
         "bargap": 0.3,
         "uniformtext": _WHOLE_LABELS,
-        "legend": _LEGEND,
+        "legend": LEGEND,
         "modebar": _TOOLS,
         "xaxis": {"range": [0, duration * scale], "anchor": "y2", **_time_axis(unit)},
         "yaxis": {
@@ -100,7 +90,7 @@ def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
         "yaxis2": {"domain": [0, split], **_size_axis(size_unit)},
     }
     if titled:
-        layout["legend"] = {**_LEGEND, "title": {"text": f"<b>{_plain(timeline.header.name)}</b> "}}
+        layout["legend"] = {**LEGEND, "title": {"text": f"<b>{_plain(timeline.header.name)}</b> "}}
     return Figure(data + lines, layout)
 
 
@@ -113,29 +103,24 @@ def timeline_svg(timeline: Timeline) -> str:
     def x(time: float) -> float:
         return round(left + width * min(time / duration, 1), 1)
 
-    def label(text: str, at: float, y: float, anchor: str, fill: str = "#888") -> html.Html:
-        return tag("text", text, x=at, y=y, text_anchor=anchor, fill=fill)
-
-    parts = [label(track, left - 8, row * i + 15, "end") for i, track in enumerate(tracks)]
+    parts = [svg_text(track, left - 8, row * i + 15, "end") for i, track in enumerate(tracks)]
     for span in _longest(timeline.spans, 150):
         start, y = x(span.start), row * tracks.index(span.track) + 2
         length = max(1, round(x(span.start + span.duration) - start, 1))
         parts.append(tag("rect", x=start, y=y, width=length, height=18, fill=_color(span)))
-        if length > 6.5 * len(name := _label(span)) + 8 and name.isprintable():
-            parts.append(label(name, start + 4, y + 13, "start", "white"))
+        if length > 6.5 * len(name := _label(span)) + 8:
+            parts.append(svg_text(name, start + 4, y + 13, "start", "white"))
     highest = max((reading.active for reading in timeline.memory), default=0)
     for readings in _by_pool(timeline.memory, 100).values():
         steps = (f"H{x(r.time)}V{bottom - 56 * r.active / (highest or 1):.0f}" for r in readings)
         path = f"M{left} {bottom}{''.join(steps)}V{bottom}Z"
         parts.append(tag("path", d=path, fill=_BLUE, fill_opacity=0.25))
-    parts.append(label(html.size(highest), left - 8, top + 12, "end"))
-    parts.append(label("active memory", left - 8, bottom, "end"))
+    parts.append(svg_text(html.size(highest), left - 8, top + 12, "end"))
+    parts.append(svg_text("active memory", left - 8, bottom, "end"))
     for tick, anchor in enumerate(("start", "middle", "middle", "middle", "end")):
         time = duration * tick / 4
-        parts.append(label(html.seconds(time), x(time), bottom + 16, anchor))
-    frame = {"width": left + width + 4, "height": bottom + 22}
-    look = {"font_family": "sans-serif", "font_size": 11, "xmlns": "http://www.w3.org/2000/svg"}
-    return tag("svg", *parts, cls="", **frame, **look)
+        parts.append(svg_text(html.seconds(time), x(time), bottom + 16, anchor))
+    return svg(parts, left + width + 4, bottom + 22)
 
 
 def history_figure(history: History, now: float) -> Figure:
@@ -179,7 +164,7 @@ def history_figure(history: History, now: float) -> Figure:
         "bargap": 0.15,
         "uirevision": "history",  # Keeps the user's zoom as points arrive.
         "uniformtext": _WHOLE_LABELS,
-        "legend": _LEGEND,
+        "legend": LEGEND,
         "modebar": _TOOLS,
         "xaxis": {"rangemode": "nonnegative", **_time_axis("s")},
         "yaxis": {"domain": [0, 0.72], **_size_axis(unit)},

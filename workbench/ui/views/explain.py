@@ -2,9 +2,8 @@
 
 import re
 import traceback
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
-
-from IPython.display import display
 
 from workbench.errors import CompileError, WorkbenchError
 from workbench.tracing import gputrace
@@ -108,23 +107,23 @@ NOTES = (
 )
 
 
-def register(shell: Any) -> html.Undo:
+def register(shell: Any, undo: ExitStack) -> None:
     def after_cell(result: Any) -> None:
-        error = getattr(result, "error_in_exec", None)
+        error = result and result.error_in_exec
         if error is not None and (note := note_for(error)):
             card = html.card(note.cause, html.tag("div", note.cure), tone="warning")
-            display({"text/plain": f"{note.cause}\n{note.cure}", "text/html": card}, raw=True)
+            html.show(card, f"{note.cause}\n{note.cure}")
 
     shell.events.register("post_run_cell", after_cell)
+    undo.callback(shell.events.unregister, "post_run_cell", after_cell)
     # IPython looks for this on an exception. Its `set_custom_exc` has room for one extension only.
     WorkbenchError._render_traceback_ = lambda error: report(error, shell)  # type: ignore[attr-defined]
+    undo.callback(_restore_tracebacks)
 
-    def undo() -> None:
-        shell.events.unregister("post_run_cell", after_cell)
-        if "_render_traceback_" in vars(WorkbenchError):
-            del WorkbenchError._render_traceback_  # type: ignore[attr-defined]
 
-    return undo
+def _restore_tracebacks() -> None:
+    with suppress(AttributeError):  # Another shell has done so.
+        del WorkbenchError._render_traceback_  # type: ignore[attr-defined]
 
 
 def note_for(error: BaseException) -> Note | None:

@@ -6,17 +6,11 @@ from workbench.ui.views import html
 from workbench.ui.views.html import Html, Mark, tag
 
 if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
-
     from workbench.tools.check.findings import Finding
     from workbench.tools.check.report import Report
 
 _MAX_SHOWN = 12
 _WHOLE_TEXT = 30  # Longer texts show only the lines around their marks.
-
-
-def register(shell: "InteractiveShell") -> html.Undo:
-    return html.formatters(shell, {"workbench.tools.check.report.Report": report_card})
 
 
 def report_card(report: "Report") -> Html:
@@ -26,7 +20,7 @@ def report_card(report: "Report") -> Html:
         body.append(html.note(f"{rest} more are in .findings, and print() shows them all."))
     if not shown:
         text = "No bad access, race, divergence, uninitialized read or unwritten output"
-        body.append(tag("div", f"{text} in this launch.", cls="wb-muted"))
+        body.append(html.muted(f"{text} in this launch."))
     return html.card(
         report.name,
         *body,
@@ -54,7 +48,7 @@ def _listings(report: "Report") -> list[Html]:
                 for line, found in marks[file].items()
                 for tones, labels in [zip(*found, strict=True)]
             }
-            name = tag("div", file, cls="wb-muted") if [*marks] != ["source"] else None
+            name = html.muted(file) if [*marks] != ["source"] else None
             context = 2 if text.count("\n") > _WHOLE_TEXT else None
             listing = html.listing(text, lines, context=context)
             parts.append(tag("div", name, listing, cls="wb-wrapping"))

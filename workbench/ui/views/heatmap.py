@@ -1,14 +1,13 @@
 """How a profile looks: the source as a heat map, the access pattern, and then the advice."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from workbench.ui.views import html
+from workbench.ui.views.figures import COLORS, Figure, svg, svg_text
 from workbench.ui.views.html import Html, Mark, tag
 
 if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
-
     from workbench.tools.profile.counts import Line, Profile, Touch
 
 _WHOLE_TEXT = 60  # Longer texts show only the lines around those that touch memory.
@@ -16,19 +15,13 @@ _MAX_BUFFERS, _MAX_SERIES, _MAX_POINTS = 6, 4, 128
 _SYMBOLS = "circle", "x", "diamond", "cross"
 
 
-def register(shell: "InteractiveShell") -> html.Undo:
-    return html.formatters(shell, {"workbench.tools.profile.counts.Profile": show}, "display")
-
-
 def show(profile: "Profile") -> None:
-    from IPython.display import display
-
-    display({"text/html": profile_card(profile), "text/plain": repr(profile)}, raw=True)
+    html.show(profile_card(profile), repr(profile))
     names = profile._buffers(constant=False)[:_MAX_BUFFERS]
     patterns = {name: _series(profile.pattern(name)) for name in names}
     if patterns := {name: series for name, series in patterns.items() if series}:
         name, series = next(iter(patterns.items()))
-        html.show_plot(_figure(patterns), f"<{_title(name)}>", _svg(name, series))
+        _figure(patterns).show(f"<{_title(name)}>", _svg(name, series))
 
 
 def profile_card(profile: "Profile") -> Html:
@@ -44,7 +37,7 @@ def profile_card(profile: "Profile") -> Html:
     listings = []
     for file, lines in profile.files.items():
         if any(map(_cost, lines.values())) or lines is profile.lines:
-            name = tag("div", file, cls="wb-muted") if len(profile.files) > 1 else None
+            name = html.muted(file) if len(profile.files) > 1 else None
             listing = _listing(profile._texts[file], lines, hottest)
             listings.append(tag("div", name, listing, cls="wb-counts"))
     advice = [html.note(_with_code(text), tone="warning") for text in profile.advice]
@@ -52,7 +45,7 @@ def profile_card(profile: "Profile") -> Html:
         profile.name,
         html.facts(facts),
         *listings,
-        tag("div", "Shading shows traffic. ", " ".join(profile._notes()), cls="wb-muted"),
+        html.muted("Shading shows traffic. ", " ".join(profile._notes())),
         *advice or [html.note("Nothing stands out.", tone="ok")],
         subtitle="profiled on the CPU engine",
         status="sampled" if profile.sampled else "exact counts",
@@ -112,22 +105,23 @@ def _title(name: str) -> str:
     return f"the first accesses to {name}, by thread"
 
 
-def _figure(patterns: Mapping[str, Mapping[str, list["Touch"]]]) -> Any:
-    import plotly.graph_objects as go
-
-    figure, owners = go.Figure(), list[str]()
-    for buffer, series in patterns.items():
-        for number, (name, touches) in enumerate(series.items()):
-            owners.append(buffer)
-            figure.add_scatter(
-                x=[touch.order for touch in touches],
-                y=[touch.element for touch in touches],
-                name=name,
-                mode="markers",
-                marker={"size": 5, "color": html.COLORS[number], "symbol": _SYMBOLS[number]},
-                hovertemplate=f"thread %{{x}}: {buffer}[%{{y}}]",
-                visible=buffer == owners[0],
-            )
+def _figure(patterns: Mapping[str, Mapping[str, list["Touch"]]]) -> Figure:
+    first = next(iter(patterns))
+    owners = [buffer for buffer, series in patterns.items() for _ in series]
+    traces = [
+        {
+            "type": "scatter",
+            "x": [touch.order for touch in touches],
+            "y": [touch.element for touch in touches],
+            "name": name,
+            "mode": "markers",
+            "marker": {"size": 5, "color": COLORS[number], "symbol": _SYMBOLS[number]},
+            "hovertemplate": f"thread %{{x}}: {buffer}[%{{y}}]",
+            "visible": buffer == first,
+        }
+        for buffer, series in patterns.items()
+        for number, (name, touches) in enumerate(series.items())
+    ]
     buttons = [
         {
             "label": buffer,
@@ -137,15 +131,16 @@ def _figure(patterns: Mapping[str, Mapping[str, list["Touch"]]]) -> Any:
         for buffer in patterns
     ]
     menu = {"type": "buttons", "direction": "right", "buttons": buttons}
-    return figure.update_layout(
-        title={"text": _title(owners[0]), "font": {"size": 13}, "x": 0, "y": 0.97},
-        updatemenus=[{**menu, "x": 0, "y": 1.02, "xanchor": "left", "yanchor": "bottom"}],
-        xaxis={"title": "thread, counted group by group"},
-        yaxis={"title": "element"},
-        showlegend=True,
-        height=310,
-        margin={"l": 10, "r": 10, "t": 66, "b": 10},
-    )
+    layout = {
+        "title": {"text": _title(first), "font": {"size": 13}, "x": 0, "y": 0.97},
+        "updatemenus": [{**menu, "x": 0, "y": 1.02, "xanchor": "left", "yanchor": "bottom"}],
+        "xaxis": {"title": {"text": "thread, counted group by group"}},
+        "yaxis": {"title": {"text": "element"}},
+        "showlegend": True,
+        "height": 310,
+        "margin": {"l": 10, "r": 10, "t": 66, "b": 10},
+    }
+    return Figure(traces, layout)
 
 
 def _svg(buffer: str, series: Mapping[str, list["Touch"]]) -> str:
@@ -153,21 +148,16 @@ def _svg(buffer: str, series: Mapping[str, list["Touch"]]) -> str:
     touches = [touch for found in series.values() for touch in found]
     first, last = min(t.order for t in touches), max(t.order for t in touches)
     low, high = min(t.element for t in touches), max(t.element for t in touches)
-
-    def text(words: object, x: int, y: int, anchor: str = "end", fill: str = "#888") -> Html:
-        return tag("text", words, x=x, y=y, text_anchor=anchor, fill=fill)
-
-    parts = [text(_title(buffer), 0, 12, "start"), text("element", 60, 90), text(high, 60, 30)]
-    parts += text(low, 60, 150), text(first, 70, 166, "middle"), text(last, 570, 166, "middle")
-    parts.append(text("thread", 320, 166, "middle"))
+    parts = [svg_text(_title(buffer), 0, 12, "start")]
+    parts += (svg_text(text, 60, y, "end") for text, y in (("element", 90), (high, 30), (low, 150)))
+    parts += (svg_text(text, x, 166) for text, x in ((first, 70), (last, 570), ("thread", 320)))
     for number, (name, found) in enumerate(series.items()):
         dots = "".join(
             f"M{70 + 500 * (t.order - first) // (last - first or 1)}"
             f" {148 - 122 * (t.element - low) // (high - low or 1)}h0"
             for t in found
         )
-        color = html.COLORS[number]
+        color = COLORS[number]
         parts.append(tag("path", d=dots, stroke=color, stroke_width=3, stroke_linecap="round"))
-        parts.append(text(name, 590, 30 + 16 * number, "start", color))
-    look = {"font_family": "sans-serif", "font_size": 11, "xmlns": "http://www.w3.org/2000/svg"}
-    return tag("svg", *parts, cls="", width=700, height=170, **look)
+        parts.append(svg_text(name, 590, 30 + 16 * number, "start", color))
+    return svg(parts, 700, 170)

@@ -4,25 +4,20 @@ Each function escapes the text that it is given, unless that is already `Html`.
 """
 
 import html
-import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+from IPython.display import display
 
 from workbench.core.units import seconds as seconds
 from workbench.core.units import size as size
 
-if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
-
 Tone = Literal["info", "ok", "warning", "error"]
-Undo = Callable[[], None]
 
 STATIC = Path(__file__).parents[1] / "static"
-# For plots, which cannot read CSS variables. Each shows on a light and on a dark page.
-COLORS = ("#2f86d6", "#e8890c", "#3a9c4a", "#d9483f", "#9467bd", "#17a2b0", "#8a8a8a")
 _SIGNS = {"info": "", "ok": "✓ ", "warning": "⚠ ", "error": "✗ "}  # Never colour alone.
 _CODE = "text-align:left"  # An untrusted notebook loses its style sheets, but keeps this.
 _METAL_WORDS = re.compile(
@@ -73,7 +68,7 @@ def card(
     """A whole output, with its CSS. ``styles`` names more files of ``static/``."""
     head = [
         tag("b", title),
-        subtitle and tag("span", subtitle, cls="wb-muted"),
+        subtitle and muted(subtitle, element="span"),
         status and tag("span", _SIGNS[tone], status, cls="wb-badge"),
     ]
     frame = tag(
@@ -93,6 +88,10 @@ def facts(pairs: Mapping[str, object]) -> Html:
 
 def note(*text: object, tone: Tone = "info") -> Html:
     return tag("div", _SIGNS[tone], *text, cls=f"wb-note wb-{tone}")
+
+
+def muted(*text: object, element: str = "div") -> Html:
+    return tag(element, *text, cls="wb-muted")
 
 
 def table(
@@ -177,59 +176,5 @@ def highlight(source: str) -> list[Html]:
     return [join(line) for line in lines[:-1]]
 
 
-def plot(figure: Any, text: str, svg: str | None = None) -> dict[str, Any]:
-    """A plotly figure as a MIME bundle, for ``display(..., raw=True)`` or `formatters`.
-
-    JupyterLab draws it with the extension that plotly installs, so it holds only the data.
-    Other viewers show ``svg``, or ``text``.
-    """
-    drawn = json.loads(figure.to_json())
-    axis = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True}
-    look = {
-        "colorway": COLORS,
-        "font": {"color": "#888", "size": 12, "family": "system-ui, sans-serif"},
-        "paper_bgcolor": "rgba(0,0,0,0)",
-        "plot_bgcolor": "rgba(0,0,0,0)",
-        "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": "#888", "activecolor": COLORS[0]},
-        "xaxis": axis,
-        "yaxis": axis,
-    }
-    layout = {"height": 320, "margin": {"l": 10, "r": 10, "t": 36, "b": 10}, **drawn["layout"]}
-    layout["template"] = {"layout": look}
-    # A responsive figure collapses when the theme changes. JupyterLab resizes it anyway.
-    config = {"displaylogo": False, "responsive": False, "showSendToCloud": False}
-    return {
-        "application/vnd.plotly.v1+json": {**drawn, "layout": layout, "config": config},
-        **({"image/svg+xml": svg} if svg else {}),
-        "text/plain": text,
-    }
-
-
-def show_plot(figure: Any, text: str, svg: str | None = None) -> None:
-    from IPython.display import display
-
-    display(plot(figure, text, svg), raw=True)
-
-
-def formatters(
-    shell: "InteractiveShell", by_name: Mapping[str, Callable[[Any], Any]], kind: str = "html"
-) -> Undo:
-    """Say how types such as ``"workbench.tools.bench.timing.Timing"`` show, without importing them.
-
-    By ``kind``, each function returns markup (``"html"``), returns a MIME bundle (``"bundle"``),
-    or displays any number of outputs itself (``"display"``).
-    """
-    owner: Any = shell.display_formatter
-    formatter = {
-        "html": owner.formatters["text/html"],
-        "bundle": owner.mimebundle_formatter,
-        "display": owner.ipython_display_formatter,
-    }[kind]
-    for name, function in by_name.items():
-        formatter.for_type(name, function)
-
-    def undo() -> None:
-        for name in by_name:
-            formatter.pop(name, None)
-
-    return undo
+def show(markup: Html, text: str) -> None:
+    display({"text/html": markup, "text/plain": text}, raw=True)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.core import units
 from workbench.tools.tune.space import describe, label
-from workbench.ui.views import html
-from workbench.ui.views.charts import Figure
-from workbench.ui.views.html import COLORS, tag
+from workbench.ui.views.figures import COLORS, LEGEND, Figure, svg, svg_text
+from workbench.ui.views.html import tag
 
 if TYPE_CHECKING:
     from workbench.tools.bench.compare import Comparison
@@ -52,8 +51,8 @@ class Chart:
     span: tuple[float, float]
     unit: Callable[[float], str]
 
-    def bundle(self, text: str) -> dict[str, Any]:
-        return html.plot(self._figure(), text, self._svg())
+    def show(self, text: str) -> None:
+        self._figure().show(text, self._svg())
 
     def _heights(self) -> tuple[float, float, Ticks]:
         """The logarithms at the bottom and top, and round values between them."""
@@ -79,7 +78,7 @@ class Chart:
             "xaxis": {"range": self.span, "tickangle": 0, **axis(self.ticks)},
             "yaxis": {"type": "log", "range": [low, high], "ticksuffix": " ", **axis(marks)},
             "annotations": [{"x": x, "text": escape(text), **under} for x, text in self.titles],
-            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+            "legend": LEGEND,
             "showlegend": True,
         }
         return Figure(list(map(_trace, self.series)), layout)
@@ -94,16 +93,12 @@ class Chart:
         def y(value: float) -> int:
             return round(floor - (floor - _TOP) * (math.log10(value) - low) / (high - low))
 
-        def text(words: str, at: float, height: float, anchor: str = "middle") -> html.Html:
-            words = "".join(filter(str.isprintable, words))
-            return tag("text", words, x=at, y=height, text_anchor=anchor, fill="#888")
-
         grid = [f"M{_LEFT} {y(at)}H{x(end)}" for at, _ in marks]
         grid += [f"M{x(at)} {_TOP}V{floor}" for at, _ in self.ticks]
         parts = [tag("path", d="".join(grid), stroke="#888", stroke_opacity=0.2)]
-        parts += [text(words, _LEFT - 6, y(at) + 4, "end") for at, words in marks]
-        parts += [text(words, x(at), floor + 15) for at, words in self.ticks]
-        parts += [text(words, x(at), floor + 34) for at, words in self.titles]
+        parts += [svg_text(words, _LEFT - 6, y(at) + 4, "end") for at, words in marks]
+        parts += [svg_text(words, x(at), floor + 15) for at, words in self.ticks]
+        parts += [svg_text(words, x(at), floor + 34) for at, words in self.titles]
         key = _LEFT
         for name, color, dots, size, line in self.series:
             look = {"stroke": color, "fill": "none", "stroke_linecap": "round"}
@@ -117,10 +112,9 @@ class Chart:
                 parts.append(tag("path", d=path, stroke_width=size, **look))
             if bars := [f"M{x(d.x)} {y(d.reach[0])}V{y(d.reach[1])}" for d in dots if d.reach]:
                 parts.append(tag("path", d="".join(bars), **look))
-            parts.append(text(name, key + 24, 14, "start"))
+            parts.append(svg_text(name, key + 24, 14, "start"))
             key += 40 + round(5.8 * len(name))
-        look = {"font_family": "sans-serif", "xmlns": "http://www.w3.org/2000/svg"}
-        return tag("svg", *parts, cls="", width=_WIDTH, height=_HEIGHT, font_size=11, **look)
+        return svg(parts, _WIDTH, _HEIGHT)
 
 
 def _trace(series: Series) -> dict[str, Any]:
