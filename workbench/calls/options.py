@@ -1,7 +1,7 @@
 """Checks the launch options that both kernel forms share."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import mlx.core as mx
@@ -51,6 +51,17 @@ def in_order(kernel: str, noun: str, names: tuple[str, ...], args: tuple, named:
             + (f" Missing: {', '.join(missing)}." if missing else "")
         )
     return args + tuple(named[name] for name in names[len(args) :])
+
+
+def resolved(options: Mapping[str, Any], call: Callable[[Callable], Any]) -> dict[Any, Any]:
+    """The options, with ``call(f)`` in place of each function ``f``, also inside their dicts."""
+
+    def value_of(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return resolved(value, call)
+        return call(value) if callable(value) and not isinstance(value, type) else value
+
+    return {name: value_of(value) for name, value in options.items()}
 
 
 def merged(defaults: Options, given: Options) -> dict[str, Any]:

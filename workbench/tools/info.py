@@ -6,8 +6,7 @@ from typing import Any
 
 import mlx.core as mx
 
-import workbench
-from workbench import engines
+from workbench import __version__, engines
 from workbench.tracing import gputrace, store
 
 VERSION = 1
@@ -30,7 +29,7 @@ def report() -> dict[str, Any]:
     default, obstacle = engines.default_device(), gputrace.obstacle()
     return {
         "version": VERSION,
-        "workbench": workbench.__version__,
+        "workbench": __version__,
         "python": platform.python_version(),
         "platform": f"{_system()} {platform.machine()}",
         "mlx": {"version": getattr(mx, "__version__", "unknown"), "backend": _backend()},

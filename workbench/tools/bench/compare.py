@@ -10,7 +10,7 @@ import mlx.core as mx
 import numpy as np
 
 from workbench import engines
-from workbench.calls.options import merged, split
+from workbench.calls.options import merged, resolved, split
 from workbench.calls.values import shown
 from workbench.core import units
 from workbench.engines.base import Engine, Staged
@@ -19,7 +19,6 @@ from workbench.tools.bench import sampling, staging
 from workbench.tools.bench.peaks import launch_cost
 from workbench.tools.bench.timing import clock_name, percent, positive, slowdowns
 from workbench.tools.reference import difference
-from workbench.tools.tune.space import resolved
 
 
 @dataclass(frozen=True)

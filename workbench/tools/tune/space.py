@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from workbench.calls.options import identifier, merged
+from workbench.calls.options import identifier, merged, resolved
 from workbench.calls.values import shown
 from workbench.errors import LaunchError, did_you_mean
 
@@ -110,17 +110,6 @@ class Space:
         drawn = np.random.default_rng(0).integers(self.shape, size=(MAX_LISTED, len(self.shape)))
         drawn[0] = 0
         return dict.fromkeys(map(tuple, drawn.tolist()))
-
-
-def resolved(options: Mapping[str, Any], call: Callable[[Callable], Any]) -> dict[Any, Any]:
-    """The options, with ``call(f)`` in place of each function ``f``, also inside their dicts."""
-
-    def value_of(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return resolved(value, call)
-        return call(value) if callable(value) and not isinstance(value, type) else value
-
-    return {name: value_of(value) for name, value in options.items()}
 
 
 def label(value: Any) -> str:
