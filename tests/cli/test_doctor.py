@@ -45,3 +45,13 @@ def test_without_mlx_it_still_reports(examine, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlx.core", None)
     status, said = examine()
     assert status == 1 and "FAIL  MLX" in said and "pip install" in said and "JupyterLab" in said
+
+
+def test_a_warm_cache_does_not_hide_a_broken_compiler(examine, monkeypatch):
+    def broken(*_, **__):
+        raise wb.CompileError("the compiler is broken")
+
+    assert examine()[0] == 0
+    monkeypatch.setattr("workbench.engines.cpu.build.assemble", broken)
+    status, said = examine()
+    assert status == 1 and re.search(r"FAIL +cpu .*the compiler is broken", said)
