@@ -228,7 +228,7 @@ class Worker:
             while self._queued and (self._channel.has_message() or self._poll.poll(0)):
                 if not self._channel.has_message():
                     self._channel.fill()
-                elif self._channel.peek()[0]:
+                elif self._channel.receive(keep=True)[0]:
                     reply = self._channel.receive()[1]
                     self._queued.popleft().finish(reply)
                 else:

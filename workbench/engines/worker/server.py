@@ -28,7 +28,8 @@ class Channel:
         self.socket.sendall(len(data).to_bytes(8, "little") + data)
 
     def has_message(self) -> bool:
-        return bool(self._unread) and len(self._unread) >= self._end()
+        unread = self._unread
+        return bool(unread) and len(unread) >= 8 + int.from_bytes(unread[:8], "little")
 
     def fill(self) -> None:
         """Wait for more bytes."""
@@ -36,19 +37,15 @@ class Channel:
             raise EOFError
         self._unread += more
 
-    def peek(self) -> Any:
-        """The next message, which must have come."""
-        return pickle.loads(self._unread[8 : self._end()])
-
-    def receive(self) -> Any:
+    def receive(self, keep: bool = False) -> Any:
+        """With ``keep``, the next call returns the same message."""
         while not self.has_message():
             self.fill()
-        message = self.peek()
-        del self._unread[: self._end()]
-        return message
-
-    def _end(self) -> int:
-        return 8 + int.from_bytes(self._unread[:8], "little")
+        end = 8 + int.from_bytes(self._unread[:8], "little")
+        data = self._unread[8:end]
+        if not keep:
+            del self._unread[:end]
+        return pickle.loads(data)
 
 
 def _follow(parent: int) -> None:
