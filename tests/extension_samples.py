@@ -16,3 +16,19 @@ float one = make_float2(0, ones.w).y, copy;
 __builtin_memcpy(&copy, &one, 4);
 out[3] = ::threads * ::metal::abs(copy);
 """
+
+# NVRTC merges the last loads of the two arms, and takes the result for one of `x`.
+EITHER_BUFFER = """
+kernel void k(const device uint* x, device uint* out, device uint* y,
+              uint i [[thread_position_in_grid]]) {
+    uint b = x[i];
+    for (uint k = 0; k < x[3] % 4; ++k) {
+        if (x[k + 40] % 3 >= 1) {
+            b = b * 3 + x[i + 16];
+        } else {
+            out[i] += x[k + 1];
+            b = b * 3 + y[i];
+        }
+    }
+    out[i] = b;
+}"""

@@ -228,7 +228,7 @@ class Statements(Expressions):
             *[("near[{}]", "near", 0)] * 3,
             ("((volatile threadgroup uint*)near)[{}]", "near", 0),
             (self.pick("pairs[{}].y", "((volatile threadgroup uint2*)pairs)[{}].y"), "pairs", 0),
-            (f"((volatile device uint*)out)[{at} + g * {size} + {{}}]", "out", at),
+            (f"((volatile device uint*)out)[{at} + g * {size} + ({{}})]", "out", at),
         )
 
     def in_step(self, scope):

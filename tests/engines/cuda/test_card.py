@@ -5,6 +5,7 @@ import gc
 import mlx.core as mx
 import numpy as np
 import pytest
+from extension_samples import EITHER_BUFFER
 
 import workbench as wb
 from workbench.core import events
@@ -175,3 +176,14 @@ def test_a_compile_ends_at_its_timeout_and_loses_no_buffer():
         with pytest.raises(wb.KernelFault, match="still compiling after 1 s"):
             slow(kept, timeout=1)
         np.testing.assert_array_equal(body("out[i] = x[i] + 1;")(kept), [2, 3])
+
+
+def test_a_load_that_may_be_of_an_input_sees_the_kernels_own_stores():
+    x = np.arange(128, dtype=np.uint32)
+    out = wb.Buffer.zeros(64, mx.uint32)
+    wb.compile(EITHER_BUFFER).k(x, out, out, grid=64, threadgroup=32)
+    want, total = x[:64].copy(), np.zeros(64, np.uint32)
+    for k in range(3):
+        total += x[k + 1] * (x[k + 40] % 3 == 0)
+        want = want * 3 + (x[16:80] if x[k + 40] % 3 else total)
+    np.testing.assert_array_equal(out.array(), want)

@@ -7,7 +7,7 @@ import uuid
 import mlx.core as mx
 import pytest
 from conformance_launches import launches_of
-from extension_samples import DERIVED, EXTENSIONS
+from extension_samples import DERIVED, EITHER_BUFFER, EXTENSIONS
 
 import workbench as wb
 from workbench.cli import selftest
@@ -124,3 +124,13 @@ def test_a_compile_can_be_stopped(by, monkeypatch):
     ):
         nvrtc.translate("", endless, "sm_90")
     assert body(f"uint v{uuid.uuid4().hex}; out[i] = x[i];").cubin
+
+
+@pytest.mark.parametrize(("written", "is_marked"), [("y[i]", False), ("x[i + 17]", True)])
+def test_only_loads_of_inputs_are_marked_as_read_only(written, is_marked, monkeypatch):
+    seen, translate = [], nvrtc.translate
+    monkeypatch.setattr(nvrtc, "translate", lambda *a: seen.append(translate(*a)) or seen[-1])
+    text = EITHER_BUFFER.replace("y[i]", written) + f"struct v{uuid.uuid4().hex};"
+    x, out = (wb.Buffer.zeros(128, mx.uint32, device="cpu") for _ in range(2))
+    compiled(wb.compile(text).k._plan(x, out, out, grid=64, device="cpu")[1])
+    assert ("ld.global.nc" in seen[-1][1]) == is_marked

@@ -33,6 +33,20 @@ void put(threadgroup float& cell, float v) { cell = v; }
 template <class P> float get(P cells, uint k) { return k < 32 ? cells[k] : 0; }
 constexpr float peek(const threadgroup float* cells, uint k) { return cells[k]; }
 constexpr void poke(threadgroup float* cells, uint k, float v) { cells[k] = v; }
+template <uint n> struct Ring {
+    threadgroup float* cells;
+    uint own;
+    explicit Ring(threadgroup float* cells, uint own) : cells(cells), own(own) { cells[own] = 0; }
+    friend void operator+=(thread Ring& ring, float v) { ring.cells[ring.own] += v; }
+    operator float() const { return cells[own]; }
+    void turn();
+};
+template <uint n> void Ring<n>::turn() { cells[own] = cells[(own + 1) % n]; }
+__attribute__((noinline)) void apart(threadgroup float* cells, uint k, float v) {
+    cells[k] = v;
+    cells[k] = cells[k ^ 1];
+}
+uint fib(uint n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
 float twice(float v) { if (v < 0) return 0; return 2 * v; }
 // It keeps the lanes apart for long enough that a card does not join them by chance.
 float slowly(float v, uint turns) {
@@ -133,6 +147,22 @@ SHARED = {
         "threadgroup float* a = s; a = 0; a = s + t; *a = x[t]; *a = *(s + (t ^ 1)); out[t] = *a;",
         X[T ^ 1],
     ),
+    "casts": (
+        "s[t] = x[t]; reinterpret_cast<threadgroup uint*>(s)[t] = as_type<uint>(s[t ^ 1]);"
+        "out[t] = s[t ^ 2];",
+        X[T ^ 3],
+    ),
+    "declarations that look like assignments": (
+        "decltype(x[0] + 1) a = x[t]; alignas(2 * 8) float b[2] = {a, a}; float (c) = b[1];"
+        "threadgroup float (&r)[1024] = s; auto [u, e] = Pair{c, 0}; Pair f = {.a = u, .b = e};"
+        "struct { float v; void set(float w) { v = w; } } g; constexpr auto h = [] { return 1; };"
+        "static_assert(h() == 1); g.set(f.a); if (uint m = t + 1) r[m - 1] = g.v; else ;"
+        "out[t] = r[t ^ h()];",
+        X[T ^ 1],
+    ),
+    "a class": ("Ring<32> r(s, t); r += x[t]; r.turn(); out[t] = r;", NEXT),
+    "a function that is not inlined": ("apart(s, t, x[t]); out[t] = s[t];", X[T ^ 1]),
+    "beside a recursion": ("s[t] = fib(t % 4 + 3); out[t] = s[t ^ 1];", np.tile([3, 2, 8, 5], 8)),
     "large structs": (
         "threadgroup Row v[32]; for (int k = 0; k < 40; ++k) v[t].cells[k] = x[t] + k;"
         "v[t] = v[(t + 1) % 32]; out[t] = v[t].cells[t];",

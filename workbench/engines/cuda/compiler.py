@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from cuda.bindings.nvrtc import nvrtcVersion
 
 from workbench.core import cache as store
 from workbench.core.launch import Constants, Launch, Parameter, Source, round_up
-from workbench.engines.cuda import adapt, conditionals, geometry, nvrtc, sharing
+from workbench.engines.cuda import adapt, conditionals, geometry, nvrtc, ptx, sharing
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain
 from workbench.msl.lint import rules
@@ -24,6 +25,7 @@ POINTER, RESTRICTED = 0, -1
 
 _REGISTER_FILE = 65536
 _MAX_MENDS = 8
+_RESTRICT = "__restrict__ "
 _LABEL = b"\1reflection\0"  # As in engine.h.
 
 
@@ -70,7 +72,10 @@ def variant(launch: Launch, passing: tuple[int, ...], architecture: str) -> Vari
 
 def binary(lowered: Lowered, variant: Variant) -> Binary:
     """Its cubin is empty if the kernel needs more shared memory than CUDA has."""
-    cubin, log = _compile(lowered, _kernel(variant), variant.architecture, steps(lowered, variant))
+    # Two parameters come before the arguments.
+    written = [f"{KERNEL}_param_{n}" for n, how in enumerate(variant.passing, 2) if how == POINTER]
+    kept = steps(lowered, variant)
+    cubin, log = _compile(lowered, _kernel(variant), variant.architecture, kept, written)
 
     def figure(pattern: str) -> int:
         return max((int(number, 0) for number in re.findall(pattern, log)), default=0)
@@ -87,12 +92,12 @@ def steps(lowered: Lowered, variant: Variant) -> frozenset[int]:
         return frozenset()
     ending = _kernel(variant._replace(threads=0), is_probe=True)
     try:
-        ptx, _ = _compile(lowered, ending, variant.architecture.replace("sm", "compute"), None)
+        probe, _ = _compile(lowered, ending, variant.architecture.replace("sm", "compute"), None)
     except CompileError as error:
         if error.log:  # The plain text gives a clearer one.
             _compile(lowered, _kernel(variant), variant.architecture)
         raise
-    return sharing.steps(ptx.decode(), variant.blocks.sizes, "volatile" in lowered.text)
+    return sharing.steps(probe.decode(), variant.blocks.sizes, "volatile" in lowered.text)
 
 
 def _kernel(variant: Variant, is_probe: bool = False) -> str:
@@ -102,7 +107,7 @@ def _kernel(variant: Variant, is_probe: bool = False) -> str:
         if passing > 0:
             declared.append(f"const __grid_constant__ __wb::Inline<{passing}> a{index}")
         else:
-            declared.append(f"void* {'__restrict__ ' * (passing == RESTRICTED)}a{index}")
+            declared.append(f"void* {_RESTRICT * (passing == RESTRICTED)}a{index}")
         addresses.append(f"(void*){'&' * (passing > 0)}a{index}, ")
     bounds = f"__launch_bounds__({variant.threads})" if variant.threads else ""
     facts = variant.blocks.facts() if is_probe and variant.blocks else ()
@@ -116,12 +121,16 @@ def _kernel(variant: Variant, is_probe: bool = False) -> str:
 
 
 def _compile(
-    lowered: Lowered, ending: str, architecture: str, kept: frozenset[int] | None = frozenset()
+    lowered: Lowered,
+    ending: str,
+    architecture: str,
+    kept: frozenset[int] | None = frozenset(),
+    written: Sequence[str] = (),
 ) -> tuple[bytes, str]:
     """The code, and what the compiler said. See `adapt.with_steps` for ``kept``."""
 
     def build(path: Path) -> None:
-        code, log = _mending(lowered, ending, architecture, kept)
+        code, log = _mending(lowered, ending, architecture, kept, written)
         path.write_bytes(log.encode().replace(b"\0", b"") + b"\0" + code)
 
     parts = lowered.preamble, lowered.text, ending, architecture, kept and sorted(kept)
@@ -132,7 +141,11 @@ def _compile(
 
 
 def _mending(
-    lowered: Lowered, ending: str, architecture: str, kept: frozenset[int] | None
+    lowered: Lowered,
+    ending: str,
+    architecture: str,
+    kept: frozenset[int] | None,
+    written: Sequence[str],
 ) -> tuple[bytes, str]:
     marked = lowered.text if kept == frozenset() else adapt.with_steps(lowered.text, kept)
     preamble, text, places = lowered.preamble, marked, set[tuple[str | None, int | None]]()
@@ -140,7 +153,10 @@ def _mending(
     for _ in range(_MAX_MENDS):
         adapted = adapt.source(text, is_probe=kept is None)
         unit = f'namespace __msl {{\n{adapted}\n#line 1 "<generated>"\n{ending}\n}}\n'
-        code, log = nvrtc.translate(preamble, unit, architecture)
+        code, assembly, log = nvrtc.translate(preamble, unit, architecture)
+        if _RESTRICT in ending and ptx.takes_as_constant(assembly, written):
+            ending = ending.replace(_RESTRICT, "")
+            continue
         if code or "too much shared data" in log:
             return code, log
         found = {(d.file, d.line) for d in diagnostics.parse(log) if '"?" operation' in d.message}

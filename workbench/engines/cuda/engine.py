@@ -116,8 +116,7 @@ class CudaEngine(Engine):
         bare = launch._replace(
             arguments=(), body=None, stream=None
         )  # The cache must hold no array.
-        with Deadline(launch.name, launch.timeout).enforced():
-            return _fitted(bare, how, str(self.device), self.card.architecture)  # type: ignore[arg-type]
+        return _fitted(bare, how, str(self.device), self.card.architecture)  # type: ignore[arg-type]
 
     def _announce(self, launch: Launch, started: float, seconds: float) -> None:
         details = {"grid": launch.grid, "threadgroup": launch.threadgroup}
@@ -253,11 +252,12 @@ def _fitted(
     launch: Launch, how: tuple[int, ...], device: str, architecture: str
 ) -> tuple[Binary, bytes, int]:
     key = launch.name, launch.source, launch.entry, launch.constants, device
-    variant = compiler.variant(launch, how, architecture)
-    lowered, binary = _compiled(*key, variant)
-    lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
-    if not binary.fits(threads := math.prod(launch.threadgroup)):
-        binary = _compiled(*key, variant._replace(threads=threads))[1]
+    with Deadline(launch.name, launch.timeout).enforced():
+        variant = compiler.variant(launch, how, architecture)
+        lowered, binary = _compiled(*key, variant)
+        lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
+        if not binary.fits(threads := math.prod(launch.threadgroup)):
+            binary = _compiled(*key, variant._replace(threads=threads))[1]
     sizes, offsets = dict(launch.threadgroup_memory), [0]
     for item in lowered.threadgroups:
         offsets.append(offsets[-1] + round_up(sizes.get(item.slot, 0), 32))

@@ -42,8 +42,11 @@ class _Compile(Job):
         return CompileError(f"NVRTC could not run: {reason}")
 
 
-def translate(preamble: str, unit: str, architecture: str) -> tuple[bytes, str]:
-    """The code, which is empty after an error, and the log. For "compute_90" the code is PTX."""
+def translate(preamble: str, unit: str, architecture: str) -> tuple[bytes, str, str]:
+    """The code, which is empty after an error, its PTX and the log.
+
+    For an architecture such as "compute_90" the code is the PTX.
+    """
     first = f'#include "engine.h"\nnamespace __msl {{\n{preamble}\n}}\n'
     header = store.entry(store.digest(first), ".h", lambda path: path.write_text(first, "utf-8"))
     options = [
@@ -64,12 +67,12 @@ def translate(preamble: str, unit: str, architecture: str) -> tuple[bytes, str]:
             worker.state[key] = True
         cubin, ptx, log = worker.call(("translate", include + unit, *settings), _Compile())
         if architecture.startswith("compute_"):
-            return ptx.encode(), log
+            return ptx.encode(), ptx, log
         if (mended := adapt.ptx(ptx)) != ptx:
             registers = max(map(int, re.findall(r"Used (\d+) registers", log)), default=255)
             request = "assemble", mended, architecture, min(255, round_up(registers, 8))
             cubin = worker.call(request, _Compile())
-    return cubin, log
+    return cubin, ptx, log
 
 
 @contextmanager

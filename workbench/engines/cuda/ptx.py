@@ -1,6 +1,7 @@
 """Reads a kernel's PTX into blocks of instructions."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ _ITEM = re.compile(
 )
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
 _REGISTER = re.compile(r"%\w+")
+_POINTER = re.compile(r"%rd\d+")
 _VARIABLE = re.compile(r"\.(shared|local|global|const) \.align \d+ \.\w+ ([$\w]+)")
 _MAY_SHARE = re.compile(r"\b(ld|st|atom)\.(?!param|local|const|global)")
 _NO_RESULT = {"st", "red", "bra", "brx", "bar", "barrier", "call", "probe", ""}
@@ -81,3 +83,33 @@ def _link(block: Block, following: Block | None, labels: dict[str, Block]) -> No
         block.successors.append((following, ""))
     elif guard:
         block.successors.append((following, guard[1:] if guard[0] == "!" else f"!{guard}"))
+
+
+def takes_as_constant(text: str, parameters: Collection[str]) -> bool:
+    """Whether a load that is marked as read-only may go through one of these pointers.
+
+    NVRTC merges two loads in the arms of a branch into one, and may leave on it the mark that only
+    one of them had. That load then misses the kernel's own stores.
+    """
+    if not parameters or ".nc." not in text:
+        return False
+    flows: dict[str, list[str]] = {}
+    marked = set[str]()
+    for each in Kernel(text).instructions:
+        sources = _POINTER.findall(" ".join(each.operands[1:]))
+        results = _POINTER.findall(each.operands[0]) if each.results else []
+        if each.name == "st":
+            results = ["memory"]
+        elif each.name == "ld" and "nc" in each.suffixes:
+            marked.update(sources)
+            continue
+        elif each.name == "ld":
+            sources = [each.operands[1][1:-1] if "param" in each.suffixes else "memory"]
+        for source in sources:
+            flows.setdefault(source, []).extend(results)
+    reached, waiting = set(parameters), list(parameters)
+    while waiting:
+        new = set(flows.get(waiting.pop(), ())) - reached
+        reached |= new
+        waiting += new
+    return not reached.isdisjoint(marked)

@@ -9,20 +9,19 @@ from collections.abc import Collection
 
 from workbench.engines.cuda import lanes
 from workbench.engines.cuda.lanes import ASSIGNMENTS, Insertion
-from workbench.msl.lowering.syntax import Syntax
+from workbench.msl.lowering.syntax import OPAQUE, Declaration, Syntax
 
 _NO_ACCESS = {"", ";", "{", "break", "continue", "using", "typedef", "static_assert", "constexpr"}
 _NO_ACCESS |= {"struct", "class", "union", "enum", "__WB_THREADGROUP"}
 _AFTER_AN_OPERAND = ASSIGNMENTS | {"[", ".", "->", "++", "--", ",", "?"}
+_CASTS = {"static_cast", "reinterpret_cast", "const_cast"}
 _SCALING = {"*=", "/=", "<<=", ">>="}
 
 
 def insertions(syntax: Syntax, kept: Collection[int] | None) -> list[Insertion]:
     """Those of a probe, or else the steps with these numbers."""
     marker, words = _Marker(syntax, kept), syntax.words
-    for function in syntax.declarations:
-        if function.body < 0 or function.is_class:
-            continue
+    for function in _reached(syntax):
         head = words[function.head : function.name]
         if "constexpr" in head and "void" not in head:
             continue  # It may be needed as a constant. What it reads counts as its caller's.
@@ -32,6 +31,23 @@ def insertions(syntax: Syntax, kept: Collection[int] | None) -> list[Insertion]:
                 marker.found.append((function.body + 1, "const __wb::Frame __wb_frame; "))
         marker.statement(function.body, function.end)
     return marker.found
+
+
+def _reached(syntax: Syntax) -> list[Declaration]:
+    """The functions that the kernel may call, going by names. A file may hold hundreds more."""
+    words, by_name = syntax.words, dict[str, list[Declaration]]()
+    for found in syntax.declarations:
+        if not found.owner:
+            by_name.setdefault(words[found.name], []).append(found)
+    reached, waiting = set[Declaration](), ["__wb_entry", "operator"]
+    while waiting:
+        for found in by_name.pop(waiting.pop(), ()):
+            reached.add(found)
+            waiting += set(words[found.start : found.end])
+    for found in syntax.declarations:
+        if found.owner in reached:
+            reached.add(found)
+    return [f for f in syntax.declarations if f in reached and f.body >= 0 and not f.is_class]
 
 
 class _Marker:
@@ -109,8 +125,9 @@ class _Marker:
         if not self.syntax.is_name(start) or words[start] in ("auto", "return"):
             return words[start] in ("*", "(", "++", "--")
         if words[start + 1] == "(":
-            return words[start + 2] not in ("*", "&") and words[start + 3] != ")"
-        return words[start + 1] in _AFTER_AN_OPERAND
+            may_declare = words[start + 2] in ("*", "&") or words[start + 3] == ")"
+            return not may_declare and words[start] not in OPAQUE
+        return words[start] in _CASTS or words[start + 1] in _AFTER_AN_OPERAND
 
     def _expression(self, start: int, end: int) -> None:
         """The right side of an assignment is evaluated first, so its step goes on the left."""
