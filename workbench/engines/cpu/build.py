@@ -121,7 +121,7 @@ def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST
 def simplify(module: Module, target: Target = HOST) -> Module:
     """With calls inlined and variables in registers, and short loops unrolled."""
     unrolling = "threshold=400", "runtime=0", "allow-partial=0", "allow-peeling=0"
-    options = ["-O1", "-funroll-loops", *_SCALAR, *_AS_TEXT]
+    options = ["-O1", "-funroll-loops", *_SCALAR, *long_code.simplification(module), *_AS_TEXT]
     options += (word for setting in unrolling for word in ("-mllvm", f"-unroll-{setting}"))
     command = "clang", *target.flags, *options, "-x", "ir", "-", "-o", "-"
     return Module(toolchain.zig(*command, stdin=str(module)))
@@ -129,20 +129,20 @@ def simplify(module: Module, target: Target = HOST) -> Module:
 
 def assemble(module: Module, path: Path, optimisation: str = "-O3", target: Target = HOST) -> None:
     """Write the module's object code. Loops are vectorised only at ``-O3``."""
-    command = "clang", *target.flags, optimisation, "-x", "ir", "-"
-    finish = *command, "-c", "-o", str(path)
-    if optimisation == "-O3":
+    command = "clang", *target.flags, optimisation, *long_code.simplification(module), "-xir", "-"
+    if vectorises := optimisation == "-O3":
         # The first half of link-time optimisation stops just short of the vectoriser.
         half = "-flto=thin", *_AS_TEXT, "-o", "-"
         module = Module(toolchain.zig(*command, *half, stdin=str(module)))
-        finish += tuple(long_code.tame(module))
+    command += (*long_code.tame(module), "-c", "-o", str(path))
+    if vectorises:
         vectoriser.hide_wrapping(module)
         # A few passes run first, so look at what the vectoriser was really given.
         shown = "-fno-discard-value-names", "-mllvm", "-print-before=loop-vectorize"
-        given = toolchain.log(*finish, *_UNSOUND, *_ALREADY_SIMPLE, *shown, stdin=str(module))
+        given = toolchain.log(*command, *_UNSOUND, *_ALREADY_SIMPLE, *shown, stdin=str(module))
         if not any(map(vectoriser.wrapping_steps, Module(given).functions.values())):
             return
-    toolchain.zig(*finish, *_SCALAR, stdin=str(module))
+    toolchain.zig(*command, *_SCALAR, stdin=str(module))
 
 
 def library(

@@ -16,11 +16,19 @@ MAX_WHOLE = 2500  # Of a loop or a block that is not cut.
 PIECE = 200
 MAX_COPIED_LOOPS = 40
 MAX_VECTOR_LOOPS = 300
-MAX_FUNCTION = 30_000  # For the better register allocator.
+MAX_FUNCTION = 15_000  # For the better register allocator.
+MAX_UNOPTIMISED = 25_000  # Of a function, for the passes that compare all its accesses.
 
 _INCOMING = re.compile(rf"(?<=, )%{NAME}(?= \])")
 _LEADING = re.compile(rf"  %{NAME} = (?:phi|alloca) ")
 _ACCESS = re.compile(rf"  (?:store|%{NAME} = load) ")
+
+
+def simplification(module: Module) -> list[str]:
+    """LLVM's options for simplifying unoptimised code."""
+    if all(len(function.lines) <= MAX_UNOPTIMISED for function in module.functions.values()):
+        return []
+    return ["-mllvm", "-opt-disable=dse,gvn,indvars,licm,loop-idiom,simple-loop-unswitch"]
 
 
 def tame(module: Module) -> list[str]:

@@ -48,6 +48,8 @@ def wrapping_steps(function: Function) -> dict[str, Step]:
     """The steps that the vectoriser must not see through, by their lines."""
     blocks, found = function.blocks(), dict[str, Step]()
     for loop in innermost_loops(blocks):
+        if any(blocks[label][-1].startswith("  callbr ") for label in loop):
+            continue  # It has been cut, and cannot be vectorised.
         widths = {step: width for step in _counting(blocks, loop) if (width := _width(step)) != 1}
         known = set(widths.values()) - {_ANY_WIDTH}
         allowed = 32 if 32 in known else max(known, default=None)
@@ -58,7 +60,7 @@ def wrapping_steps(function: Function) -> dict[str, Step]:
 def _counting(blocks: dict[str, list[str]], loop: list[str]) -> Iterator[Step]:
     """The steps from the loop's variables to an address, an exit or the next round's variables."""
     steps: dict[str, Step] = {}
-    variables, ends = [], []
+    inside, variables, ends = set(loop), [], []
     for label in loop:
         for line in blocks[label]:
             if not (match := _STEP.match(line)):
@@ -67,7 +69,7 @@ def _counting(blocks: dict[str, list[str]], loop: list[str]) -> Iterator[Step]:
             if step.operation in ("load", "store"):
                 ends += _ADDRESS.findall(step.text)
             elif step.operation in ("br", "switch"):
-                if not set(TARGET.findall(step.text)).issubset(loop):
+                if not inside.issuperset(TARGET.findall(step.text)):
                     ends += LOCAL.findall(step.text)
             elif step.result and not _is_opaque(step):
                 steps[step.result] = step

@@ -17,6 +17,7 @@ from workbench.engines import engine_for
 from workbench.engines.cpu import build, lockstep
 from workbench.engines.cpu.dispatch import Dispatch
 from workbench.engines.cpu.engine import CpuEngine
+from workbench.engines.cpu.ir import Module
 from workbench.engines.cpu.program import Program, program
 from workbench.engines.cpu.watch.instrument import Instrumented
 from workbench.engines.cpu.watch.objects import SPACES, Object, Site
@@ -43,7 +44,7 @@ class Built:
             listener = build.native(Path(__file__).with_name(f"{self._listener}.cpp"), target)
             # Groups of most sizes need the same meetings, and so the same code.
             self._path = build.library(
-                self._code_key, lambda: self._stored()["code"], [listener], "-O1", target
+                self._code_key, lambda: Module(self._stored()["code"]), [listener], "-O1", target
             )
         return self._path
 
