@@ -231,7 +231,7 @@ def test_recursion_may_read_what_lanes_share():
 
 @pytest.mark.parametrize("call", ["fill(s, t)", "(x[i] ? put : fill)(s, t)"])
 def test_writes_that_cannot_be_kept_in_step_are_refused(call):
-    with pytest.raises(wb.CompileError, match="cannot keep lanes in step inside a recursive"):
+    with pytest.raises(wb.CompileError, match=r"cannot keep lanes in step.* is recursive"):
         run(f"threadgroup int s[32]; {call}; out[i] = s[0];", X[:32], RECURSIVE)
 
 

@@ -18,14 +18,14 @@ _GUARDED = re.compile(rf"  br i1 %wb\.onward\S*, (label %{NAME}), label %{NAME}(
 def flatten(module: Module, target: build.Target, wholly: bool) -> tuple[Module, list[Function]]:
     """The module, and the user's functions in it: the kernel, then any that stay apart.
 
-    ``wholly``, it inlines all that is not recursive, however large and whatever its attributes.
+    ``wholly``, it inlines each function that it can, whatever its attributes or its neighbours.
     """
     launcher = module.functions["__wb_thread"].calls()[-1]
     kernel = module.functions[launcher].calls()[-1]
     plain = re.findall(r" #\d+ ", module.functions["__wb_thread"].head)[-1]
     passes.export(module, *(name for name in module.functions if name.startswith("__wb_")))
     called = module.reachable([kernel]) & module.functions.keys()
-    recursive = _recursive(module, called)
+    apart = _not_inlinable(module, called)
     if not wholly:
         passes.inline(module, kernel)
     for name, function in module.functions.items():
@@ -33,13 +33,13 @@ def flatten(module: Module, target: build.Target, wholly: bool) -> tuple[Module,
             _hold_order(function)
         if name == kernel or _OWN.match(name):
             function.head = re.sub(r"( alwaysinline)* #\d+ ", plain, function.head)
-        elif wholly and name in called and name not in recursive:
+        elif wholly and name in called and name not in apart:
             function.head = re.sub(r" #\d+ ", f" alwaysinline{plain}", function.head)
     module.add("declare i1 @__wb_onward()")
     for _ in range(MAX_ROUNDS):
         module = run_only(module, target, "mem2reg", "always-inline")
         # Inlining turns a call through a pointer that a caller passed into a direct one.
-        direct = called.intersection(module.functions[kernel].calls()) - recursive
+        direct = called.intersection(module.functions[kernel].calls()) - apart
         if not wholly or all(map(_OWN.match, direct)):
             break
     used = module.reachable([kernel]) - {kernel}
@@ -66,10 +66,16 @@ def _command(target: build.Target, names: tuple[str, ...]) -> tuple[str, ...]:
     return *command, "-opt-disable=" + ",".join(sorted(every.difference(names)))
 
 
-def _recursive(module: Module, names: set[str]) -> set[str]:
-    if passes.call_order(module, names) is not None:
-        return set()
-    return {name for name in names if name in module.reachable(module.functions[name].calls())}
+def _not_inlinable(module: Module, names: set[str]) -> set[str]:
+    """The functions that are recursive, or that would be vast with their calls inlined."""
+    found: set[str] = set()
+    if passes.call_order(module, names) is None:
+        found = {name for name in names if name in module.reachable(module.functions[name].calls())}
+    sizes: dict[str, int] = {}
+    for name in passes.call_order(module, names - found) or ():
+        function = module.functions[name]
+        sizes[name] = len(function.lines) + sum(sizes.get(call, 0) for call in function.calls())
+    return found | {name for name, size in sizes.items() if size > passes.MAX_INLINED_LINES}
 
 
 def _hold_order(function: Function) -> None:

@@ -165,8 +165,9 @@ class Sharing:
             return
         if any(any(self._outward(function).values()) for function in functions):
             raise CompileError(
-                "the CPU engine cannot keep lanes in step inside a recursive function, or one"
-                " called through a pointer, that may write threadgroup or volatile memory",
+                "the CPU engine cannot keep lanes in step in a function that may write threadgroup"
+                " or volatile memory and is recursive, called through a pointer or too vast to"
+                " inline",
                 hint="Write the recursion as a loop, or call the function by its name.",
             )
         yield Touch(site, objects, "", 0, writes=False)
