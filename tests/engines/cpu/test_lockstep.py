@@ -169,16 +169,29 @@ def test_a_matrix_is_loaded_before_a_lane_overwrites_it():
     np.testing.assert_array_equal(run(source, X.astype(np.float32), grid=32), X)
 
 
-def test_a_profile_counts_the_same_with_the_meetings_as_without(monkeypatch):
-    def counts(comment):
-        profile = body(
-            IN_STEP["copies of structs and vectors"][0] + comment, header=HEADER
-        ).profile(X)
-        return [(n, vars(line)) for n, line in profile.lines.items()]
+def test_the_meetings_change_no_finding_and_no_count(monkeypatch):
+    source = """
+    threadgroup int4 s[64], unset[2];
+    s[t] = x[i];
+    BARRIER;
+    s[t] = s[t ^ 1];
+    out[i] = s[t ^ 2].x;
+    out[i] += 0 * s[t ^ 32].y;
+    out[i] += 0 * x[i + 1];
+    out[i] += 0 * unset[t % 2].z;
+    """
 
-    with_meetings = counts("")
+    def watched(text):
+        kernel = body(text).with_options(threadgroup=64)
+        report = kernel.check(X)
+        findings = {(found.kind, found.severity, found.buffer) for found in report.findings}
+        return np.array_equal(report.outputs, X[T ^ 3]), findings, dict(kernel.profile(X).lines)
+
+    is_right, findings, counts = watched(source)
+    assert is_right
+    assert {("race", "error", "s"), ("out-of-bounds", "error", "x")} < findings
     monkeypatch.setattr(lockstep, "meetings", lambda *_: [])
-    assert counts("// With no meetings.") == with_meetings
+    assert watched(source + ";") == (False, findings, counts)  # A new text is built anew.
 
 
 UNSHARED = {
