@@ -42,7 +42,7 @@ def ours(name: str, inputs: list[Any], want: Any, scalars: list[Any], **options:
     buffers = [wb.Buffer(x, device="cuda") for x in (*inputs, torch.zeros_like(want))]
     kernel(*buffers, *scalars, **options)
     torch.testing.assert_close(torch.from_dlpack(buffers[-1]), want, rtol=1e-3, atol=1e-3)
-    engine, planned = kernel._plan(*buffers, *scalars, **options)
+    engine, planned = kernel._bind(*buffers, *scalars, **options)
     staged = engine.stage(planned)
     return lambda: staged.run(BATCH) / BATCH
 

@@ -5,9 +5,11 @@ import random
 import mlx.core as mx
 import pytest
 
-from workbench.core.launch import Launch, Output, Source
-from workbench.engines.base import Device, Staged, Usage
-from workbench.kernels.base import Runnable
+from workbench.calls.call import Call
+from workbench.core.arguments import Output
+from workbench.core.launch import Launch, Source
+from workbench.engines.base import Device, Engine, Staged, Usage
+from workbench.kernels.base import BaseKernel
 from workbench.tools.bench import compare, peaks, sampling, timing
 from workbench.tools.tune import tuner
 
@@ -19,6 +21,7 @@ class Bench:
 
     device = Device("cpu", "Test", 1 << 34, {})
     lazy = False
+    why_eager, slowdowns = Engine.why_eager, Engine.slowdowns
 
     def __init__(self):
         self.now, self.noise, self.compile_seconds = 0.0, 0.0, 0.0
@@ -31,7 +34,7 @@ class Bench:
         return _Kernel(self, name, seconds, text, floats, value)
 
     def staged(self, seconds, name="k"):
-        return self.stage(self.kernel(seconds, name)._plan()[1])
+        return self.stage(self.kernel(seconds, name)._bind()[1])
 
     def stage(self, launch):
         return _Staged(self, launch)
@@ -43,19 +46,20 @@ class Bench:
         return Usage()
 
 
-class _Kernel(Runnable):
+class _Kernel(BaseKernel):
     def __init__(self, bench, name, seconds, text, floats, value):
         super().__init__(name)
         self.engine, self.text, self.floats = bench, text, floats
         self.seconds, self.value = seconds if callable(seconds) else lambda _: seconds, value
 
-    def _launch(self, args, options):
+    def _call(self, args, options):
         source, out = (
             Source("", (("source", self.text),)),
             Output("out", (self.floats,), mx.float32),
         )
         sizes = (1, 1, 1), (1, 1, 1)
-        return self.engine, Launch(self.name, source, "", (out,), *sizes, stream=(self, options))
+        launch = Launch(self.name, source, "", (out,), *sizes, stream=(self, options))
+        return Call(self.engine, launch)
 
 
 class _Staged(Staged):

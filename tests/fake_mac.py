@@ -22,12 +22,13 @@ import mlx.core as mx
 
 import workbench.engines.metal
 from workbench import engines
-from workbench.core.launch import MAX_BUFFERS, Input, Launch, Layout, Output, Source
+from workbench.calls import eager
+from workbench.core.arguments import Input, Layout, Output
+from workbench.core.launch import MAX_BUFFERS, Launch, Source
 from workbench.emulation import metal_kernel as emulation
 from workbench.engines.metal import ioreg, lazy
 from workbench.engines.metal.engine import MetalEngine
 from workbench.errors import CompileError
-from workbench.kernels.base import run_now
 
 M2 = {
     "device_name": "Apple M2",
@@ -177,7 +178,7 @@ class _StandIn:
         named = {}
         for name, array in zip(made_with["input_names"], call["inputs"], strict=True):
             named[name] = given = Input(name, array, made_with.get("ensure_row_contiguous", True))
-            named |= {f"{name}_{p}": Layout(f"{name}_{p}", given, p) for p in _PARTS}
+            named |= {f"{name}_{p}": Layout(given, p) for p in _PARTS}
         columns = made_with["output_names"], call["output_shapes"], call["output_dtypes"]
         for name, shape, dtype in zip(*columns, strict=True):
             init = call.get("init_value")
@@ -186,7 +187,8 @@ class _StandIn:
         arguments = tuple(named[parameter.name] for parameter in parameters)
         group = tuple(map(min, call["threadgroup"], call["grid"]))
         with fake_metal.unannounced():
-            return run_now(cpu.run, Launch(entry, source, entry, arguments, call["grid"], group))
+            launch = Launch(entry, source, entry, arguments, call["grid"], group)
+            return eager.run(lambda: cpu.run(launch), launch, "it stands in for a Mac")
 
 
 _OPTIONS = (

@@ -18,7 +18,8 @@ import numpy as np
 
 from workbench import engines
 from workbench.core import events
-from workbench.core.launch import InPlace, Launch, Source
+from workbench.core.arguments import InPlace
+from workbench.core.launch import Launch, Source
 from workbench.errors import CompileError, LaunchError
 from workbench.msl.lowering.lower import lower
 
@@ -398,7 +399,7 @@ def _run(state, bound, lengths, grid, group):
         else:
             assert held.data is not None, "a queued launch uses a purged buffer"
             data = held.data[offset:]
-        arguments.append(InPlace(parameter.name, data, parameter.writable))
+        arguments.append(InPlace(parameter.name, data, mx.uint8, parameter.writable))
     source, entry, constants = state.key
     sizes = tuple(grid), tuple(group)
     launch = Launch(entry, source, entry, tuple(arguments), *sizes, constants, (*lengths.items(),))

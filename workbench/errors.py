@@ -47,9 +47,18 @@ class CompileError(WorkbenchError):
 class LaunchError(WorkbenchError):
     """The arguments, options or device of a launch are wrong. Nothing ran."""
 
+    def __init__(self, *args: object, wrong_call: bool = False, unknown: str = "") -> None:
+        super().__init__(*args)
+        self.wrong_call = wrong_call  # Whether no value of a launch option would cure it.
+        self.unknown = unknown  # The option or variable that does not exist, if that is the cause.
+
 
 class KernelFault(WorkbenchError):
     """A kernel started and did not finish: a wild access, a stack overflow or a timeout."""
+
+    def __init__(self, *args: object, timed_out: bool = False) -> None:
+        super().__init__(*args)
+        self.timed_out = timed_out
 
 
 class CaptureError(WorkbenchError):

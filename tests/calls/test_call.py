@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import fake_mac
 import mlx.core as mx
@@ -46,7 +48,9 @@ def test_a_custom_vjp_is_used():
 @off_a_mac
 def test_tracing_says_what_to_do():
     compiled = mx.compile(lambda x: SQUARE(x))
-    with pytest.raises(wb.LaunchError, match=r"mx.compile and mx.vmap cannot trace it. Call wb.em"):
+    with pytest.raises(
+        wb.LaunchError, match=r"mx.compile and mx.vmap cannot trace it. Call mx.dis"
+    ):
         compiled(X)
     with wb.emulate():
         assert mx.array_equal(compiled(X), X * X)
@@ -65,7 +69,7 @@ def test_a_repeated_lazy_call_skips_the_plan_only_when_nothing_differs(monkeypat
             assert add(X.astype(mx.int8), one).dtype == mx.int8
         with events.listen(heard.append):
             add(X, one)
-        monkeypatch.setattr(add, "_launch", None)
+        monkeypatch.setattr(add, "_call", None)
         assert add(X + 7, one).item() == 8
     assert [event.kind for event in heard] == ["launch"]
 
@@ -106,3 +110,51 @@ def test_cancelling_run_async_stops_the_kernel():
     with pytest.raises(TimeoutError):
         asyncio.run(asyncio.wait_for(call, 0.2))
     assert mx.array_equal(SQUARE(X), X * X)
+
+
+def test_run_async_works_in_a_forked_child():
+    program = """if True:
+        import asyncio, os, signal, numpy as np, workbench as wb
+        k = wb.kernel("y[thread_position_in_grid.x] = 2 * x[thread_position_in_grid.x];", "x", "y")
+        asyncio.run(k.run_async(np.ones(4), device="cpu"))
+        if not os.fork():
+            signal.alarm(60)
+            print(asyncio.run(k.run_async(np.arange(4), device="cpu")).tolist(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[0, 2, 4, 6]\n"
+
+
+@off_a_mac
+def test_a_callers_own_vmap_rule_runs_under_emulation():
+    square = mx.custom_function(lambda x: SQUARE(x))
+    square.vmap(lambda x, axis: (SQUARE(x), axis))
+    batch = X.reshape(2, 8)
+    with wb.emulate():
+        assert mx.array_equal(mx.vmap(square)(batch), batch * batch)
+        with pytest.raises(ValueError, match=r"vmap\] Not implemented for CustomKernel: sq has no"):
+            mx.vmap(SQUARE)(batch)
+
+
+@off_a_mac
+def test_an_export_never_records_outputs_that_were_not_computed(tmp_path):
+    with wb.emulate(), pytest.raises(ValueError):
+        mx.export_function(str(tmp_path / "f.mlxfn"), lambda x: SQUARE(x), X)
+
+
+WILD = "uint i = thread_position_in_grid.x; y[i + (i == 3 ? 1 << 28 : 0)] = 1;"
+WILD_FILE = """kernel void k(device float* y, uint i [[thread_position_in_grid]]) {
+  y[i + (i == 3 ? 1 << 28 : 0)] = 1;
+}"""
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize("target", [None, np.zeros, wb.Buffer.zeros])
+def test_every_kind_of_call_is_checked_under_emulation(awaited, target):
+    kernel = wb.compile(WILD_FILE).k if target else wb.kernel(WILD, "x", "y").with_options(init=0)
+    given = target(4, np.float32) if target else X[:4]
+    with wb.emulate(check=True) as emulation:
+        made = asyncio.run(kernel.run_async(given, grid=4)) if awaited else kernel(given, grid=4)
+    assert [finding.kind for finding in emulation.findings] == ["out-of-bounds"]
+    assert np.asarray(given if target else made).tolist() == [1, 1, 1, 0]

@@ -14,7 +14,7 @@ X = mx.zeros(4096)
 
 
 def planned(*args, **given):
-    return COPY._plan(*(args or [X]), **given)[1]
+    return COPY._bind(*(args or [X]), **given)[1]
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def planned(*args, **given):
 )
 def test_geometry(given, grid, threadgroup):
     launch = planned(**given)
-    assert (launch.grid, launch.threadgroup, launch.doubts) == (grid, threadgroup, ())
+    assert (launch.grid, launch.threadgroup, launch.warnings) == (grid, threadgroup, ())
 
 
 def test_the_default_threadgroup_fits_any_grid():
@@ -41,9 +41,9 @@ def test_the_default_threadgroup_fits_any_grid():
 
 
 def test_a_small_grid_is_doubted_only_when_it_leaves_data_untouched():
-    assert "write groups=16" in planned(grid=16, threadgroup=256).doubts[0]
-    assert planned(grid=16, threadgroup=256, shape=16).doubts
-    assert not planned(X[:16], grid=16, threadgroup=256).doubts
+    assert "write groups=16" in planned(grid=16, threadgroup=256).warnings[0]
+    assert planned(grid=16, threadgroup=256, shape=16).warnings
+    assert not planned(X[:16], grid=16, threadgroup=256).warnings
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_dict_changed_between_calls_is_read_again():
 
 def test_defaults_merge_with_a_call():
     kernel = COPY.with_options(groups=2, threadgroup=8, defines={"A": 1, "B": 2})
-    launch = kernel._plan(X, grid=40, defines={"B": 3})[1]
+    launch = kernel._bind(X, grid=40, defines={"B": 3})[1]
     assert (launch.grid, launch.threadgroup) == ((40, 1, 1), (8, 1, 1))
     assert launch.body.header.startswith("#define A 1\n#define B 3\n")
     assert planned().grid == (4096, 1, 1)

@@ -177,3 +177,10 @@ def test_more_than_31_slots():
 def test_mistakes_are_named(make, message):
     with pytest.raises(wb.WorkbenchError, match=re.escape(message)):
         make()
+
+
+def test_views_that_start_together_are_different_inputs():
+    whole = np.arange(128 * 256, dtype=np.float32).reshape(128, 256)
+    wide, tall = whole[:64, :128], whole[:128, :64]
+    less = wb.kernel("uint i = thread_position_in_grid.x; out[i] = a[i] - b[i];", "a b", "out")
+    np.testing.assert_array_equal(less(wide, tall), wide - tall.reshape(64, 128))

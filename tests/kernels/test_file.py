@@ -246,3 +246,33 @@ def test_a_repeated_call_on_buffers_still_sees_each_change():
     first.close()
     with pytest.raises(wb.LaunchError, match="closed"):
         put(first, 0.0, grid=1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_library_keeps_the_text_that_it_was_compiled_from(tmp_path, encoding):
+    header, path = tmp_path / "v.h", tmp_path / "k.metal"
+    path.write_text('#include "v.h"\nkernel void k(device int* y) { *y = V; }')
+
+    def computed(library, **options):
+        library.k(y := np.zeros(1, np.int32), grid=1, **options)
+        return y[0]
+
+    header.write_text("#define V 1", encoding)
+    first = wb.compile(path)
+    for n in range(9):  # More than lowering keeps.
+        wb.compile(f"kernel void other{n}(device int* y) {{}}")
+    header.write_text("#define V 2", encoding)
+    assert (computed(first), computed(wb.compile(path))) == (1, 2)
+    header.write_text("#define V 1", encoding)
+    assert computed(wb.compile(path)) == 1
+    header.unlink()
+    assert computed(first, defines={"UNUSED": 1}) == 1
+
+
+def test_a_constant_of_minus_zero_is_not_zero():
+    text = """constant float c [[function_constant(0)]];
+    kernel void k(device float* y) { *y = c; }"""
+    kernel, y = wb.compile(text).k, np.ones(1, np.float32)
+    for value in (0.0, -0.0, 0.0):
+        kernel(y, grid=1, constants={"c": value})
+        assert y.tobytes() == np.float32(value).tobytes()

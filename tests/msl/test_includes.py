@@ -86,10 +86,10 @@ def test_headers_that_double_at_each_level_are_refused(project, monkeypatch):
     assert len(includes.inline(project('#include "h0.h"', **guarded))) < 50_000
 
 
-def test_the_stamp_follows_a_nested_header(project):
+def test_a_source_follows_a_nested_header(project):
     first = project('#include "a.h"', a='#include "b.h"', b="1")
     assert project('#include "a.h"') == first
-    assert project('#include "a.h"', b="2").stamp != first.stamp
+    assert project('#include "a.h"', b="2") != first
 
 
 def test_mlx_headers_are_always_found(project):

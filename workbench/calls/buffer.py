@@ -8,8 +8,8 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.calls.values import check_fits, is_record, to_array, to_dtype, to_shape, to_typed
-from workbench.core.dtypes import BY_NAME, NUMPY, name_of
-from workbench.core.launch import Resident, Storage
+from workbench.core.arguments import Resident, Storage
+from workbench.core.dtypes import BY_NAME, NUMPY, bits_of, name_of
 from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
 from workbench.errors import LaunchError
@@ -48,13 +48,40 @@ class Buffer:
         buffer._allocate(engine_for(device), to_shape(shape, "shape"), to_dtype(dtype, "dtype"))
         return buffer
 
-    shape = property(lambda self: self._shape, doc="A tuple of sizes.")
-    dtype = property(lambda self: self._dtype, doc="An MLX dtype.")
-    ndim = property(lambda self: len(self._shape), doc="The number of axes.")
-    size = property(lambda self: self._size, doc="The number of elements.")
-    nbytes = property(lambda self: self._size * self._dtype.size, doc="The number of bytes.")
-    device = property(lambda self: self._engine.device, doc="The `Device` that holds it.")
-    closed = property(lambda self: self._held is None, doc="Whether it has been freed.")
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
+        return self._shape
+
+    @property
+    def dtype(self) -> mx.Dtype:
+        """The type of its elements."""
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._size
+
+    @property
+    def nbytes(self) -> int:
+        """The number of bytes."""
+        return self._size * self._dtype.size
+
+    @property
+    def device(self) -> Device:
+        """The device that holds it."""
+        return self._engine.device
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has been freed."""
+        return self._held is None
 
     def array(self) -> mx.array:
         """A copy of what the launches so far have left in it."""
@@ -148,7 +175,7 @@ class Buffer:
         return self._held
 
     def _resident(self, name: str, writable: bool) -> Resident:
-        return Resident(name, self._storage(name), self._shape, self._dtype, writable)
+        return Resident(name, self._shape, self._dtype, self._storage(name), writable)
 
 
 def engine_of(device: Device | str | None, values: Sequence[Any]) -> Engine:
@@ -160,16 +187,6 @@ def engine_of(device: Device | str | None, values: Sequence[Any]) -> Engine:
     return engine_for(device)
 
 
-def check_local(engine: Engine, arguments: Sequence[Any]) -> None:
-    """Refuse to run on Buffers that are elsewhere."""
-    for argument in arguments:
-        if type(argument) is Resident and argument.storage.device != (label := str(engine.device)):
-            raise LaunchError(
-                f"the Buffer given for {argument.name!r} is on {argument.storage.device}, but the"
-                f" launch is on {label}. Copy it with wb.Buffer(buffer, device={label!r})."
-            )
-
-
 def _on_host(value: Any, what: str) -> tuple[np.ndarray, mx.Dtype]:
     """The value's bits in NumPy, with no copy where there need be none, and its type."""
     if is_record(value):
@@ -179,7 +196,7 @@ def _on_host(value: Any, what: str) -> tuple[np.ndarray, mx.Dtype]:
     if isinstance(value, np.ndarray) and value.dtype in NUMPY.values():
         return np.asarray(value), BY_NAME[value.dtype.name]
     array = value.array() if isinstance(value, Buffer) else to_array(value, what)
-    return np.asarray(array.view(mx.uint16) if array.dtype == mx.bfloat16 else array), array.dtype
+    return bits_of(array), array.dtype
 
 
 def _bytes_of(contiguous: np.ndarray) -> memoryview:

@@ -33,7 +33,7 @@ def split(given: Options, parameters: Collection[str]) -> dict[str, Any]:
     for name in named.keys() - parameters:
         hint = did_you_mean(_MLX_NAMES.get(name, name), [*NAMES, *parameters])
         known = f" The options are {', '.join(sorted(NAMES))}."
-        raise LaunchError(f"unknown option {name!r}.{hint or known}")
+        raise LaunchError(f"unknown option {name!r}.{hint or known}", wrong_call=True, unknown=name)
     return named
 
 
@@ -48,7 +48,8 @@ def in_order(kernel: str, noun: str, names: tuple[str, ...], args: tuple, named:
         raise LaunchError(
             f"{kernel} takes {len(names)} {noun}{'s' * (len(names) != 1)}{listed},"
             f" but got {len(args) + len(named)}."
-            + (f" Missing: {', '.join(missing)}." if missing else "")
+            + (f" Missing: {', '.join(missing)}." if missing else ""),
+            wrong_call=True,
         )
     return args + tuple(named[name] for name in names[len(args) :])
 
@@ -149,7 +150,7 @@ def constants(value: Any) -> Constants:
                 f"constant {name!r} must be a number or a tuple of them, not {shown(item)}."
             )
         result.append((name, items if isinstance(item, list | tuple) else item))
-    return tuple(sorted(result))
+    return Constants(sorted(result))
 
 
 def threadgroup_memory(value: Any) -> tuple[tuple[int, int], ...]:
@@ -174,7 +175,7 @@ def threadgroup_memory(value: Any) -> tuple[tuple[int, int], ...]:
 def geometry(
     options: Options, default: int | None, largest: int, empty: bool
 ) -> tuple[Size, Size, tuple[str, ...]]:
-    """The grid, the threadgroup, and any doubts about them.
+    """The grid, the threadgroup, and any warnings about them.
 
     ``default`` is the grid if none is given, and ``largest`` the size of the largest array. The
     grid may hold a zero only where there are ``empty`` arrays to explain it.
@@ -210,14 +211,14 @@ def geometry(
     if 0 in group and 0 not in threads:
         _size(group, "threadgroup", zero=False)
     x, y, z = map(min, threads, group)
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     if grid is not None and (x, y, z) != group and math.prod(threads) < largest:
-        doubts = (
+        warnings = (
             f"the grid {threads} is smaller than the threadgroup {group}, so only"
             f" {math.prod(threads)} threads run. grid= counts threads: to count threadgroups,"
             f" write groups={shown(grid)}.",
         )
-    return threads, (x, y, z), doubts
+    return threads, (x, y, z), warnings
 
 
 def default_threadgroup(grid: Size) -> Size:

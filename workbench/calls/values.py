@@ -142,12 +142,6 @@ def is_record(value: Any) -> bool:
     return True
 
 
-def to_bytes(number: bool | int | float | complex, dtype: mx.Dtype) -> bytes:
-    if dtype == mx.bfloat16:
-        return bytes(memoryview(mx.array(number, dtype)))  # type: ignore[arg-type]
-    return np.array(number, NUMPY[dtype]).tobytes()
-
-
 def _converted(value: Any) -> mx.array:
     if isinstance(value, list | tuple):
         try:

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
-from workbench.emulation.metal_kernel import emulate
+from workbench.emulation import emulate
 from workbench.engines import select
 from workbench.errors import WorkbenchError
 

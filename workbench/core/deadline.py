@@ -54,7 +54,8 @@ def check(spent: float = 0.0) -> None:
             raise KernelFault(
                 f"kernel '{deadline.name}' timed out: it was still compiling after"
                 f" {deadline.timeout:g} s, and did not run. Shorten it, unroll less, or raise the"
-                " timeout."
+                " timeout.",
+                timed_out=True,
             )
 
 

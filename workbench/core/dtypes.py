@@ -1,5 +1,7 @@
 """The element types that MLX and Metal share."""
 
+from typing import Any
+
 import mlx.core as mx
 import numpy as np
 
@@ -29,3 +31,17 @@ def name_of(dtype: mx.Dtype) -> str:
 BY_NAME: dict[str, mx.Dtype] = {name_of(dtype): dtype for dtype in METAL_NAMES}
 # NumPy has no bfloat16, so its bits travel as uint16.
 NUMPY = {d: np.dtype(np.uint16 if d == mx.bfloat16 else name) for name, d in BY_NAME.items()}
+
+
+def bits_of(array: mx.array) -> np.ndarray:
+    """The array's own memory and strides, once it is evaluated."""
+    held = array.view(mx.uint16) if array.dtype == mx.bfloat16 else array
+    return np.asarray(memoryview(held))  # type: ignore[arg-type]
+
+
+def to_bytes(numbers: Any, dtype: mx.Dtype) -> bytes:
+    """A number, or a list of them, as a kernel reads it."""
+    if dtype == mx.bfloat16:
+        return bits_of(mx.array(np.array(numbers, np.float32)).astype(dtype)).tobytes()
+    with np.errstate(all="ignore"):
+        return np.array(numbers, NUMPY[dtype]).tobytes()

@@ -1,17 +1,14 @@
 """Whatever the user writes becomes a whole Metal file with an entry point, and a launch of it."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import mlx.core as mx
-import numpy as np
 
-from workbench.core.finaliser import Finaliser
+from workbench.core.arguments import Argument, Input, Output
 
 Size = tuple[int, int, int]
-Constants = tuple[tuple[str, Any], ...]  # Function constants by name: numbers, or tuples of them.
 
 # Apple's limits, which hold on every device.
 MAX_THREADS = 1024
@@ -20,9 +17,21 @@ MAX_BUFFERS = 31
 SIMD_WIDTH = 32
 
 
+class Constants(tuple[tuple[str, Any], ...]):
+    """Function constants by name: numbers, or tuples of them. As a key, -0.0 is not 0.0."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+
+NO_CONSTANTS = Constants()
+
+
 @dataclass(frozen=True)
 class Source:
-    """A whole Metal file. Engines key what they compile on it."""
+    """A whole Metal file, with its includes in place. Engines key what they compile on it."""
 
     text: str  # `#line` directives map it to `texts`.
     texts: tuple[tuple[str, str], ...]  # What the user gave, by "source", "header" or path.
@@ -30,7 +39,7 @@ class Source:
     include: tuple[str, ...] = ()  # Folders to search.
     math: str = "safe"  # Or "relaxed" or "fast".
     preamble: bool = False  # Whether MLX's `utils.h` comes first, as it does for a body.
-    stamp: str = ""  # Changes when an included file does.
+    stamp: str = ""  # Unique, if an include is named in a way that only a preprocessor can follow.
 
     @cached_property
     def _hash(self) -> int:
@@ -66,80 +75,6 @@ class Parameter(NamedTuple):
     pointer: bool  # Not a reference.
 
 
-class Storage(ABC):
-    """Zero-filled memory that stays on a device. Reads and writes wait for queued launches."""
-
-    nbytes: int
-    device: str  # The label of the device that holds it.
-
-    @abstractmethod
-    def read(self, into: memoryview) -> None: ...
-
-    @abstractmethod
-    def write(self, data: memoryview) -> None: ...
-
-    @abstractmethod
-    def close(self) -> None:
-        """Free it once the queued launches are done."""
-
-    def finaliser(self) -> Finaliser:
-        """What closes it when dropped. A Buffer holds one, since caches may hold the storage."""
-        return Finaliser()
-
-
-class Input(NamedTuple):
-    """A value, which the kernel cannot change."""
-
-    name: str
-    array: mx.array
-    contiguous: bool = True  # False keeps the array's own strides.
-
-
-class Layout(NamedTuple):
-    """An input's `_shape`, `_strides` or `_ndim`. Strides are known only once it is evaluated."""
-
-    name: str
-    of: Input
-    part: Literal["shape", "strides", "ndim"]
-
-
-class Output(NamedTuple):
-    """An array that the engine makes and returns."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: mx.Dtype
-    init: Any = None
-
-
-class Bytes(NamedTuple):
-    """A scalar or a struct."""
-
-    name: str
-    data: bytes
-
-
-class InPlace(NamedTuple):
-    """A NumPy array, with any strides. If ``writable``, it holds the result after the launch."""
-
-    name: str
-    array: np.ndarray
-    writable: bool
-
-
-class Resident(NamedTuple):
-    """A `Buffer`'s memory."""
-
-    name: str
-    storage: Storage
-    shape: tuple[int, ...]
-    dtype: mx.Dtype
-    writable: bool
-
-
-Argument = Input | Layout | Output | Bytes | InPlace | Resident
-
-
 class Launch(NamedTuple):
     """One dispatch. Exactly ``grid`` threads run, so the groups at its edges may be smaller."""
 
@@ -147,19 +82,28 @@ class Launch(NamedTuple):
     source: Source
     entry: str  # The kernel's host name in `source`.
     arguments: tuple[Argument, ...]  # One for each `Parameter`, in slot order.
-    grid: Size  # No size is zero.
+    grid: Size  # With a zero if the arrays are empty. No engine is given such a launch.
     threadgroup: Size  # No larger than the grid.
-    constants: Constants = ()
+    constants: Constants = NO_CONSTANTS
     threadgroup_memory: tuple[tuple[int, int], ...] = ()  # `[[threadgroup(n)]]` and its bytes.
     timeout: float | None = None
     stream: Any = None
     body: Body | None = None  # What `source` was written from, if it is a body.
-    doubts: tuple[str, ...] = ()  # Why it is probably not what was meant. A call warns of them.
+    warnings: tuple[str, ...] = ()  # Why it is probably not what was meant.
     hot: bool = False  # It will run many times, so the best code is worth a longer compile.
 
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.grid
 
-def inputs_of(launch: Launch) -> list[mx.array]:
-    return [argument.array for argument in launch.arguments if type(argument) is Input]
+    @property
+    def inputs(self) -> list[mx.array]:
+        """Its MLX arrays, which may not be evaluated yet."""
+        return [argument.array for argument in self.arguments if type(argument) is Input]
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [argument for argument in self.arguments if type(argument) is Output]
 
 
 def round_up(size: int, alignment: int) -> int:

@@ -25,3 +25,7 @@ def _scaled(value: float, step: int, units: Sequence[str]) -> str:
         value, index = value / step, index + 1
     digits = 0 if index == 0 or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
     return f"{value:.{digits}f} {units[index]}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,33 +1,28 @@
-"""`wb.emulate`: makes `mx.fast.metal_kernel`, and the code that uses it, work off a Mac."""
+"""Stands in for `mx.fast.metal_kernel`, and makes MLX say that it has Metal."""
 
 import math
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import wraps
-from importlib import import_module
 from typing import Any, Self
 
 import mlx.core as mx
 
+from workbench.calls import eager
+from workbench.calls.call import Call
 from workbench.calls.options import geometry
 from workbench.calls.values import check_fits, to_array, to_shape
-from workbench.core.launch import MAX_BUFFERS, MAX_THREADS, Body, Launch, Output
+from workbench.core.arguments import Input, Output
+from workbench.core.launch import MAX_BUFFERS, MAX_THREADS, Body, Launch, Size
+from workbench.emulation import scope
 from workbench.engines import engine_for
-from workbench.engines.base import Device
 from workbench.errors import CompileError, LaunchError
-from workbench.kernels import base
-from workbench.kernels.base import run_now
-from workbench.kernels.specialisation import blank, specialise
+from workbench.kernels.specialisation import specialise
 from workbench.msl.includes import clean
 
 _HAS_METAL = mx.metal.is_available()
 _HAS_GPU = mx.is_available(mx.Device(mx.gpu))
 _metal_kernel = mx.fast.metal_kernel
-
-_active: list["Emulation"] = []
-_changes: ExitStack | None = None
-_lock = threading.RLock()
 
 
 # Code written for a Mac catches the types that MLX raises there.
@@ -35,74 +30,6 @@ class Refused(LaunchError, ValueError): ...
 
 
 class NotBuilt(CompileError, RuntimeError): ...
-
-
-class Emulation:
-    """In force until it is closed, or its ``with`` block ends.
-
-    With ``check``, ``findings`` has each different finding once, and printing it shows them.
-    """
-
-    def __init__(self, check: bool, device: Device | str | None) -> None:
-        self.findings: list[Any] = []
-        self.launches = 0  # How many calls of `mx.fast.metal_kernel`'s kernels it has run.
-        self._checked = 0  # With the workbench's own kernels.
-        self._check, self._device = check, device
-        self._needed = check or not engine_for(device).lazy
-        self._seen: set[tuple[Any, ...]] = set()
-        self._reports: list[str] = []
-        self.__enter__()
-
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is an error."""
-        return all(finding.severity != "error" for finding in self.findings)
-
-    def close(self) -> None:
-        """Put MLX back as it was, unless another emulation is still in force."""
-        with _lock:
-            if self in _active:
-                _active.remove(self)
-            _update()
-
-    def __enter__(self) -> Self:
-        with _lock:
-            if self not in _active:
-                _active.append(self)
-            _update()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        calls = _count(self._checked if self._check else self.launches, "kernel call")
-        if not self._check:
-            return f"<emulation, {'in force' if self in _active else 'closed'}, {calls}>"
-        errors = sum(finding.severity == "error" for finding in self.findings)
-        found = f"{_count(errors, 'error')}, {_count(len(self.findings) - errors, 'warning')}"
-        return "\n\n".join([*self._reports, f"Checked {calls}: {found}."])
-
-    def _gather(self, launch: Launch, report: Any) -> None:
-        self._checked += 1
-        before = len(self.findings)
-        for finding in report.findings:
-            place = finding.kind, finding.severity, finding.file, finding.line, finding.buffer
-            if (key := (launch.name, launch.source.texts, *place)) not in self._seen:
-                self._seen.add(key)
-                self.findings.append(finding)
-        if len(self.findings) > before:
-            self._reports.append(str(report))
-
-
-def emulate(check: bool = False, *, device: Device | str | None = None) -> Emulation:
-    """Make `mx.fast.metal_kernel` run here, and make MLX say that it has Metal.
-
-    Call it, or enter it, before importing the code that makes kernels. With ``check`` each call
-    runs under the checker, as do the workbench's own kernels. On a Mac it changes nothing, unless
-    it checks or runs elsewhere.
-    """
-    return Emulation(bool(check), device)
 
 
 class _Kernel:
@@ -140,7 +67,7 @@ class _Kernel:
         # MLX itself judges the arguments, and only then finds that it has no Metal.
         try:
             outputs = self._real(*args, **call)
-            if not _HAS_METAL or not any(emulation._needed for emulation in _active):
+            if not _HAS_METAL or not scope.is_needed():
                 return outputs  # Off a Mac, `mx.export_function` is recording it.
         except RuntimeError as error:
             if "No Metal back-end" not in str(error):
@@ -165,12 +92,14 @@ class _Kernel:
         init_value: float | None = None,
         stream: Any = None,
     ) -> list[mx.array]:
-        emulations = tuple(_active)
-        engine = engine_for(next((e._device for e in reversed(emulations) if e._device), None))
+        engine = scope.engine()
         bare = Body(*self._fields, tuple((k, v) for k, v in template or ()), *self._settings)
         given = [value.dtype for value in inputs if isinstance(value, mx.array)]
         _check_limits(bare, [*given, *output_dtypes], math.prod(threadgroup))
-        values = [to_array(x, f"input {n!r}") for n, x in zip(bare.inputs, inputs, strict=True)]
+        values = [
+            Input(name, to_array(value, f"input {name!r}"), bare.contiguous)
+            for name, value in zip(bare.inputs, inputs, strict=True)
+        ]
         outputs = []
         for name, shape, dtype in zip(bare.outputs, output_shapes, output_dtypes, strict=True):
             shape = to_shape([*shape], f"the shape of {name!r}")
@@ -187,23 +116,11 @@ class _Kernel:
             )
         if verbose:
             print(f"Generated source code for `{bare.name}`:\n```\n{special.source.text}\n```")
-        if 0 in grid or not any(math.prod(output.shape) for output in outputs):
-            return blank(outputs)
-        sizes = geometry({"grid": [*grid], "threadgroup": [*threadgroup]}, None, 0, False)[:2]
-        launch = Launch(
-            bare.name, special.source, special.entry, arguments, *sizes, body=special.body
-        )
-        for emulation in emulations:
-            emulation.launches += 1
-        return run_now(base.checker or engine.run, launch)
-
-
-def _run_checked(launch: Launch) -> list[mx.array]:
-    report = import_module("workbench.tools.check.report").check_launch(launch)
-    for emulation in tuple(_active):
-        if emulation._check:
-            emulation._gather(launch, report)
-    return list(report.outputs) if launch.body else []
+        sizes: tuple[Size, Size] = (0, 0, 0), (0, 0, 0)
+        if 0 not in grid and any(output.nbytes for output in outputs):
+            sizes = geometry({"grid": [*grid], "threadgroup": [*threadgroup]}, None, 0, False)[:2]
+        where = bare.name, special.source, special.entry, arguments
+        return scope.run(Call(engine, Launch(*where, *sizes, body=special.body)))
 
 
 def _check_limits(bare: Body, dtypes: Sequence[mx.Dtype], threads: int) -> None:
@@ -226,20 +143,7 @@ def _rounded(init: float | None, dtype: mx.Dtype) -> Any:
     return None if init is None else mx.array(float(init)).astype(dtype).item()
 
 
-def _update() -> None:
-    global _changes
-    base.checker = _run_checked if any(emulation._check for emulation in _active) else None
-    needed = any(emulation._needed for emulation in _active)
-    if needed and _changes is None:
-        with ExitStack() as changes:
-            _change_mlx(changes)
-            _changes = changes.pop_all()
-    elif not needed and _changes is not None:
-        _changes.close()
-        _changes = None
-
-
-def _change_mlx(changes: ExitStack) -> None:
+def install(changes: ExitStack) -> None:
     def replace(owner: Any, name: str, value: Any) -> None:
         changes.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
@@ -248,7 +152,7 @@ def _change_mlx(changes: ExitStack) -> None:
     replace(mx.fast, "metal_kernel", wraps(_metal_kernel)(lambda *a, **k: _Kernel(*a, **k)))
 
     # A kernel runs at once, which tracing forbids. Compiled functions then run step by step.
-    if _compiles():
+    if eager.compiles():
         changes.callback(mx.enable_compile)
         mx.disable_compile()
     else:
@@ -270,16 +174,3 @@ def _change_mlx(changes: ExitStack) -> None:
         replace(mx, "device_info", device_info)
     if not _HAS_GPU:
         replace(mx, "gpu", mx.cpu)
-
-
-def _compiles() -> bool:
-    """Whether `mx.compile` is on. MLX has no getter, but when it is a function is traced once."""
-    calls: list[None] = []
-    probe = mx.compile(lambda: calls.append(None))
-    probe()
-    probe()
-    return len(calls) == 1
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -53,14 +53,12 @@ def engine_for(device: Device | str | None) -> Engine:
     label = str(device).strip().lower() if isinstance(device, Device | str) else repr(device)
     kind, colon, number = (part.strip() for part in label.partition(":"))
     if kind not in KINDS or (colon and not number.isdecimal()):
-        raise LaunchError(
-            f"unknown device {str(device)!r}.{did_you_mean(kind, KINDS)} {_present()}"
-        )
+        raise _absent(f"unknown device {str(device)!r}.{did_you_mean(kind, KINDS)}")
     engines, index = _engines(kind), int(number or 0)
     if not engines:
-        raise LaunchError(f"device {label!r} is not available: {why_absent(kind)} {_present()}")
+        raise _absent(f"device {label!r} is not available: {why_absent(kind)}")
     if index >= len(engines):
-        raise LaunchError(f"there is no device {label!r}. {_present()}")
+        raise _absent(f"there is no device {label!r}.")
     return engines[index]
 
 
@@ -68,5 +66,6 @@ def why_absent(kind: str) -> str:
     return import_module(f"workbench.engines.{kind}").why_absent()
 
 
-def _present() -> str:
-    return f"This machine has: {', '.join(map(str, devices()))}."
+def _absent(message: str) -> LaunchError:
+    present = ", ".join(map(str, devices()))
+    return LaunchError(f"{message} This machine has: {present}.", wrong_call=True)

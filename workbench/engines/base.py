@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import mlx.core as mx
 
-from workbench.core.launch import Constants, Launch, Parameter, Source, Storage
+from workbench.core.arguments import Storage
+from workbench.core.launch import Constants, Launch, Parameter, Source
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Engine(ABC):
     """Runs launches on one device, in order. Any thread may call it."""
 
     device: Device
-    lazy = False  # Whether a body's outputs are computed only when MLX evaluates them.
+    lazy = False  # Whether it can leave a body in MLX's graph, to be computed when that is.
 
     @abstractmethod
     def kernels(self, source: Source) -> tuple[str, ...]:
@@ -97,6 +98,14 @@ class Engine(ABC):
         """A copy of another library's array, if that need not pass through the host."""
         return None
 
+    def why_eager(self, launch: Launch) -> str:
+        """Why the launch cannot wait in MLX's graph, or "" if it will."""
+        return f"it is on {self.device}"
+
+    def slowdowns(self) -> tuple[str, ...]:
+        """What, in the way that it was set up, makes its times too long."""
+        return ()
+
     def shortcut(self, launch: Launch) -> Callable[[Sequence[mx.array]], list[mx.array]] | None:
         """What repeats a lazy launch that has run, on inputs of the same types and shapes."""
         return None
@@ -115,7 +124,3 @@ class Engine(ABC):
 
     def clear_cache(self) -> None:  # noqa: B027
         """Give back the memory that `usage` calls cache."""
-
-
-# Turns a call's arguments and launch options into a launch, without running it.
-Plan = Callable[..., tuple[Engine, Launch]]

@@ -8,9 +8,10 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.calls.buffer import Buffer
-from workbench.calls.values import is_record, shown, to_array, to_bytes, to_number, to_typed
-from workbench.core.dtypes import BY_NAME, name_of
-from workbench.core.launch import Argument, Bytes, InPlace, Input, Parameter
+from workbench.calls.values import is_record, shown, to_array, to_number, to_typed
+from workbench.core.arguments import Argument, Bytes, InPlace, Input
+from workbench.core.dtypes import BY_NAME, NUMPY, bits_of, name_of, to_bytes
+from workbench.core.launch import Parameter
 from workbench.errors import LaunchError
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -65,7 +66,7 @@ def check_apart(arguments: Sequence[Argument]) -> None:
             )
 
 
-def doubts(parameters: Sequence[Parameter], values: Sequence[Any]) -> Iterator[str]:
+def warnings(parameters: Sequence[Parameter], values: Sequence[Any]) -> Iterator[str]:
     """For pointers to vectors of 16 bytes or the like, which rows of three do not fill."""
     for parameter, value in zip(parameters, values, strict=True):
         dtype, shape = parameter.dtype, getattr(value, "shape", ())
@@ -88,13 +89,13 @@ def _numpy(parameter: Parameter, array: np.ndarray) -> Argument:
         if array.size == 1 and not writable:
             return Bytes(name, array.tobytes())
         try:
-            return InPlace(name, array[..., None].view(np.uint8), writable)
+            return InPlace(name, array[..., None].view(np.uint8), mx.uint8, writable)
         except ValueError as error:
             raise LaunchError(f"parameter {name!r}: {error}") from None
     if array.dtype.isnative and array.dtype.name in BY_NAME:
         dtype = BY_NAME[array.dtype.name]
         _check_array(parameter, dtype, array.nbytes)
-        return InPlace(name, array.view(np.uint16) if dtype == mx.bfloat16 else array, writable)
+        return InPlace(name, array.view(NUMPY[dtype]), dtype, writable)
     if writable:
         wanted = name_of(parameter.dtype or mx.float32)
         raise LaunchError(
@@ -116,7 +117,7 @@ def _listed(parameter: Parameter, numbers: Sequence[Any]) -> Argument:
             f"parameter {name!r} takes {lanes} number{'s' * (lanes > 1)}"
             f"{' at a time' * pointer}, but got {array.size}."
         )
-    return Input(name, array) if pointer else Bytes(name, bytes(memoryview(array)))  # type: ignore[arg-type]
+    return Input(name, array) if pointer else Bytes(name, bits_of(array).tobytes())
 
 
 def _check_array(parameter: Parameter, dtype: mx.Dtype, nbytes: int) -> None:

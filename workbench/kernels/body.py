@@ -6,18 +6,21 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import mlx.core as mx
 import numpy as np
 
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
+from workbench.calls.call import Call
 from workbench.calls.options import Options
 from workbench.calls.values import check_fits, shown, to_array, to_dtype, to_number, to_shape
+from workbench.core.arguments import Argument, InPlace, Input, Output
 from workbench.core.dtypes import BY_NAME, NUMPY
-from workbench.core.launch import Body, Launch, Output, Size
+from workbench.core.launch import NO_CONSTANTS, Body, Launch, Size
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, did_you_mean
-from workbench.kernels.base import NothingToRun, Runnable, remember
-from workbench.kernels.specialisation import Borrowed, Specialised, Value, blank, specialise
+from workbench.kernels.base import BaseKernel, remember
+from workbench.kernels.specialisation import Specialised, specialise
 from workbench.msl import tokens
 from workbench.msl.includes import clean
 from workbench.msl.signature import ATTRIBUTES
@@ -37,10 +40,10 @@ class _Prepared(NamedTuple):
     grid: Size
     threadgroup: Size
     timeout: float | None
-    doubts: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
-class Kernel(Runnable):
+class Kernel(BaseKernel):
     """Call it with its inputs and any launch options, and it returns its outputs."""
 
     def __init__(self, bare: Body) -> None:
@@ -48,10 +51,25 @@ class Kernel(Runnable):
         self._bare = bare
         self._default_t = _needs_t(bare)
 
-    source = property(lambda self: self._bare.source, doc="The body, as it was given.")
-    header = property(lambda self: self._bare.header, doc="The text that comes before it.")
-    inputs = property(lambda self: self._bare.inputs, doc="The inputs' names.")
-    outputs = property(lambda self: self._bare.outputs, doc="The outputs' names.")
+    @property
+    def source(self) -> str:
+        """The body, as it was given."""
+        return self._bare.source
+
+    @property
+    def header(self) -> str:
+        """The text that comes before it."""
+        return self._bare.header
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The inputs' names."""
+        return self._bare.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The outputs' names."""
+        return self._bare.outputs
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
@@ -66,26 +84,27 @@ class Kernel(Runnable):
             options[name] = {output: v for output, v in given.items() if v is not None} or None
         return export(self._bare, self._default_t, options)
 
-    def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+    def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         names = self._bare.inputs
         if len(args) != len(names) or not checked.NAMES.issuperset(options):
             named = checked.split(options, names)
             args = checked.in_order(self.name, "input", names, args, named)
             options = {name: value for name, value in options.items() if name not in named}
         engine = engine_of(options.pop("device", None), args)
-        borrow = self._bare.contiguous and not engine.lazy
-        values = [_value(name, value, borrow) for name, value in zip(names, args, strict=True)]
+        contiguous, borrow = self._bare.contiguous, not engine.lazy
+        values = [_input(*pair, contiguous, borrow) for pair in zip(names, args, strict=True)]
         stream = options.pop("stream", None)
         key = engine, checked.frozen(options), *[(v.dtype, v.shape) for v in values]
         prepared = self._remembered.get(key) or remember(
             self._remembered, key, self._prepare(engine, values, options)
         )
-        special, outputs, grid, threadgroup, timeout, doubts = prepared
+        special, outputs, grid, threadgroup, timeout, warnings = prepared
         arguments = (*special.arguments(values), *outputs)
         where = self.name, special.source, special.entry, arguments, grid, threadgroup
-        return engine, Launch(*where, (), (), timeout, stream, special.body, doubts)
+        launch = Launch(*where, NO_CONSTANTS, (), timeout, stream, special.body, warnings)
+        return Call(engine, launch)
 
-    def _prepare(self, engine: Engine, values: Sequence[Value], options: Options) -> _Prepared:
+    def _prepare(self, engine: Engine, values: Sequence[Argument], options: Options) -> _Prepared:
         checked.refuse(
             options, checked.FILE_ONLY, "is for whole files. A body takes template= and defines=."
         )
@@ -105,15 +124,14 @@ class Kernel(Runnable):
 
         sizes = [math.prod(output.shape) for output in outputs]
         every = sizes + [math.prod(value.shape) for value in values]
-        grid, threadgroup, doubts = checked.geometry(options, sizes[0], max(every), 0 in every)
+        grid, threadgroup, warnings = checked.geometry(options, sizes[0], max(every), 0 in every)
         timeout = checked.timeout(options.get("timeout"))
-        if 0 in grid or not any(sizes):
-            raise NothingToRun(self.name, blank(outputs))
+        grid = grid if any(sizes) else (0, 0, 0)
         bare = dataclasses.replace(self._bare, template=tuple(template.items()))
         special = specialise(bare, defines, values, [output.dtype for output in outputs])
-        return _Prepared(special, outputs, grid, threadgroup, timeout, doubts)
+        return _Prepared(special, outputs, grid, threadgroup, timeout, warnings)
 
-    def _outputs(self, values: Sequence[Value], options: Options) -> tuple[Output, ...]:
+    def _outputs(self, values: Sequence[Argument], options: Options) -> tuple[Output, ...]:
         def each(option: str, convert: Callable[[Any, str], Any]) -> Iterable[Any]:
             for name, value in self._by_output(option, options.get(option)).items():
                 if value is not None:
@@ -189,12 +207,15 @@ def kernel(
     )
 
 
-def _value(name: str, given: Any, borrow: bool) -> Value:
-    if isinstance(given, Buffer):
-        return given
-    if borrow and type(given) is np.ndarray and given.size > 4096 and given.dtype in NUMPY.values():
-        return Borrowed(given, BY_NAME[given.dtype.name], given.shape)
-    return to_array(given, f"input {name!r}")
+def _input(name: str, given: Any, contiguous: bool, borrow: bool) -> Argument:
+    """``borrow`` is for an engine that copies a NumPy array anyway: MLX would copy it again."""
+    if type(given) is not mx.array:
+        if isinstance(given, Buffer):
+            return given._resident(name, writable=False)
+        large = type(given) is np.ndarray and given.size > 4096 and given.dtype in NUMPY.values()
+        if large and borrow and contiguous:
+            return InPlace(name, given, BY_NAME[given.dtype.name], writable=False)
+    return Input(name, to_array(given, f"input {name!r}"), contiguous)
 
 
 def _needs_t(bare: Body) -> bool:

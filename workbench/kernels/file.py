@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
+from workbench.calls.call import Call
 from workbench.calls.options import Options
 from workbench.calls.values import shown
 from workbench.core.deadline import Deadline
@@ -19,7 +20,7 @@ from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.kernels import binding
-from workbench.kernels.base import NothingToRun, Runnable, remember
+from workbench.kernels.base import BaseKernel, remember
 from workbench.msl import includes
 
 Defines = tuple[tuple[str, str], ...]
@@ -43,7 +44,7 @@ class _Prepared(NamedTuple):
     rest: tuple[Constants, tuple[tuple[int, int], ...], float | None]
 
 
-class FileKernel(Runnable):
+class FileKernel(BaseKernel):
     """Call it with its buffers in index order, and ``grid=`` or ``groups=``. It writes in place."""
 
     def __init__(
@@ -55,18 +56,30 @@ class FileKernel(Runnable):
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
 
-    def _launch(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+    def _usage(self, options: Options) -> str:
+        """How to call it."""
+        constants = checked.constants(options.get("constants"))
+        engine = engine_for(options.get("device"))
+        try:
+            parameters = engine.parameters(self._source_with(()), self.name, constants)
+        except LaunchError:
+            if constants:
+                raise
+            return f"{self.name}(..., grid=..., constants=...)"  # They decide its parameters.
+        return f"{self.name}({''.join(f'{p.name}, ' for p in parameters)}grid=...)"
+
+    def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         # A time-stepping loop makes one call again and again, with only Buffers and numbers.
         kinds = set(map(type, args))
         if Buffer not in kinds or not kinds <= {Buffer, int, float, bool}:
-            return self._bind(args, options)
+            return self._new_call(args, options)
         same = [a._held if type(a) is Buffer else (type(a), repr(a)) for a in args]
         key = checked.frozen(options), *same
         return self._remembered.get(key) or remember(
-            self._remembered, key, self._bind(args, options)
+            self._remembered, key, self._new_call(args, options)
         )
 
-    def _bind(self, args: tuple, options: dict[str, Any]) -> tuple[Engine, Launch]:
+    def _new_call(self, args: tuple, options: dict[str, Any]) -> Call:
         named = {name: options.pop(name) for name in options.keys() - checked.NAMES}
         given = (*args, *named.values())
         device, stream = options.pop("device", None), options.pop("stream", None)
@@ -77,24 +90,22 @@ class FileKernel(Runnable):
         prepared = self._remembered.get(key) or remember(
             self._remembered, key, self._prepare(engine, options, named)
         )
-        source, parameters, names, vectors, (grid, threadgroup, doubts), rest = prepared
+        source, parameters, names, vectors, (grid, threadgroup, warnings), rest = prepared
         if named or len(args) != len(names):
             checked.split(named, names)
             args = checked.in_order(self.name, "argument", names, args, named)
         bound = tuple(map(binding.bind, parameters, args))
         if any([isinstance(value, np.ndarray) for value in args]):  # noqa: C419  (quicker)
             binding.check_apart(bound)
-        if doubts or 0 in grid:  # Only the arrays can tell whether these are meant.
+        if warnings or 0 in grid:  # Only the arrays can tell whether these are meant.
             sizes = [getattr(value, "size", 1) for value in args]
             largest = max(sizes, default=sys.maxsize)
-            grid, threadgroup, doubts = checked.geometry(options, None, largest, 0 in sizes)
-            if 0 in grid:
-                raise NothingToRun(self.name, [])
+            grid, threadgroup, warnings = checked.geometry(options, None, largest, 0 in sizes)
         if vectors:
-            doubts += tuple(binding.doubts(parameters, args))
+            warnings += tuple(binding.warnings(parameters, args))
         constants, memory, timeout = rest
         where = self.name, source, self.name, bound, grid, threadgroup
-        return engine, Launch(*where, constants, memory, timeout, stream, None, doubts)
+        return Call(engine, Launch(*where, constants, memory, timeout, stream, None, warnings))
 
     def _prepare(self, engine: Engine, options: Options, named: Options) -> _Prepared:
         checked.refuse(
@@ -184,8 +195,13 @@ def compile(
     folders = [str(home), *_folders(include)]
     fixed, mode = dict(checked.defines(defines)), checked.math_mode(math)
 
+    texts: dict[str, str] = {}  # So that an edit of a header cannot change this library.
+
     def read_with(extra: Defines) -> Source:
-        return includes.source_of(text, name, (*(fixed | dict(extra)).items(),), folders, mode)
+        defines = (*(fixed | dict(extra)).items(),)
+        source = includes.source_of(text, name, defines, folders, mode, texts)
+        texts.update(source.texts)
+        return source
 
     source_with = lru_cache(maxsize=512)(read_with)
     names = engine_for(device).kernels(source_with(()))

@@ -9,7 +9,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from workbench.core.launch import Storage
+from workbench.core.arguments import Storage
 from workbench.monitor.holders import variables
 from workbench.monitor.reach import Search
 

@@ -15,7 +15,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from workbench.core.launch import Storage
+from workbench.core.arguments import Storage
 from workbench.engines.base import Engine
 
 MAX_OBJECTS = 500_000  # For a whole search. Numbers and strings do not count.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench.core.launch import Source
 from workbench.errors import CompileError
-from workbench.msl import hints
+from workbench.msl import hints, includes
 from workbench.msl.tokens import tokenize
 from workbench.msl.toolchain import LIBRARY
 
@@ -123,14 +123,8 @@ def excerpt(source: Source, file: str, line: int, seen: str, span: tuple[int, in
 
 
 def _line_of(source: Source, file: str, line: int) -> str | None:
-    text = dict(source.texts).get(file)
-    if file == "defines":
-        text = "\n".join(f"#define {name} {value}" for name, value in source.defines)
-    elif text is None:
-        try:
-            text = Path(file).read_text(encoding="utf-8-sig", errors="replace")
-        except (OSError, ValueError):
-            return None
+    defines = "\n".join(f"#define {name} {value}" for name, value in source.defines)
+    text = defines if file == "defines" else includes.text_of(source, file)
     lines = text.split("\n")
     return lines[line - 1] if 0 < line <= len(lines) else None
 

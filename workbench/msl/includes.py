@@ -1,6 +1,5 @@
 """Reads Metal files and what they include, with no compiler."""
 
-import codecs
 import os
 import re
 import time
@@ -24,6 +23,7 @@ PREAMBLE = '#include "mlx/backend/metal/kernels/utils.h"\n'
 
 _COMMENT = re.compile(r'("[^"]*"|<[^>*]*>)|/\*.*?\*/|//.*', re.DOTALL)
 _DIRECTIVE = re.compile(r"#\s*(\w*)\s*(.*)", re.DOTALL)
+_ASKS_FOR_FILE = re.compile(r'__has_include\s*\(\s*"')
 _GUARD = re.compile(r"(?:ifndef |if !\s*defined\b)\s*\(?\s*(\w+)\s*\)?")
 
 
@@ -50,31 +50,47 @@ def clean(text: str, name: str) -> str:
 
 def read(path: Path) -> str:
     """A file's text, from UTF-8, from UTF-16 with a BOM, or else from Latin-1."""
+    from bs4.dammit import UnicodeDammit  # Slow to import, and a body never needs it.
+
     try:
         if path.exists() and not path.is_file():
             raise CompileError(f"cannot read {path}: it is not a file.")
         _check_size(path.stat().st_size, str(path))
-        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        data = path.read_bytes() or b"\n"
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror}.") from None
+    text = UnicodeDammit(data, user_encodings=["utf-8", "latin-1"]).unicode_markup
+    return clean(text or "", str(path))
+
+
+def text_of(source: Source, file: str) -> str:
+    """What was compiled under this name. Empty if a `#line` named a file that is not there."""
     try:
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return clean(data.decode("utf-16" if wide else "utf-8"), str(path))
-    except UnicodeDecodeError:
-        return clean(data.decode("latin-1"), str(path))
+        return dict(source.texts).get(file) or read(Path(file))
+    except (CompileError, ValueError):
+        return ""
 
 
 def source_of(
-    text: str, name: str, defines: tuple[tuple[str, str], ...], include: Iterable[str], math: str
+    text: str,
+    name: str,
+    defines: tuple[tuple[str, str], ...],
+    include: Iterable[str],
+    math: str,
+    known: Mapping[str, str] = {},
 ) -> Source:
-    """The `Source` of a whole file that ``name``, a path or ``"source"``, stands for."""
+    """The `Source` of a whole file that ``name``, a path or ``"source"``, stands for.
+
+    ``known`` has the texts, by path, of headers that are not to be read again.
+    """
     folders = tuple(dict.fromkeys((*include, MLX_INCLUDE)))
-    marked = f"{line_mark(1, name)}\n{text}\n"
-    walk, stamp = _Walk(folders, {}, defines), ""
+    whole = f"{line_mark(1, name)}\n{text}\n"
+    walk = _Walk(folders, known, defines)
     if "include" in text or "import" in text:
-        walk.expand(marked, name, ())
-        stamp = digest(walk.texts, time.time_ns() if walk.unsure else 0)
-    return Source(marked, ((name, text), *walk.texts.items()), defines, folders, math, False, stamp)
+        expanded = walk.expand(whole, name, ())
+        whole = expanded if walk.texts and not walk.unsure else whole
+    stamp = str(time.time_ns()) if walk.unsure else ""
+    return Source(whole, ((name, text), *walk.texts.items()), defines, folders, math, False, stamp)
 
 
 def inline(source: Source) -> str:
@@ -83,9 +99,10 @@ def inline(source: Source) -> str:
     An include that is not found stays as it is. It may be the system's, or under a false `#if`.
     """
     text = PREAMBLE * source.preamble + source.text
-    walk = _Walk((*source.include, MLX_INCLUDE), dict(source.texts), source.defines)
-    defines = "".join(f"#define {name} {value}\n" for name, value in source.defines)
-    return defines + walk.expand(text, source.texts[0][0] if source.texts else "source", ())
+    if source.preamble or source.stamp:
+        walk = _Walk((*source.include, MLX_INCLUDE), dict(source.texts), source.defines)
+        text = walk.expand(text, source.texts[0][0], ())
+    return "".join(f"#define {name} {value}\n" for name, value in source.defines) + text
 
 
 class _Walk:
@@ -103,7 +120,7 @@ class _Walk:
     ) -> None:
         self.folders, self.known = folders, known
         self.texts: dict[str, str] = {}
-        self.unsure = False  # Whether a macro may name a file that was not seen.
+        self.unsure = False  # Whether only a preprocessor can tell which files are meant.
         self.macros = {name: {value} for name, value in defines}
         self.undefined: set[str] = set()
         self.included: set[tuple[str, tuple[object, ...]]] = set()
@@ -132,6 +149,7 @@ class _Walk:
             elif word == "define" and len(parts := rest.split(None, 1)) == 2:
                 self.macros.setdefault(parts[0], set()).add(parts[1])
 
+            self.unsure |= word == "include_next" or bool(_ASKS_FOR_FILE.search(rest))
             if word in ("include", "import"):
                 new = self._include(directive, path, branches)
             elif (word, rest) == ("pragma", "once"):
@@ -153,7 +171,7 @@ class _Walk:
             return None
         if found not in self.texts:
             try:
-                self.texts[found] = self.known.get(found) or read(Path(found))
+                self.texts[found] = self.known[found] if found in self.known else read(Path(found))
             except CompileError as error:
                 return self._fail(directive, error.message, certain=not branches)
         guard = _scan(self.texts[found], found)[1]
@@ -194,9 +212,10 @@ class _Walk:
                 return None
         beside = [str(Path(path).parent)] if spelling[0] == '"' and Path(path).is_absolute() else []
         for folder in (*beside, *self.folders):
-            candidate = Path(folder, spelling[1:-1])
-            if os.path.isfile(candidate):  # noqa: PTH113  (False, not an error, for a bad name)
-                return str(candidate.resolve())
+            candidate = os.path.realpath(Path(folder, spelling[1:-1]))
+            # `Path.is_file` would raise for a bad name.
+            if candidate in self.known or os.path.isfile(candidate):  # noqa: PTH113
+                return candidate
         return None
 
     @staticmethod

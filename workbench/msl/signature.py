@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import mlx.core as mx
 
+from workbench.core.arguments import Part
 from workbench.core.cache import digest
 from workbench.core.dtypes import METAL_NAMES
 from workbench.core.launch import Body
-
-Part = Literal["shape", "strides", "ndim"]
 
 SMALL = 8  # MLX passes an input with fewer elements as `constant`.
 GENERATED = '#line 1 "<generated>"\n'

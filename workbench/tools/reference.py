@@ -1,6 +1,6 @@
 """Compares what a kernel gave with what it should have given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from workbench.calls.buffer import Buffer
 from workbench.core.dtypes import name_of
 from workbench.errors import LaunchError
 
@@ -42,28 +43,30 @@ class Difference:
     largest: float = 0.0  # The largest absolute error. Infinite for a stray NaN or infinity.
     count: int = 0
     size: int = 0
-    places: tuple[Place, ...] = ()  # The first few that differ.
+    places: Sequence[Place] = ()  # The first few that differ.
     problem: str = ""
 
     @property
     def ok(self) -> bool:
         return not (self.count or self.problem)
 
-    @property
-    def summary(self) -> str:
+    def summary(self, reference: str = "the reference") -> str:
         if self.problem:
             return self.problem
         error = f"largest error {self.largest:.4g}"
         if self.ok:
-            return f"matches the reference ({error if self.largest else 'exactly'})"
+            return f"matches {reference} ({error if self.largest else 'exactly'})"
         verb = "differs" if self.count == 1 else "differ"
-        return f"{self.count:,} of {self.size:,} elements {verb} from the reference ({error})"
+        return f"{self.count:,} of {self.size:,} elements {verb} from {reference} ({error})"
+
+    def describe(self, reference: str = "the reference") -> str:
+        return self.summary(reference) + (f": {self.places[0]}" if self.places else "")
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        return self.summary + (f": {self.places[0]}" if self.places else "")
+        return self.describe()
 
 
 def difference(
@@ -117,7 +120,7 @@ def difference(
 
 def as_numpy(value: Any) -> tuple[np.ndarray, str]:
     """The numbers in an array, `Buffer`, list or scalar, and the name of the dtype they had."""
-    if callable(getattr(value, "array", None)):
+    if isinstance(value, Buffer):
         value = value.array()
     if isinstance(value, mx.array):
         held = value.astype(mx.float32) if value.dtype == mx.bfloat16 else value

@@ -55,7 +55,7 @@ def float_results():
 
 def program_for(source, target, grid=1024):
     kernel = wb.kernel(source, inputs=["x"], outputs=["out"])
-    _, launch = kernel._plan(X, grid=grid, threadgroup=70, device="cpu")
+    _, launch = kernel._bind(X, grid=grid, threadgroup=70, device="cpu")
     return Program(launch.source, launch.entry, (), target), launch
 
 

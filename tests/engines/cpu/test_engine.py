@@ -135,7 +135,7 @@ def test_threads_share_the_engine():
 
 def test_a_staged_launch_works_on_copies():
     y = wb.Buffer(np.ones(8, np.int32), device="cpu")
-    _, launch = wb.compile(STEPS).step._plan(y, np.zeros(8, np.int32), 1, grid=8)
+    _, launch = wb.compile(STEPS).step._bind(y, np.zeros(8, np.int32), 1, grid=8)
     staged = engine().stage(launch)
     assert 0 < staged.run(3) < 10
     assert {name: a.tolist() for name, a in staged.results().items()} == {"y": [40] * 8}

@@ -130,7 +130,7 @@ def test_a_step_that_escapes_the_rewrite_keeps_loops_scalar(cold, monkeypatch):
     ],
 )
 def test_loops_still_vectorise(source, vector_load, monkeypatch, tmp_path):
-    _, launch = body(source)._plan(X)
+    _, launch = body(source)._bind(X)
     target = build.Target("x86_64-linux-gnu", "haswell")
     module = program.Program(launch.source, launch.entry, (), target).module(program.Variant(True))
     log = toolchain.log

@@ -124,7 +124,7 @@ def test_a_kernel_that_wants_many_registers_still_runs_1024_threads():
         out[i] = sum;""")
     x = np.arange(1124, dtype=np.float32)
     np.testing.assert_array_equal(hungry(x, shape=1024, threadgroup=1024), x[:1024] + 100)
-    facts = engine_for("cuda").prepare(hungry._plan(x, shape=1024, threadgroup=1024)[1])
+    facts = engine_for("cuda").prepare(hungry._bind(x, shape=1024, threadgroup=1024)[1])
     assert 0 < facts["registers"] <= 64 and 0 < facts["occupancy"] <= 1
 
 

@@ -32,7 +32,7 @@ def compiled(launch, **more):
 
 def body(source, dtype=mx.float32, **more):
     kernel = wb.kernel(INDEX + source, inputs=["x"], outputs=["out"])
-    return compiled(kernel._plan(mx.ones(64, dtype), device="cpu")[1], **more)
+    return compiled(kernel._bind(mx.ones(64, dtype), device="cpu")[1], **more)
 
 
 @pytest.mark.parametrize("case", selftest.cases(), ids=lambda case: case.name)
@@ -62,7 +62,7 @@ def test_a_choice_between_a_narrow_float_and_a_number_compiles(dtype):
 
 def test_clangs_extensions_compile():
     kernel = wb.kernel(EXTENSIONS, ["x"], ["out"], header=DERIVED)
-    assert compiled(kernel._plan(mx.arange(32, dtype=mx.uint32), device="cpu")[1]).cubin
+    assert compiled(kernel._bind(mx.arange(32, dtype=mx.uint32), device="cpu")[1]).cubin
 
 
 def test_printf_is_refused_at_its_line():

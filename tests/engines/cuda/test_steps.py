@@ -229,7 +229,7 @@ def call(body, threadgroup=32):
 
 def steps(body, threadgroup=32):
     kernel, arrays, options = call(body, threadgroup)
-    launch = kernel._plan(*arrays, **options, device="cuda" if HAS_CARD else "cpu")[1]
+    launch = kernel._bind(*arrays, **options, device="cuda" if HAS_CARD else "cpu")[1]
     variant = compiler.variant(launch, engine.passing(launch), "sm_90")
     lowered = lower(launch.source, launch.entry, launch.constants)
     assert compiler.binary(lowered, variant).cubin

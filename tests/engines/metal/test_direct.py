@@ -127,7 +127,7 @@ def test_includes_defines_constants_structs_and_threadgroup_memory(mac, tmp_path
 def test_limits_are_refused_before_metal_sees_them(mac):
     mac.max_threads = 384
     saxpy, y = wb.compile(SAXPY).saxpy, wb.Buffer.zeros(512)
-    assert mac.engine.prepare(saxpy._plan(y, y, 1, grid=512)[1])["max_threads"] == 384
+    assert mac.engine.prepare(saxpy._bind(y, y, 1, grid=512)[1])["max_threads"] == 384
     with pytest.raises(wb.LaunchError, match=r"512 threads is too large for saxpy: .* 384"):
         saxpy(y, y, 1, grid=512, threadgroup=512)
     mac.info["max_buffer_length"] = 256
@@ -154,7 +154,7 @@ def test_a_body_takes_buffers(mac):
 
 def test_staging_uses_copies_and_the_gpus_clock(mac):
     y = wb.Buffer(X)
-    staged = mac.engine.stage(wb.compile(SAXPY).saxpy._plan(X, y, 1, grid=100)[1])
+    staged = mac.engine.stage(wb.compile(SAXPY).saxpy._bind(X, y, 1, grid=100)[1])
     seconds = staged.run(3)
     (commands,) = mac.committed
     assert seconds == commands.end - commands.start and not staged.wall_time

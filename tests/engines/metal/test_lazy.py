@@ -92,7 +92,7 @@ def test_init_is_never_rounded(mac, init, lazy):
 def test_what_runs_outside_the_graph_refuses_to_be_traced(mac):
     kernel = wb.kernel(INDEX + "p[i] = q[i] = x[i];", ["x"], ["p", "q"], name="copy")
     for transform in (mx.compile, mx.grad, mx.vmap):
-        with pytest.raises(wb.LaunchError, match=r"copy runs outside MLX's graph.*its init="):
+        with pytest.raises(wb.LaunchError, match=r"copy runs at once.*its init=.*cannot trace"):
             transform(lambda x: kernel(x, init={"p": 0, "q": 1})[0].sum())(mx.ones((8, 8)))
 
 
@@ -166,11 +166,11 @@ def test_the_thread_limit_is_explained_also_after_a_smaller_group_ran(mac, add):
 
 def test_prepare_compiles_and_learns_the_limit_without_running(mac, add):
     mac.max_threads, ones = 896, mx.ones(1024)
-    assert mac.engine.prepare(add._plan(ones, ones)[1]) == {"max_threads": 896}
+    assert mac.engine.prepare(add._bind(ones, ones)[1]) == {"max_threads": 896}
     add(ones, ones)
     assert mac.texts[0] == mac.texts[1] and mac.buffers == []
     with pytest.raises(wb.LaunchError, match="this GPU allows it 896"):
-        mac.engine.prepare(add._plan(ones, ones, threadgroup=1024)[1])
+        mac.engine.prepare(add._bind(ones, ones, threadgroup=1024)[1])
 
 
 def test_a_timeout_is_said_to_have_no_effect(mac, add):
@@ -185,7 +185,7 @@ def test_it_uses_mlxs_own_function_under_emulation(mac, add):
 
 
 def test_staged_batches_are_wall_time(mac, add):
-    staged = mac.engine.stage(add._plan(X, X)[1])
+    staged = mac.engine.stage(add._bind(X, X)[1])
     assert staged.wall_time and staged.run(5) > 0 and len(mac.calls) == 5
     np.testing.assert_array_equal(staged.results()["out"], 2 * X)
     staged.close()
@@ -226,7 +226,7 @@ def test_55_arrays_in_slabs_under_the_largest_buffer(mac):
 
 
 def test_a_shortcut_is_given_only_once_the_kernel_has_compiled(mac, add):
-    launch = add._plan(X, X)[1]
+    launch = add._bind(X, X)[1]
     assert mac.engine.shortcut(launch) is None
     add(X, X)
     np.testing.assert_array_equal(mac.engine.shortcut(launch)([mx.ones(64)] * 2)[0], np.full(64, 2))

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.core.launch import Resident, Storage
+from workbench.core.arguments import Resident, Storage
 from workbench.engines.base import Usage
 from workbench.errors import WorkbenchWarning
 from workbench.tools import progress
 from workbench.tools.tune import trials
-from workbench.tools.tune.tuner import tune
 
 SLOW, WRONG, BROKEN, FAULTS, HANGS, PARTIAL, FAST = range(7)
 MIXED = """uint i = thread_position_in_grid.x;
@@ -265,9 +264,8 @@ class CardMemory(Storage):
 def test_buffers_that_a_reset_loses_are_put_back(fake, monkeypatch):
     memory, seen = CardMemory(), []
 
-    def plan(**options):
-        engine, launch = kernel._plan(**options)
-        return engine, launch._replace(arguments=(Resident("y", memory, (1,), mx.float32, False),))
+    def on_the_card(args, options):
+        return bind(args, options).changed(arguments=(Resident("y", (1,), mx.float32, memory),))
 
     def stage(launch, stage=fake.stage):
         launch.arguments[0].storage.read(memoryview(data := bytearray(4)))
@@ -281,11 +279,12 @@ def test_buffers_that_a_reset_loses_are_put_back(fake, monkeypatch):
         return 1e-3
 
     kernel = fake.kernel(seconds, text="A")
+    bind, kernel._call = kernel._call, on_the_card
     monkeypatch.setattr(fake, "stage", stage)
     monkeypatch.setattr(fake, "usage", lambda: Usage(len(memory.data or b"")))
     with pytest.warns(
         WorkbenchWarning, match="Buffers were lost. Those given to tune have been re"
     ):
-        found = tune(plan, (), {"space": {"A": [0, 1]}})
+        found = kernel.tune(space={"A": [0, 1]})
     assert found.best == {"A": 1} and set(seen) == {b"keep"} and memory.data == b"keep"
     assert "Buffers were lost" in repr(found)

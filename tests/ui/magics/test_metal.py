@@ -7,7 +7,9 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
+from workbench.engines import engine_for
 from workbench.errors import CompileError, KernelFault, LaunchError
+from workbench.kernels.body import Kernel
 from workbench.ui.magics import flags
 from workbench.ui.views import cards
 
@@ -318,3 +320,21 @@ def test_the_help_page_lists_every_flag(shell):
     page = shell.object_inspect_text("%%metal")
     assert "%%metal add -i a b -o out" in page
     assert all(f"\n{flag} " in page for flag in flags.FLAGS)
+
+
+def test_a_cell_binds_its_call_once(run, names, monkeypatch):
+    bound, bind = [], Kernel._call
+    monkeypatch.setattr(Kernel, "_call", lambda *given: bound.append(1) or bind(*given))
+    run("%%metal k -i a -o out --check --profile\n" + INDEX + "out[i] = a[i];")
+    assert len(bound) == 1
+
+
+@pytest.mark.parametrize(("factor", "differs"), [(1 + 2**-22, False), (1.01, True)])
+def test_the_card_says_when_the_launch_and_the_checker_differ(
+    run, names, monkeypatch, factor, differs
+):
+    engine = engine_for(None)
+    monkeypatch.setattr(engine, "run", lambda launch, run=engine.run: [run(launch)[0] * factor])
+    cell = run("%%metal k -i a -o out --check\n" + INDEX + "out[i] = a[i] + 1;")
+    assert ("The launch and the checker disagree." in cell.text) == differs
+    assert ("elements differ from the checked run" in cell.html) == differs

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 from workbench.core import events
+from workbench.core.arguments import Argument, Storage
 from workbench.core.deadline import Deadline
 from workbench.core.finaliser import Finaliser
 from workbench.core.launch import (
@@ -19,9 +20,7 @@ from workbench.core.launch import (
     Constants,
     Launch,
     Parameter,
-    Resident,
     Source,
-    Storage,
 )
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.cpu import build
@@ -75,7 +74,7 @@ class CpuEngine(Engine):
         return {"threadgroup_bytes": code.threadgroup_bytes, "max_threads": MAX_THREADS}
 
     def run(self, launch: Launch) -> list[mx.array]:
-        transfer = Transfer(launch.arguments, stagger=True)
+        transfer = Transfer(launch, stagger=True)
         if events.listeners:
             _announce_copy(f"to {launch.name}", transfer.started, transfer.places)
         dispatch, code = self._dispatch(launch, transfer)
@@ -86,8 +85,7 @@ class CpuEngine(Engine):
         dispatch.done = partial(self._finished, launch, code, None)
         dispatch.run()
         started = time.perf_counter()
-        transfer.write_back()
-        outputs = transfer.outputs()
+        outputs = transfer.deliver()
         if events.listeners:
             written = [p for p in transfer.places if type(p) is Placed and p.writable]
             _announce_copy(f"from {launch.name}", started, written)
@@ -95,7 +93,7 @@ class CpuEngine(Engine):
         return outputs
 
     def stage(self, launch: Launch) -> Staged:
-        transfer = Transfer(launch.arguments, private=True, stagger=True)
+        transfer = Transfer(launch, private=True, stagger=True)
         return CpuStaged(self._dispatch(launch, transfer)[0], transfer)
 
     def allocate(self, nbytes: int) -> Storage:
@@ -225,9 +223,7 @@ def _announce_copy(name: str, started: float, places: Sequence[object]) -> None:
         events.announce(events.Event("copy", name, started, seconds, "cpu", {"bytes": nbytes}))
 
 
-def _resident(argument: Any) -> Placed:
-    assert type(argument) is Resident
+def _resident(argument: Argument) -> Placed:
     storage = argument.storage
-    if not isinstance(storage, CpuStorage):
-        raise LaunchError(f"'{argument.name}' is on {storage.device}, but the launch is on cpu.")
+    assert isinstance(storage, CpuStorage)
     return Placed(storage.block(), storage.nbytes, argument.writable)

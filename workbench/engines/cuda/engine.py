@@ -9,22 +9,12 @@ from typing import Any
 import mlx.core as mx
 
 from workbench.core import events
-from workbench.core.deadline import Deadline
-from workbench.core.launch import (
-    MAX_THREADS,
-    Bytes,
-    Constants,
-    InPlace,
-    Input,
-    Launch,
-    Layout,
-    Output,
-    Parameter,
-    Resident,
-    Source,
+from workbench.core.arguments import (
+    Argument,
     Storage,
-    round_up,
 )
+from workbench.core.deadline import Deadline
+from workbench.core.launch import MAX_THREADS, Constants, Launch, Parameter, Source, round_up
 from workbench.engines.base import Engine, Staged, Usage
 from workbench.engines.cuda import compiler, geometry, storage
 from workbench.engines.cuda.card import Card
@@ -72,8 +62,7 @@ class CudaEngine(Engine):
             if job.written or job.shared or launch.timeout is not None:
                 self.context.synchronize(launch.timeout)
                 job.download()
-                job.transfer.write_back()
-                outputs = job.transfer.outputs()
+                outputs = job.transfer.deliver()
             job.close()
             return outputs
 
@@ -130,7 +119,7 @@ class _Job(Staged):
     def __init__(self, engine: CudaEngine, launch: Launch, private: bool) -> None:
         self._context, self._launch, self._how = engine.context, launch, passing(launch)
         self._binary, self._offsets, self._dynamic = engine.compile(launch, self._how)
-        self.transfer = Transfer(launch.arguments, private)
+        self.transfer = Transfer(launch, private)
         self._upload()
 
     def _upload(self) -> None:
@@ -147,7 +136,7 @@ class _Job(Staged):
                 self._values.append(bytes(data).ljust(size, b"\0"))  # type: ignore[arg-type]
                 continue
             if place is None:
-                assert type(argument) is Resident and isinstance(argument.storage, CudaStorage)
+                assert isinstance(argument.storage, CudaStorage)
                 memory = argument.storage.memory(argument.name)
                 self._resident[memory] = argument.writable or self._resident.get(memory, False)
                 self.shared |= argument.storage.shared
@@ -158,10 +147,9 @@ class _Job(Staged):
                 if is_new:
                     self._borrowed[place.block] = self._context.borrow(place.block.size)
                 address = self._borrowed[place.block].address
-                is_blank = type(argument) is Output and argument.init is None
-                uploads += [
-                    (address, -1 if is_blank else place.block.offset, place.nbytes)
-                ] * is_new
+                if is_new:
+                    offset = -1 if argument.is_unset else place.block.offset
+                    uploads.append((address, offset, place.nbytes))
                 self.written += [(address, place.block.offset, place.nbytes)] * place.writable
                 address += place.origin
             self._values.append(address.to_bytes(8, "little"))
@@ -219,12 +207,12 @@ def _placed(data: bytes) -> Placed:
 def passing(launch: Launch) -> tuple[int, ...]:
     """How each argument reaches the kernel: see `Variant`."""
     how, budget = [], _INLINE_BYTES
-    written = {_identity(a) for a in launch.arguments if getattr(a, "writable", False)}
+    written = {argument.identity for argument in launch.arguments if argument.writable}
     for argument in launch.arguments:
         size = _inline_size(argument)
         if 0 < size <= budget:
             budget -= size
-        elif type(argument) is Output or _identity(argument) in written:
+        elif argument.identity in written:
             size = POINTER
         else:
             size = RESTRICTED
@@ -232,19 +220,12 @@ def passing(launch: Launch) -> tuple[int, ...]:
     return tuple(how)
 
 
-def _identity(argument: Any) -> object:
-    if type(argument) is Resident:
-        return argument.storage
-    return argument.array.ctypes.data if type(argument) is InPlace else None
-
-
-def _inline_size(argument: Any) -> int:
+def _inline_size(argument: Argument) -> int:
     """Rounded up, so that other sizes seldom need other code."""
-    if type(argument) is Bytes:
-        return max(16, 1 << (len(argument.data) - 1).bit_length())
-    if type(argument) is Layout:
-        return round_up(8 * argument.of.array.ndim, 64)
-    return 16 if type(argument) is Input and not argument.array.ndim else 0
+    is_scalar = not (argument.shape or argument.writable or argument.storage)
+    if argument.is_constant or is_scalar:
+        return max(16, 1 << (argument.nbytes - 1).bit_length())
+    return 0
 
 
 @lru_cache(maxsize=256)

@@ -10,8 +10,8 @@ from typing import Any
 import mlx.core as mx
 from cuda.bindings import driver as cu
 
+from workbench.core.arguments import Storage
 from workbench.core.finaliser import Finaliser
-from workbench.core.launch import Storage
 from workbench.engines.cuda import dlpack
 from workbench.engines.cuda.card import must
 from workbench.engines.cuda.context import Context, Memory

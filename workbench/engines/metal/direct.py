@@ -9,7 +9,8 @@ from functools import lru_cache
 
 import mlx.core as mx
 
-from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, Resident, round_up
+from workbench.core.arguments import Resident
+from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
 from workbench.engines.base import Staged, Usage
 from workbench.engines.metal import failures, pipelines
 from workbench.engines.metal.copies import Copies, Place
@@ -40,11 +41,10 @@ class DirectRoute:
         copies = Copies(launch, signature)
         with self._order:
             self.queue.submit(self.bind(launch, signature, copies))
-        if not copies.awaited:
+        if not copies.is_awaited:
             return []
         self.queue.wait()
-        copies.write_back()
-        return list(copies.arrays(in_place=False).values())
+        return copies.deliver()
 
     def prepare(self, launch: Launch) -> dict[str, int]:
         packed = pipelines.signature(launch.source, launch.entry, launch.constants).packed
@@ -130,7 +130,7 @@ class DirectStaged(Staged):
         return gpu_seconds(commands)
 
     def results(self) -> dict[str, mx.array]:
-        return self._copies.arrays(in_place=True)
+        return self._copies.results()
 
     def close(self) -> None:
         vars(self).clear()

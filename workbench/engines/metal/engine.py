@@ -1,5 +1,6 @@
 """Sends a body to MLX, and what MLX cannot run to Metal's own API."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import mlx.core as mx
 
+from workbench.core.arguments import Storage
 from workbench.core.launch import (
     MAX_THREADGROUP_BYTES,
     MAX_THREADS,
@@ -15,8 +17,6 @@ from workbench.core.launch import (
     Launch,
     Parameter,
     Source,
-    Storage,
-    inputs_of,
 )
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.metal import lazy
@@ -62,15 +62,26 @@ class MetalEngine(Engine):
     def run(self, launch: Launch) -> list[mx.array]:
         if launch.timeout is not None:
             message = "a Mac's GPU cannot be stopped, so timeout= has no effect on it."
-            warnings.warn(message, WorkbenchWarning, stacklevel=3)
+            warnings.warn(message, WorkbenchWarning, stacklevel=4)
         if not (obstacle := lazy.obstacle(launch)):
             return self._lazy.run(launch)
-        if (inputs := inputs_of(launch)) and lazy.is_traced(inputs):
+        if (inputs := launch.inputs) and lazy.is_traced(inputs):
             raise LaunchError(
                 f"{launch.name} runs outside MLX's graph, because {obstacle}. So mx.compile,"
                 " mx.vmap and mx.grad cannot trace it. Call it outside them."
             )
         return self._route().run(launch)
+
+    def why_eager(self, launch: Launch) -> str:
+        return lazy.obstacle(launch)
+
+    def slowdowns(self) -> tuple[str, ...]:
+        if os.environ.get("MTL_CAPTURE_ENABLED") != "1":
+            return ()
+        return (
+            "Metal's capture layer is on (MTL_CAPTURE_ENABLED=1), and slows every launch. For"
+            " times to quote, start with `workbench lab --no-capture`.",
+        )
 
     def shortcut(self, launch: Launch) -> Callable[[Sequence[mx.array]], list[mx.array]] | None:
         """Repeats a launch that has run, on inputs of the same types and shapes. It is silent."""

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
+from workbench.core.arguments import Input, Output
 from workbench.core.cache import digest
-from workbench.core.launch import MAX_BUFFERS, Body, Input, Launch, Layout, Output
-from workbench.engines.metal.layouts import layout_bytes
+from workbench.core.launch import MAX_BUFFERS, Body, Launch
 from workbench.errors import LaunchError
 from workbench.msl import packing
 from workbench.msl.declarations import BufferDeclaration, outline
@@ -30,9 +30,9 @@ def gather(launch: Launch, body: Body) -> Gathered:
     limit = min(int(mx.device_info().get("max_buffer_length", _LONGEST_AXIS)), _LONGEST_AXIS)
     places: dict[int, tuple[Slab, int]] = {}  # By argument.
     arrays = {
-        index: a.array if isinstance(a, Input) else mx.array(list(layout_bytes(a)), mx.uint8)
+        index: a.array if isinstance(a, Input) else mx.array(list(a.compact().data), mx.uint8)
         for index, a in enumerate(launch.arguments)
-        if isinstance(a, Input | Layout)
+        if not a.is_output
     }
     declared = _declared(launch.source.text, launch.entry)
     inputs: dict[Slab, mx.array] = {}
@@ -51,7 +51,7 @@ def gather(launch: Launch, body: Body) -> Gathered:
         limit = 0  # Each gets a slab of its own.
     outputs: dict[Slab, Output] = {}
     for dtype in dict.fromkeys(output.dtype for output in wanted.values()):
-        sizes = {i: math.prod(o.shape) * dtype.size for i, o in wanted.items() if o.dtype == dtype}
+        sizes = {i: o.nbytes for i, o in wanted.items() if o.dtype == dtype}
         for group in _groups(sizes, limit):
             slab, last = Slab("device", len(inputs) + len(outputs)), max(group)
             places |= {index: (slab, offset) for index, offset in group.items()}

@@ -13,17 +13,8 @@ from typing import Any
 import mlx.core as mx
 
 from workbench.core import events
-from workbench.core.launch import (
-    MAX_BUFFERS,
-    MAX_THREADS,
-    Body,
-    Input,
-    Launch,
-    Output,
-    Resident,
-    Source,
-    inputs_of,
-)
+from workbench.core.arguments import Argument, Input, Output
+from workbench.core.launch import MAX_BUFFERS, MAX_THREADS, Body, Launch, Source
 from workbench.engines.base import Staged
 from workbench.engines.metal import failures
 from workbench.engines.metal.gathering import gather
@@ -39,12 +30,9 @@ def obstacle(launch: Launch) -> str:
     """Why MLX cannot run this launch, or "" if it can."""
     if launch.body is None:
         return "it is a whole file"
-    inits = set()
-    for argument in launch.arguments:
-        if type(argument) is Output and argument.init is not None:
-            inits.add(_as_float32(argument))
-        elif isinstance(argument, Resident):
-            return "it takes a Buffer"
+    if any(argument.storage for argument in launch.arguments):
+        return "it takes a Buffer"
+    inits = {_as_float32(output) for output in launch.outputs if output.init is not None}
     if None in inits or len(inits) > 1:
         return "MLX fills all outputs from one float32, which cannot hold its init="
     return ""
@@ -90,7 +78,7 @@ class LazyRoute:
 
     def _prove(self, launch: Launch, outputs: list[mx.array]) -> None:
         """MLX compiles when it evaluates, which may be far from the call that is at fault."""
-        if is_traced(inputs := inputs_of(launch)):
+        if is_traced(inputs := launch.inputs):
             return
         mx.eval(inputs)  # Their errors are not this kernel's.
         with events.timed("compile", launch.name, "metal", and_first_run=True), _translated(launch):
@@ -108,20 +96,13 @@ class LazyRoute:
                 f" {MAX_BUFFERS}, so its inputs are copied into slabs at each call."
                 " A wb.Buffer is moved only once.",
                 WorkbenchWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
 
 
 def prepare(launch: Launch) -> dict[str, int]:
     """Ask for an impossible threadgroup: MLX compiles, refuses, and names the kernel's limit."""
-    blanks = tuple(
-        a._replace(array=mx.zeros(_token_shape(a.array), a.array.dtype))
-        if type(a) is Input
-        else a._replace(shape=(1,), init=None)
-        if type(a) is Output
-        else a
-        for a in launch.arguments
-    )
+    blanks = tuple(map(_token, launch.arguments))
     probe = launch._replace(
         arguments=blanks, grid=(1, 1, 1), threadgroup=(MAX_THREADS + 1, 1, 1), stream=None
     )
@@ -138,9 +119,14 @@ def prepare(launch: Launch) -> dict[str, int]:
     return {}
 
 
-def _token_shape(array: mx.array) -> tuple[int, ...]:
-    """A small shape for which MLX writes the same signature."""
-    return (min(max(array.size, 1), 8),) if array.ndim else ()
+def _token(argument: Argument) -> Argument:
+    """A small array for which MLX writes the same signature."""
+    if argument.is_output:
+        return Output(argument.name, (1,), argument.dtype)
+    if argument.is_constant:
+        return argument
+    shape = (min(max(math.prod(argument.shape), 1), 8),) if argument.shape else ()
+    return Input(argument.name, mx.zeros(shape, argument.dtype), argument.contiguous)
 
 
 class LazyStaged(Staged):
@@ -150,17 +136,17 @@ class LazyStaged(Staged):
 
     def __init__(self, launch: Launch) -> None:
         arguments = tuple(
-            a._replace(array=mx.contiguous(a.array)) if type(a) is Input and a.contiguous else a
+            Input(a.name, mx.contiguous(a.array)) if type(a) is Input and a.contiguous else a
             for a in launch.arguments
         )
         self._launch = launch._replace(arguments=arguments)
-        self._outputs = [a for a in arguments if type(a) is Output]
+        self._outputs = launch.outputs
         self._last: list[mx.array] = []
         self._call, self._inputs = _bind(self._launch)
         mx.eval(self._inputs)
 
     def run(self, repeats: int = 1) -> float:
-        nbytes = sum(math.prod(output.shape) * output.dtype.size for output in self._outputs)
+        nbytes = sum(output.nbytes for output in self._outputs)
         step = max(_BATCH_BYTES // max(nbytes, 1), 1)
         stream = self._launch.stream or mx.DeviceType.gpu
         with _translated(self._launch):
@@ -188,9 +174,9 @@ class LazyStaged(Staged):
 
 def _bind(launch: Launch) -> tuple[Call, list[mx.array]]:
     """MLX's kernel with all but its inputs given, and those inputs."""
-    body, inputs, scatter = launch.body, inputs_of(launch), None
+    body, inputs, scatter = launch.body, launch.inputs, None
     assert body is not None
-    outputs = [argument for argument in launch.arguments if type(argument) is Output]
+    outputs = launch.outputs
     init = next((output.init.real for output in outputs if output.init is not None), None)
     if len(launch.arguments) > MAX_BUFFERS:
         body, inputs, outputs, scatter = gather(launch, body)

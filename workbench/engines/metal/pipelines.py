@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 from workbench.core import events
-from workbench.core.dtypes import name_of
+from workbench.core.dtypes import name_of, to_bytes
 from workbench.core.launch import Constants, Parameter, Source
 from workbench.engines.metal import failures
 from workbench.engines.metal.api import Metal, device, objc, reason
-from workbench.engines.metal.layouts import number_bytes
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.msl import includes, packing, tokens
 from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, outline
@@ -210,7 +209,7 @@ def _constant_bytes(name: str, value: Any, dtype: mx.Dtype, count: int) -> bytes
     if not fits:
         kind = f"{count} × {name_of(dtype)}" if count > 1 else name_of(dtype)
         raise LaunchError(f"the function constant {name!r} is {kind}, which cannot hold {value!r}.")
-    return number_bytes(numbers + [0] * (count == 3), dtype)  # Three take the room of four.
+    return to_bytes(numbers + [0] * (count == 3), dtype)  # Three take the room of four.
 
 
 def _reflect(entry: str, reflection: Any) -> tuple[tuple[tuple[Parameter, bool], ...], dict]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 
+from workbench.core.arguments import Storage
 from workbench.core.finaliser import Finaliser
-from workbench.core.launch import Storage
 from workbench.engines.metal.memory import Span, alone, together
 from workbench.engines.metal.queue import Contents, Queue
 from workbench.errors import LaunchError, unfinished

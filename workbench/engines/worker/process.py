@@ -186,7 +186,8 @@ class Worker:
                 self.stop(f"{cause}.", job)
                 raise KernelFault(
                     f"{cause}, and was stopped. Look for a loop that never ends, or raise the"
-                    " timeout."
+                    " timeout.",
+                    timed_out=True,
                 ) from None
             except (EOFError, OSError):
                 lost = len(self._queued) - 1

@@ -9,7 +9,14 @@ from pathlib import Path
 import mlx.core as mx
 
 from workbench.core import cache
-from workbench.core.launch import MAX_THREADGROUP_BYTES, Constants, Launch, Parameter, Source
+from workbench.core.launch import (
+    MAX_THREADGROUP_BYTES,
+    NO_CONSTANTS,
+    Constants,
+    Launch,
+    Parameter,
+    Source,
+)
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.msl import hints, toolchain
 from workbench.msl.lowering import constants as function_constants
@@ -83,7 +90,7 @@ def kernel_names(source: Source) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=32)
-def lower(source: Source, entry: str, constants: Constants = ()) -> Lowered:
+def lower(source: Source, entry: str, constants: Constants = NO_CONSTANTS) -> Lowered:
     file = _read(source)
     if entry not in file.kernels:
         raise LaunchError(f"the file has no kernel {entry!r}.{did_you_mean(entry, file.kernels)}")

@@ -16,7 +16,7 @@ from workbench.monitor.lazy import LazyWork
 from workbench.tools.bench import sampling
 from workbench.tools.bench.peaks import peaks
 from workbench.tools.bench.staging import HostCopy
-from workbench.tools.bench.timing import Timing, busy, positive, slowdowns
+from workbench.tools.bench.timing import Timing, busy, positive
 from workbench.tracing.recording import settle
 
 Namespace = dict[str, Any]
@@ -37,10 +37,10 @@ def time_cell(
     __tracebackhide__ = True
     flops, nbytes = positive(flops, "--flops"), positive(nbytes, "--nbytes")
     budget = positive(budget, "--budget") or sampling.BUDGET
-    cell, heard = _Cell(run, namespace, code), list[events.Event]()
-    with events.listen(heard.append):
+    cell, seen = _Cell(run, namespace, code), list[events.Event]()
+    with events.listen(seen.append):
         samples: sampling.Samples = (cell.run_once(),)
-    launches = [event for event in heard if event.kind == "launch"]
+    launches = [event for event in seen if event.kind == "launch"]
     engine = engines.engine_for(launches[-1].device) if launches else _engine_of_mlx()
     remarks = ["It ran once, so this includes any compiling and warming up."] * once
     if own := sum(event.duration for event in launches if not event.details.get("enqueued")):
@@ -53,7 +53,7 @@ def time_cell(
             samples = sampling.measure(cell, budget)
     work = nbytes or cell.nbytes, flops, peaks(engine, lazily=True)
     return Timing(
-        "cell", engine.device, samples, True, *work, slowdowns(engine), (*remarks, *busy())
+        "cell", engine.device, samples, True, *work, engine.slowdowns(), (*remarks, *busy())
     )
 
 
@@ -119,5 +119,5 @@ def _rebind(namespace: Namespace, bindings: Namespace) -> None:
 
 
 def _engine_of_mlx() -> Engine:
-    on_metal = engines.devices()[0].kind == "metal" and mx.default_device() != mx.cpu
-    return engines.engine_for("metal" if on_metal else "cpu")
+    best = engines.engine_for(engines.devices()[0])
+    return best if best.lazy and mx.default_device() != mx.cpu else engines.engine_for("cpu")

@@ -10,6 +10,7 @@ import mlx.core as mx
 import numpy as np
 
 from workbench import engines
+from workbench.calls.call import Bindable
 from workbench.calls.options import merged, resolved, split
 from workbench.calls.values import shown
 from workbench.core import units
@@ -17,7 +18,7 @@ from workbench.engines.base import Engine, Staged
 from workbench.errors import LaunchError
 from workbench.tools.bench import sampling, staging
 from workbench.tools.bench.peaks import launch_cost
-from workbench.tools.bench.timing import clock_name, percent, positive, slowdowns
+from workbench.tools.bench.timing import clock_name, percent, positive
 from workbench.tools.reference import difference
 
 
@@ -50,7 +51,7 @@ class Entry(sampling.Sampled):
 class Comparison:
     """``result["name"]`` or ``result["name", size]`` gives an entry."""
 
-    entries: tuple[Entry, ...]
+    entries: Sequence[Entry]
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -116,13 +117,13 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-class _Runner(NamedTuple):
+class _Candidate(NamedTuple):
     name: str
     engine: Engine | None
     stage: Callable[[], Staged]
     results: Mapping[str, Any]
     wall_time: bool
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def compare(
@@ -166,14 +167,14 @@ def compare(
         ]
         try:
             samples = sampling.race([runner.stage for runner in runners], budget * len(runners), 3)
-        except sampling.Stumble as stumble:
-            raise stumble.error from None
+        except sampling.RunFailed as failure:
+            raise failure.error from None
         found = _ranked(runners, samples, size, _mismatches(runners, rtol, atol))
         at = "" if size is None else f" at {size}"
         for runner, entry in zip(runners, found, strict=True):
-            problems = filter(None, (*runner.doubts, entry.mismatch))
+            problems = filter(None, (*runner.warnings, entry.mismatch))
             cautions += [f"{entry.name}{at}: {problem}" for problem in problems]
-            cautions += slowdowns(runner.engine or engines.engine_for(None))
+            cautions += (runner.engine or engines.engine_for(None)).slowdowns()
             if not runner.results and len(runners) > 1:
                 notes.append(f"{entry.name} returns nothing, so it was not checked.")
         entries += found
@@ -219,30 +220,25 @@ def _listed(values: Any, name: str) -> list[Any]:
 
 def _runners(
     name: str, candidate: Any, args: tuple, options: dict, size: Any, places: list
-) -> Iterable[_Runner]:
-    if not hasattr(candidate, "_plan"):
+) -> Iterable[_Candidate]:
+    if not isinstance(candidate, Bindable):
         mx.eval(values := [staging.for_function(value) for value in args])
         function = staging.Function(lambda: candidate(*map(staging.for_function, values)))
-        yield _Runner(name, None, lambda: function, function.results(), wall_time=True)
+        yield _Candidate(name, None, lambda: function, function.results(), wall_time=True)
         return
     options = resolved(merged(candidate._defaults, options), lambda make: make(size))
     for place in places:
-        engine, launch = staging.planned(candidate._plan, args, merged(options, {"device": place}))
-        results, _, unwritten = staging.first_run(engine, launch)
-        stage = partial(staging.stage, engine, launch)
+        call = candidate._bind(*args, **merged(options, {"device": place}))
+        results, _, unwritten = staging.first_run(call)
         label = f"{name} on {place}" if len(places) > 1 else name
-        doubts = (*launch.doubts, *filter(None, [unwritten]))
-        yield _Runner(label, engine, stage, results, _is_wall_time(stage), doubts)
+        stage, wall_time = partial(staging.stage, call), not call.engine.why_eager(call.launch)
+        problems = (*call.launch.warnings, *filter(None, [unwritten]))
+        yield _Candidate(label, call.engine, stage, results, wall_time, problems)
 
 
-def _is_wall_time(stage: Callable[[], Staged]) -> bool:
-    staged = stage()
-    wall_time = staged.wall_time
-    staged.close()
-    return wall_time
-
-
-def _mismatches(runners: list[_Runner], rtol: float | None, atol: float | None) -> list[str | None]:
+def _mismatches(
+    runners: list[_Candidate], rtol: float | None, atol: float | None
+) -> list[str | None]:
     first = next((runner for runner in runners if runner.results), runners[0])
     problems: list[str | None] = []
     for runner in runners:
@@ -254,7 +250,7 @@ def _mismatches(runners: list[_Runner], rtol: float | None, atol: float | None) 
             by_name = shared and (shared == got.keys() or shared == want.keys())
             pairs = [(n, n) for n in got if n in shared] if by_name else zip(got, want)  # noqa: B905
             found = difference(got, {own: want[other] for own, other in pairs}, rtol, atol)
-            problems.append(None if found else str(found).replace("the reference", first.name))
+            problems.append(None if found else found.describe(first.name))
         else:
             gives = f"it gives {', '.join(got)}, but {first.name} gives {', '.join(want)}."
             problems.append(f"{gives} Return a dict by name.")
@@ -262,7 +258,10 @@ def _mismatches(runners: list[_Runner], rtol: float | None, atol: float | None) 
 
 
 def _ranked(
-    runners: list[_Runner], samples: list[sampling.Samples], size: Any, problems: list[str | None]
+    runners: list[_Candidate],
+    samples: list[sampling.Samples],
+    size: Any,
+    problems: list[str | None],
 ) -> list[Entry]:
     entries = [
         Entry(r.name, size, str(r.engine.device) if r.engine else None, taken, r.wall_time, problem)

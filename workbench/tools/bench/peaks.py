@@ -8,7 +8,8 @@ from pathlib import Path
 import mlx.core as mx
 
 from workbench.core import units
-from workbench.core.launch import Argument, Body, Bytes, Launch, Output
+from workbench.core.arguments import Argument, Bytes, Output
+from workbench.core.launch import Body, Launch
 from workbench.engines.base import Engine
 from workbench.msl.includes import source_of
 from workbench.tools.bench import sampling

@@ -117,7 +117,7 @@ def measure(staged: Staged, budget: float = BUDGET) -> Samples:
     return tuple(samples)
 
 
-class Stumble(Exception):
+class RunFailed(Exception):
     """Which of a race's launches failed, and how."""
 
     def __init__(self, index: int, error: WorkbenchError) -> None:
@@ -152,7 +152,7 @@ def race(stages: Sequence[Callable[[], Staged]], budget: float, legs: int = 1) -
             if not sitting % _SITTINGS and _is_settled(samples):
                 break
     except WorkbenchError as error:
-        raise Stumble(i, error) from None
+        raise RunFailed(i, error) from None
     return [tuple(each) for each in samples]
 
 

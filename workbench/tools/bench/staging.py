@@ -4,14 +4,18 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
+from workbench.calls.buffer import Buffer
+from workbench.calls.call import Call
 from workbench.calls.values import is_record, to_array
-from workbench.core.launch import Argument, InPlace, Input, Launch, Output, Resident, Storage
-from workbench.engines.base import Engine, Plan, Staged
+from workbench.core.arguments import Storage
+from workbench.core.launch import Launch
+from workbench.engines.base import Staged
 from workbench.tools.bench import sampling
 from workbench.tools.reference import as_numpy
 from workbench.tracing.recording import settle
@@ -19,34 +23,28 @@ from workbench.tracing.recording import settle
 _POISON = 113  # Every dtype holds it, and MLX fills all of a kernel's outputs with one number.
 
 
-def planned(plan: Plan, args: tuple, options: Mapping[str, Any]) -> tuple[Engine, Launch]:
-    """With the code that a long loop of calls would get."""
-    engine, launch = plan(*args, **options)
-    return engine, launch._replace(hot=True)
-
-
-def stage(engine: Engine, launch: Launch, fresh: bool | None = None) -> Staged:
+def stage(call: Call, fresh: bool | None = None) -> Staged:
     """With ``fresh``, each run starts from the arguments as they were given.
 
     That is the default for a kernel with atomics: a counter that grew from run to run would
     change its work, or lead it out of its arrays.
     """
     if fresh is None:
-        fresh = any("atomic_" in text for _, text in launch.source.texts)
-    staged = engine.stage(launch)
-    return _Fresh(engine, launch, staged) if fresh and not staged.wall_time else staged
+        fresh = any("atomic_" in text for _, text in call.launch.source.texts)
+    staged = call.stage()
+    return _Fresh(call, staged) if fresh and not staged.wall_time else staged
 
 
 class _Fresh(Staged):
-    def __init__(self, engine: Engine, launch: Launch, staged: Staged) -> None:
-        self._engine, self._launch, self._staged, self._used = engine, launch, staged, False
+    def __init__(self, call: Call, staged: Staged) -> None:
+        self._call, self._staged, self._used = call, staged, False
 
     def run(self, repeats: int = 1) -> float:
         seconds = 0.0
         for _ in range(repeats):
             if self._used:
                 self._staged.close()
-                self._staged = self._engine.stage(self._launch)
+                self._staged = self._call.stage()
             self._used = True
             seconds += self._staged.run()
         return seconds
@@ -89,7 +87,7 @@ class Function(Staged):
 
 def for_function(value: Any) -> Any:
     """An argument as an MLX array, whatever holds its numbers, and apart from the caller's own."""
-    if callable(getattr(value, "array", None)):
+    if isinstance(value, Buffer):
         return value.array()
     if isinstance(value, mx.array):
         return copy.copy(value)
@@ -103,20 +101,18 @@ def _kept(value: Any) -> Any:
     return value if isinstance(value, mx.array) else as_numpy(value)[0].copy()
 
 
-def first_run(engine: Engine, launch: Launch) -> tuple[dict[str, mx.array], float, str]:
+def first_run(call: Call) -> tuple[dict[str, mx.array], float, str]:
     """The results, the seconds taken, and a sentence on any elements that were left unwritten.
 
     Outputs with no ``init`` start as a poison. Where that survives, a run from zeros tells a
     true result from an element that the kernel never set.
     """
-    blank = {a.name: a for a in launch.arguments if type(a) is Output and a.init is None}
+    blank = {output.name: output for output in call.launch.outputs if output.is_unset}
     floats = all(mx.issubdtype(output.dtype, mx.inexact) for output in blank.values())
 
     def run(init: float) -> tuple[dict[str, mx.array], float]:
-        arguments = [
-            blank[a.name]._replace(init=init) if a.name in blank else a for a in launch.arguments
-        ]
-        with closing(engine.stage(launch._replace(arguments=tuple(arguments)))) as staged:
+        filled = (replace(output, init=init) for output in blank.values())
+        with closing(call.with_arguments(filled).stage()) as staged:
             seconds = staged.run()
             return staged.results(), seconds
 
@@ -143,10 +139,10 @@ class HostCopy(Storage):
 
     device = "host"
 
-    def __init__(self, storage: Storage, blank: bool = False) -> None:
+    def __init__(self, storage: Storage) -> None:
         self.nbytes, self._origin = storage.nbytes, storage
         self._data = memoryview(bytearray(storage.nbytes))
-        if self.nbytes and not blank:
+        if self.nbytes:
             storage.read(self._data)
 
     def read(self, into: memoryview) -> None:
@@ -165,10 +161,4 @@ class HostCopy(Storage):
 
 def bytes_of(launch: Launch) -> int:
     """The size of its arrays: what it moves if it touches each element once."""
-    return sum(map(_nbytes, launch.arguments))
-
-
-def _nbytes(argument: Argument) -> int:
-    if isinstance(argument, Output | Resident):
-        return math.prod(argument.shape) * argument.dtype.size
-    return argument.array.nbytes if isinstance(argument, Input | InPlace) else 0
+    return sum(argument.nbytes for argument in launch.arguments if not argument.is_constant)

@@ -3,15 +3,16 @@
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
+from workbench.calls.call import Call
 from workbench.calls.values import shown
 from workbench.core import units
-from workbench.engines.base import Device, Engine, Plan
+from workbench.engines.base import Device
 from workbench.errors import LaunchError, WorkbenchWarning
 from workbench.tools.bench import sampling, staging
 from workbench.tools.bench.peaks import Peaks, peaks
@@ -34,7 +35,7 @@ class Timing(sampling.Sampled):
     peaks: Peaks
     warnings: tuple[str, ...] = ()  # Why the time may not be that of the work that was meant.
     _remarks: tuple[str, ...] = ()
-    _doubted: bool = False  # Whether it probably skips its work, so that rates would flatter it.
+    _skips_work: bool = False  # Whether it probably skips its work, so that rates would flatter it.
 
     @property
     def gb_per_s(self) -> float:
@@ -55,7 +56,7 @@ class Timing(sampling.Sampled):
     @property
     def verdict(self) -> str:
         memory, arithmetic = self._shares()
-        if self._doubted:
+        if self._skips_work:
             return "No verdict: this launch probably does not do the work that was meant."
         if self.bound == "launch":
             return (
@@ -77,7 +78,7 @@ class Timing(sampling.Sampled):
         """What to keep in mind when reading the figures."""
         memory, arithmetic = self._shares()
         notes = [*self._remarks, *noise(self.samples)]
-        if self._doubted:
+        if self._skips_work:
             return tuple(notes)
         if memory > _ABOVE:
             notes.append(
@@ -106,7 +107,7 @@ class Timing(sampling.Sampled):
         facts = {clock_name(self.wall_time): units.seconds(self.median)}
         if len(self.samples) > 1:
             facts["spread"] = f"{percent(self.spread)} over {len(self.samples)} samples"
-        if self._doubted:
+        if self._skips_work:
             return facts
         if self.nbytes:
             share = f"{memory:,.1f}× a copy" if memory > _ABOVE else f"{percent(memory)} of peak"
@@ -117,33 +118,27 @@ class Timing(sampling.Sampled):
         return facts
 
 
-def bench(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Timing:
-    options = dict(options)
-    flops, nbytes, budget = (
-        positive(options.pop(name, None), name) for name in ("flops", "nbytes", "budget")
-    )
-    fresh = options.pop("fresh", None)
-    engine, launch = staging.planned(plan, args, options)
-    doubts = [*launch.doubts]
-    if launch.body and (unwritten := staging.first_run(engine, launch)[2]):
-        doubts.append(unwritten)
-    with closing(staging.stage(engine, launch, fresh)) as staged:
-        samples, wall_time = sampling.measure(staged, budget or sampling.BUDGET), staged.wall_time
-    for doubt in doubts[:1]:
-        warnings.warn(f"{launch.name}: {doubt}", WorkbenchWarning, stacklevel=3)
+def bench(
+    call: Call,
+    flops: float | None = None,
+    nbytes: float | None = None,
+    budget: float | None = None,
+    fresh: bool | None = None,
+) -> Timing:
+    engine, launch = call
+    flops, nbytes = positive(flops, "flops"), positive(nbytes, "nbytes")
+    budget = positive(budget, "budget") or sampling.BUDGET
+    problems = [*launch.warnings]
+    if launch.body and (unwritten := staging.first_run(call)[2]):
+        problems.append(unwritten)
+    with closing(staging.stage(call, fresh)) as staged:
+        samples, wall_time = sampling.measure(staged, budget), staged.wall_time
+    for problem in problems[:1]:
+        warnings.warn(f"{launch.name}: {problem}", WorkbenchWarning, stacklevel=3)
     work = nbytes or staging.bytes_of(launch), flops, peaks(engine, wall_time)
-    cautions = (*doubts, *slowdowns(engine))
-    remarks = (_BATCHED,) * wall_time + busy(), bool(launch.doubts)
+    cautions = (*problems, *engine.slowdowns())
+    remarks = (_BATCHED,) * wall_time + busy(), bool(launch.warnings)
     return Timing(launch.name, engine.device, samples, wall_time, *work, cautions, *remarks)
-
-
-def slowdowns(engine: Engine) -> tuple[str, ...]:
-    if engine.lazy and os.environ.get("MTL_CAPTURE_ENABLED") == "1":
-        return (
-            "Metal's capture layer is on (MTL_CAPTURE_ENABLED=1), and slows every launch. For"
-            " times to quote, start with `workbench lab --no-capture`.",
-        )
-    return ()
 
 
 def busy() -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from workbench.core.launch import Launch, Size
+from workbench.core.units import counted
 from workbench.engines.cpu.watch.checking import Example, Fault
 from workbench.engines.cpu.watch.objects import Object, Site
 
@@ -98,10 +99,6 @@ def findings_of(faults: Iterable[Fault], launch: Launch) -> tuple[Finding, ...]:
 def thread_name(thread: Size, grid: Size) -> str:
     axes = 3 if grid[2] > 1 else 2 if grid[1] > 1 else 1
     return str(thread[:axes] if axes > 1 else thread[0])
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _telling(fault: Fault) -> tuple[int, bool]:
@@ -291,7 +288,7 @@ class _Words:
             f"{count} of the {counted(total, 'element')} of {self.name}"
             f" {'is' if count == 1 else 'are'} never written. The first is {self.element}."
         )
-        return message, " ".join(doubt[0].upper() + doubt[1:] for doubt in self.launch.doubts) or (
+        return message, " ".join(text[0].upper() + text[1:] for text in self.launch.warnings) or (
             "They hold garbage on a GPU. Check that the grid, which counts threads, covers the"
             " output, or pass init= (init_value= to MLX)."
         )

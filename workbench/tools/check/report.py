@@ -1,16 +1,17 @@
 """`k.check`: runs a launch on the CPU, and reports what would go wrong on a GPU, line by line."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import mlx.core as mx
 
-from workbench.core.launch import Launch, Size, Source
-from workbench.engines.base import Plan
+from workbench.calls.call import Call, returned
+from workbench.core.launch import Size, Source
+from workbench.core.units import counted
 from workbench.engines.cpu.watch import checking
-from workbench.tools.check.findings import Finding, counted, findings_of
+from workbench.msl.includes import text_of
+from workbench.tools.check.findings import Finding, findings_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,7 +19,7 @@ class Report:
     """The findings, errors first. The launch ran on copies, so its arguments are unchanged."""
 
     name: str
-    findings: tuple[Finding, ...]
+    findings: Sequence[Finding]
     outputs: Any  # What a call returns.
     results: Mapping[str, mx.array]  # By name, all that the kernel may write, as it left it.
     _grid: Size = field(default=(1, 1, 1))
@@ -50,33 +51,19 @@ class Report:
         return text and f"  {line} | {text[:200]}"
 
 
-def check(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Report:
-    report = check_launch(on_cpu(plan, args, options))
-    outputs = report.outputs
-    return replace(report, outputs=outputs[0] if len(outputs) == 1 else outputs or None)
-
-
-def check_launch(launch: Launch) -> Report:
-    """Its ``outputs`` are always a tuple."""
-    faults, outputs, results = checking.check(launch)
+def check(call: Call) -> Report:
+    launch = call.with_threads()
+    faults, results = checking.check(launch)
     findings = findings_of(faults, launch)
     files = {file for finding in findings for file in (finding.file, finding.other_file) if file}
     files.update(file for finding in findings for file, _ in finding.callers)
+    outputs = returned([results[output.name] for output in launch.outputs])
     texts = texts_of(launch.source, files)
-    return Report(launch.name, findings, tuple(outputs), results, launch.grid, texts)
-
-
-def on_cpu(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Launch:
-    return plan(*args, **{**options, "device": "cpu", "stream": None})[1]
+    return Report(launch.name, findings, outputs, results, launch.grid, texts)
 
 
 def texts_of(source: Source, files: Iterable[str]) -> dict[str, str]:
-    """The text of each file as it is now, the user's own first."""
+    """The text of each file, the user's own first."""
     wanted = set(files)
-    texts = {file: text for file, text in source.texts if file in wanted}
-    for file in sorted(wanted - texts.keys()):
-        try:
-            texts[file] = Path(file).read_text(encoding="utf-8-sig", errors="replace")
-        except (OSError, ValueError):
-            texts[file] = ""  # A `#line` may name any file.
-    return texts
+    ordered = (*(file for file, _ in source.texts if file in wanted), *sorted(wanted))
+    return {file: text_of(source, file) for file in ordered}

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from workbench.calls.call import Call
 from workbench.core.launch import SIMD_WIDTH, Size
-from workbench.engines.base import Plan
 from workbench.engines.cpu.watch import profiling
 from workbench.engines.cpu.watch.objects import Object
 from workbench.engines.cpu.watch.profiling import Count
 from workbench.errors import LaunchError, did_you_mean
-from workbench.tools.check.report import on_cpu, texts_of
+from workbench.tools.check.report import texts_of
 
 LINE_BYTES = 128
 MODEL = "Counts from a model (32 lanes, 128-byte lines, 32 banks of 4 bytes), not Apple's timings."
@@ -122,10 +122,8 @@ class _Lines(dict[int, Line]):
         return _line([])
 
 
-def profile(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Profile:
-    options = dict(options)
-    sample = bool(options.pop("sample", True))
-    launch = on_cpu(plan, args, options)
+def profile(call: Call, sample: bool = True) -> Profile:
+    launch = call.with_threads()
     counts, groups, groups_run = profiling.profile(launch, sample)
     places: dict[str, dict[int, list[Count]]] = {}
     for count in counts:

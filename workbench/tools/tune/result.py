@@ -4,7 +4,7 @@ import json
 import math
 import os
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ class Tuning:
     device: str  # Its label, and its name in brackets.
     space: dict[str, tuple]
     size: int  # How many configurations the constraints allow. An estimate above 100,000.
-    trials: tuple[Trial, ...]
+    trials: Sequence[Trial]
     best: Config
     options: dict[str, Any]  # The launch options of the best.
     seconds: float  # That the search took.

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import mlx.core as mx
-import numpy as np
 
-from workbench.core.launch import InPlace, Launch, Output, Resident, Storage
-from workbench.engines.base import Engine, Plan, Staged
+from workbench.calls.buffer import Buffer
+from workbench.calls.call import Bindable, Call
+from workbench.core.arguments import Resident, Storage
+from workbench.engines.base import Engine, Staged
 from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchError
 from workbench.tools.bench import sampling, staging
 from workbench.tools.reference import as_numpy, difference
@@ -28,8 +30,8 @@ class Rejected(Exception):
 class Trials:
     """Holds what all trials share: the arguments, the reference, and how long to wait."""
 
-    def __init__(self, plan: Plan, args: tuple, settings: Mapping[str, Any]) -> None:
-        self._plan, self._args = plan, args
+    def __init__(self, kernel: Bindable, args: tuple, settings: Mapping[str, Any]) -> None:
+        self._kernel, self._args = kernel, args
         self._reference, self._verify = settings["reference"], settings["verify"]
         self._tolerances = settings["rtol"], settings["atol"]
         self._fresh = settings["fresh"]
@@ -45,35 +47,31 @@ class Trials:
         self._held: dict[Engine, int] = {}
         self._faulted = False
         self._outputs: set[str] = set()  # Arguments to clear before a check.
-        self.doubts: tuple[str, ...] = ()
+        self.warnings: tuple[str, ...] = ()
         self.wall_time = False
         self.first_error: Exception | None = None
 
     def compile(self, options: Mapping[str, Any]) -> None:
         """Any thread may call this. What it builds is found again in the engine's caches."""
-        engine, launch = staging.planned(self._plan, self._args, options)
-        engine.prepare(launch)
+        call = self._kernel._bind(*self._args, **options)
+        call.engine.prepare(call.with_threads()._replace(hot=True))
 
-    def planned(self, options: Mapping[str, Any]) -> tuple[Engine, Launch]:
-        """A launch from host copies of the Buffers, which is stopped if it hangs."""
-        engine, launch = staging.planned(self._plan, self._args, options)
-        self._held.setdefault(engine, engine.usage().buffers)
-        arguments = []
-        for argument in launch.arguments:
-            if type(argument) is Resident:
-                if argument.storage not in self._copies:
-                    self._copies[argument.storage] = staging.HostCopy(argument.storage)
-                argument = argument._replace(storage=self._copies[argument.storage])
-            arguments.append(argument)
-        patience = self._quickest and max(LEAST_TIMEOUT, _PATIENCE * self._quickest)
-        timeout = float(f"{patience or FIRST_TIMEOUT:.3g}")
+    def call(self, options: Mapping[str, Any]) -> Call:
+        """On host copies of the Buffers, and stopped if it hangs."""
+        call = self._kernel._bind(*self._args, **options)
+        self._held.setdefault(call.engine, call.engine.usage().buffers)
+        buffers = [a for a in call.launch.arguments if isinstance(a, Resident)]
+        for storage in {buffer.storage for buffer in buffers} - self._copies.keys():
+            self._copies[storage] = staging.HostCopy(storage)
         if options.get("timeout") is None:
-            launch = launch._replace(timeout=timeout)
-        return engine, launch._replace(arguments=tuple(arguments))
+            patience = self._quickest and max(LEAST_TIMEOUT, _PATIENCE * self._quickest)
+            call = call.changed(timeout=float(f"{patience or FIRST_TIMEOUT:.3g}"))
+        return call.with_arguments(replace(b, storage=self._copies[b.storage]) for b in buffers)
 
-    def check(self, engine: Engine, launch: Launch) -> float:
+    def check(self, call: Call) -> float:
         """Run once, and return the seconds. The first that runs may become the reference."""
-        results, seconds, unwritten = staging.first_run(engine, _cleared(launch, self._outputs))
+        launch = call.launch
+        results, seconds, unwritten = staging.first_run(_cleared(call, self._outputs))
         if unwritten:
             raise Rejected(f"wrong: {unwritten}")
         if self._verify and not self._verify(results):
@@ -82,30 +80,30 @@ class Trials:
             self._reference = results or None
         elif self._reference is not None:
             if len(results) > 1 and not (launch.body or isinstance(self._reference, _SEVERAL)):
-                self._name_reference(engine, launch, results)
+                self._name_reference(call, results)
             found = difference(results, self._reference, *self._tolerances)
             if found.problem and self._given and self._quickest is None:
                 raise BadReference(f"reference= does not fit {launch.name}: {found.problem}.")
             if not found:
                 which = "the reference" if self._given else "the first configuration that ran"
-                raise Rejected(f"wrong: {found}".replace("the reference", which))
-        if self._quickest is None or self.doubts:
-            self._find_outputs(engine, launch, results)
+                raise Rejected(f"wrong: {found.describe(which)}")
+        if self._quickest is None or self.warnings:
+            self._find_outputs(call, results)
         self._quickest = max(min(seconds, self._quickest or seconds), 1e-9)
         return seconds
 
-    def stage(self, engine: Engine, launch: Launch) -> Staged:
-        staged = staging.stage(engine, launch, self._fresh)
+    def stage(self, call: Call) -> Staged:
+        staged = staging.stage(call, self._fresh)
         self.wall_time = staged.wall_time
         return staged
 
     def run(self, options: Mapping[str, Any], best: float | None) -> sampling.Samples:
         """Check it, then take a few samples, or fewer as soon as it is plainly slow."""
-        engine, launch = self.planned(options)
-        cold = self.check(engine, launch)
+        call = self.call(options)
+        cold = self.check(call)
         if best and cold > max(10 * best, 0.3):
             return (cold,)
-        with closing(self.stage(engine, launch)) as staged:
+        with closing(self.stage(call)) as staged:
             sampler = sampling.Sampler(staged)
             sampler.sample()
             samples = [sampler.calibrate()]
@@ -123,6 +121,8 @@ class Trials:
         except BadReference as error:
             raise LaunchError(str(error)) from None
         except (Rejected, WorkbenchError) as error:
+            if isinstance(error, LaunchError) and error.wrong_call and not self._quickest:
+                raise  # No other configuration would do better.
             self.first_error = self.first_error or error
             self._faulted |= isinstance(error, KernelFault)
             reject(reason(error))
@@ -142,9 +142,9 @@ class Trials:
                 notes.append(note + restored)
         return notes
 
-    def _name_reference(self, engine: Engine, launch: Launch, results: Mapping[str, Any]) -> None:
+    def _name_reference(self, call: Call, results: Mapping[str, Any]) -> None:
         """One array stands for the one argument that changes, among those that are not const."""
-        if not (changed := _changed(engine, launch, results)):
+        if not (changed := _changed(call, results)):
             raise Rejected(
                 f"wrong: it changes none of {', '.join(results)}. If one already holds the answer,"
                 " name it, as in reference={'out': answer}."
@@ -152,23 +152,23 @@ class Trials:
         if len(changed) == 1:
             self._reference = {changed[0]: self._reference}
 
-    def _find_outputs(self, engine: Engine, launch: Launch, results: Mapping[str, Any]) -> None:
+    def _find_outputs(self, call: Call, results: Mapping[str, Any]) -> None:
         """After an earlier launch the arrays hold the answer, and doing nothing would pass.
 
         An array that may be cleared without changing the results is an output, and is cleared.
         """
-        if Output in map(type, launch.arguments) or _changed(engine, launch, results):
+        if call.launch.outputs or _changed(call, results):
             return
         for name in (name for name, array in results.items() if array.any()):
             with self.rejecting(lambda _: None):
-                again = staging.first_run(engine, _cleared(launch, {name}))[0]
+                again = staging.first_run(_cleared(call, {name}))[0]
                 if difference(again, results, *self._tolerances):
                     self._outputs.add(name)
-        doubt = (
+        warning = (
             "the kernel leaves these arguments as they were, so a wrong configuration could pass."
             " Tune on data that it changes."
         )
-        self.doubts = () if self._outputs else (doubt,)
+        self.warnings = () if self._outputs else (warning,)
 
 
 class BadReference(Exception):
@@ -180,24 +180,17 @@ def reason(error: Exception) -> str:
         place = f"{error.file}, line {error.line}: " if error.line else ""
         return f"does not compile: {place}{error.message}"
     if isinstance(error, KernelFault):
-        return f"{'hangs' if 'timed out' in str(error) else 'faults'}: {error}"
+        return f"{'hangs' if error.timed_out else 'faults'}: {error}"
     return str(error) if isinstance(error, Rejected) else f"cannot launch: {error}"
 
 
-def _changed(engine: Engine, launch: Launch, results: Mapping[str, Any]) -> list[str]:
-    with closing(engine.stage(launch)) as staged:
+def _changed(call: Call, results: Mapping[str, Any]) -> list[str]:
+    with closing(call.stage()) as staged:
         return [n for n, old in staged.results().items() if not difference(old, results[n], 0, 0)]
 
 
-def _cleared(launch: Launch, names: set[str]) -> Launch:
-    def clear(argument: Any) -> Any:
-        if type(argument) is InPlace:
-            return argument._replace(array=np.zeros_like(argument.array))
-        return argument._replace(storage=staging.HostCopy(argument.storage, blank=True))
-
-    return launch._replace(
-        arguments=tuple(clear(a) if a.name in names else a for a in launch.arguments)
-    )
+def _cleared(call: Call, names: set[str]) -> Call:
+    return call.with_arguments(a.cleared() for a in call.launch.arguments if a.name in names)
 
 
 def _on_host(reference: Any) -> Any:
@@ -206,7 +199,7 @@ def _on_host(reference: Any) -> Any:
         return {name: _on_host(item) for name, item in reference.items()}
     if isinstance(reference, tuple | list) and any(hasattr(item, "shape") for item in reference):
         return type(reference)(map(_on_host, reference))
-    if callable(getattr(reference, "array", None)):
+    if isinstance(reference, Buffer):
         return reference.array()
     if isinstance(reference, mx.array):
         mx.eval(reference)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,23 +13,22 @@ from statistics import median
 from typing import Any
 from warnings import warn
 
+from workbench.calls.call import Bindable
 from workbench.calls.options import NAMES
 from workbench.core import cache, units
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch
-from workbench.engines.base import Engine, Plan, Staged
+from workbench.engines.base import Engine, Staged
 from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_you_mean
 from workbench.msl.tokens import identifiers
 from workbench.tools import progress
 from workbench.tools.bench import sampling, staging
-from workbench.tools.bench.timing import positive, slowdowns
+from workbench.tools.bench.timing import positive
 from workbench.tools.tune.result import Trial, Tuning, load_tuning
 from workbench.tools.tune.search import Search
 from workbench.tools.tune.space import Point, Space, describe
 from workbench.tools.tune.trials import Trials
 from workbench.tracing.recording import settle
-
-__all__ = ["load_tuning", "tune"]
 
 MAX_TRIALS = 128  # Unless a budget or max_trials is given.
 FINALISTS = 8
@@ -39,15 +37,18 @@ _MAX_HEATS = 10  # They go on while any trial's earlier time is below the winner
 _FINAL_SECONDS = 0.15  # For each finalist.
 _SETTINGS = "space constraints reference verify rtol atol fresh budget max_trials seed resume"
 _NOT_TUNED = ("device", "stream", "timeout")
-_WRONG_CALL = re.compile(r"unknown option '(\w*)|\w+ takes \d+ (input|argument)|.*device '")
 
 
-def tune(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Tuning:
-    tuner = _Tuner(plan, args, dict(options))
+def tune(kernel: Bindable, args: tuple, options: Mapping[str, Any]) -> Tuning:
+    tuner = _Tuner(kernel, args, dict(options))
     try:
         with progress.bars[-1](tuner.name) as tuner.report:
             tuner.search()
             tuner.finals()
+    except LaunchError as error:
+        if hint := did_you_mean(error.unknown, _SETTINGS.split()):
+            raise LaunchError(f"unknown option {error.unknown!r}.{hint}") from None
+        raise
     except KeyboardInterrupt:
         tuner.stopped = "interrupt"
         if not tuner.right():
@@ -62,7 +63,7 @@ def tune(plan: Plan, args: tuple, options: Mapping[str, Any]) -> Tuning:
 class _Tuner:
     report: progress.Report
 
-    def __init__(self, plan: Plan, args: tuple, options: dict[str, Any]) -> None:
+    def __init__(self, kernel: Bindable, args: tuple, options: dict[str, Any]) -> None:
         self._start = sampling.clock()
         settings = {name: options.pop(name, None) for name in _SETTINGS.split()}
         self._space = Space(settings["space"], settings["constraints"])
@@ -75,10 +76,10 @@ class _Tuner:
         self._done: dict[Point, Trial] = {}
         self._resumed = 0
         self._winner: Point | None = None
-        self.name = getattr(getattr(plan, "__self__", None), "name", "kernel")
+        self.name = kernel.name
         self.stopped: str | None = None
         settle()  # An earlier launch's fault is no trial's.
-        self.trials = Trials(plan, args, settings)
+        self.trials = Trials(kernel, args, settings)
 
     def right(self) -> list[Point]:
         """Those that passed, fastest first. Noise only slows a run, so the least time counts."""
@@ -129,12 +130,12 @@ class _Tuner:
             if point != winner and median(self._done[point].samples) <= level:
                 self._done[point] = replace(self._done[point], tied=True)
         options = self._options(winner)
-        engine, launch = self.trials.planned(options)
+        engine, launch = self.trials.call(options)
         cautions = (
-            *launch.doubts,
+            *launch.warnings,
             *self._unused(launch),
-            *self.trials.doubts,
-            *slowdowns(engine),
+            *self.trials.warnings,
+            *engine.slowdowns(),
             *losses,
         )
         return Tuning(
@@ -156,10 +157,6 @@ class _Tuner:
         return lambda: None
 
     def _reject(self, point: Point, reason: str) -> None:
-        wrong = _WRONG_CALL.match(cause := reason.removeprefix("cannot launch: "))
-        if wrong and not self.right():  # No other configuration would do better.
-            hint = did_you_mean(wrong[1] or "", _SETTINGS.split())
-            raise LaunchError(f"{wrong[0]}'.{hint}" if hint else cause) from None
         self._done[point] = Trial(self._space.config(point), rejected=reason)
 
     def _left(self) -> float:
@@ -196,7 +193,7 @@ class _Tuner:
             rest = [point for point in rest if min(self._done[point].samples) <= reach]
         if not rest:
             return []
-        engine, launch = self.trials.planned(self._options(rest[0]))
+        engine, launch = self.trials.call(self._options(rest[0]))
         room = engine.device.memory_size // 8 // (staging.bytes_of(launch) + 1)
         # Each runs some twenty times, whatever the budget.
         affordable = self._left() / (20 * median(self._done[rest[0]].samples))
@@ -206,19 +203,19 @@ class _Tuner:
         stages: dict[Point, Callable[[], Staged]] = {}
         for point in field:
             with self.trials.rejecting(partial(self._reject, point)):
-                planned = self.trials.planned(self._options(point))
-                self.trials.check(*planned)  # A race in a kernel need not show every time.
-                stages[point] = partial(self.trials.stage, *planned)
+                call = self.trials.call(self._options(point))
+                self.trials.check(call)  # A race in a kernel need not show every time.
+                stages[point] = partial(self.trials.stage, call)
         self._winner = None
         while stages:
             try:
                 budget = min(_FINAL_SECONDS * len(stages), max(self._left(), 0))
                 taken = dict(zip(stages, sampling.race([*stages.values()], budget), strict=True))
                 break
-            except sampling.Stumble as stumble:
-                del stages[point := list(stages)[stumble.index]]
+            except sampling.RunFailed as failure:
+                del stages[point := list(stages)[failure.index]]
                 with self.trials.rejecting(partial(self._reject, point)):
-                    raise stumble.error from None
+                    raise failure.error from None
         else:
             return
         self._winner = winner = min(taken, key=lambda point: median(taken[point]))
@@ -232,7 +229,7 @@ class _Tuner:
         found = {p: t for t in earlier.trials if (p := self._space.point(t.config)) is not None}
         if not (first := next((point for point, t in found.items() if t.samples), None)):
             raise LaunchError("resume= holds no timed configuration of this space.")
-        engine, launch = self.trials.planned(self._options(first))
+        engine, launch = call = self.trials.call(self._options(first))
         if (earlier.device, earlier._subject) != (_place(engine), _subject(launch)):
             raise LaunchError(
                 f"resume= holds times of {earlier.name} on {earlier.device}, for another kernel"
@@ -241,7 +238,7 @@ class _Tuner:
         self._done = {p: replace(t, finalist=False, tied=False) for p, t in found.items()}
         self._resumed = len(found)
         with self.trials.rejecting(partial(self._reject, first)):
-            self.trials.check(engine, launch)  # It was the reference, if none is given.
+            self.trials.check(call)  # It was the reference, if none is given.
 
     def _show(self, doing: str, done: float | None = None) -> None:
         total, right = min(self._space.size, self._most + self._resumed), self.right()
@@ -280,5 +277,5 @@ def _place(engine: Engine) -> str:
 
 
 def _subject(launch: Launch) -> str:
-    shapes = [getattr(getattr(a, "array", a), "shape", None) for a in launch.arguments]
+    shapes = [None if a.is_constant else a.shape for a in launch.arguments]
     return cache.digest(launch.name, [text for _, text in launch.source.texts], shapes)

@@ -13,8 +13,12 @@ from workbench.calls.options import NAMES, merged
 from workbench.engines import engine_for
 from workbench.errors import LaunchError, did_you_mean
 from workbench.kernels import body, file
-from workbench.kernels.base import NothingToRun, Runnable
+from workbench.kernels.base import BaseKernel
 from workbench.msl import tokens
+from workbench.tools.bench.timing import bench
+from workbench.tools.check.report import check
+from workbench.tools.check.second_opinion import disagreement
+from workbench.tools.profile.counts import profile
 from workbench.tools.reference import difference
 from workbench.ui.magics import flags, observe
 from workbench.ui.views import cards, explain
@@ -87,7 +91,7 @@ class Cell:
             return lambda config: flags.evaluate(flag, text, {**self.namespace, **config})
         return flags.evaluate(flag, text, self.namespace)
 
-    def _body(self) -> tuple[dict[str, Runnable], Runnable]:
+    def _body(self) -> tuple[dict[str, BaseKernel], BaseKernel]:
         if flag := self._has(_FILE_FLAGS):
             raise LaunchError(f"{flag} is for a whole file, but this cell has no `kernel void`.")
         if not self.line.outputs:
@@ -115,7 +119,7 @@ class Cell:
 
     def _file(
         self, options: dict[str, Any], launches: bool
-    ) -> tuple[dict[str, Runnable], Runnable | None]:
+    ) -> tuple[dict[str, BaseKernel], BaseKernel | None]:
         if flag := self._has(_BODY_FLAGS):
             raise LaunchError(
                 f"{flag} is for a kernel's body, but this cell is a whole file, whose kernels write"
@@ -173,7 +177,7 @@ class Cell:
                 reference = reference(*map(kept, args))
         return kept(reference)
 
-    def _launch(self, kernel: Runnable, options: dict[str, Any]) -> dict[str, Any]:
+    def _launch(self, kernel: BaseKernel, options: dict[str, Any]) -> dict[str, Any]:
         """Returns the options that it used, which tuning may have changed."""
         args, named = self._inputs()
         reference, tolerances = self._reference(args), self._values("rtol", "atol")
@@ -181,16 +185,20 @@ class Cell:
             extra = {"space": self.space, "reference": reference, **tolerances}
             display(tuning := kernel.tune(*args, **named, **options, **extra))
             options = merged(options, tuning.options)
-        given = {**named, **options}
+        call = kernel._bind(*args, **named, **options)
+        written = {
+            argument.name: args[index] if index < len(args) else named[argument.name]
+            for index, argument in enumerate(call.launch.arguments)
+            if argument.writable and not argument.is_output
+        }
 
-        report = None
-        if self._has("--check"):
-            with contextlib.suppress(NothingToRun):
-                report = kernel.check(*args, **given)
+        report = check(call) if self._has("--check") and not call.launch.is_empty else None
         if report is None or report.ok:
-            card, results = observe.launch(kernel, args, given, self._capture(kernel.name))
+            card, results = observe.launch(call, written, self._capture(kernel.name))
+            if report and (text := disagreement(report, results, **tolerances)):
+                card = dataclasses.replace(card, disagreement=text)
         else:  # On a GPU, such a kernel could overwrite other arrays.
-            card, results = observe.checked(kernel, report.results), dict(report.results)
+            card, results = observe.checked(kernel.name, report.results), dict(report.results)
         if not self.whole:
             self.namespace.update(results)
         if reference is not None and results:
@@ -200,12 +208,12 @@ class Cell:
 
         if report is not None:
             display(report)
-        # The card has already told of the launch's warnings, and of empty arrays.
-        with observe.warnings_into([], kernel.name), contextlib.suppress(NothingToRun):
-            if self._has("--profile"):
-                display(kernel.profile(*args, **given))
-            if self._has("--bench") and (report is None or report.ok):
-                display(kernel.bench(*args, **given, **self._values("flops")))
+        if not call.launch.is_empty:
+            with observe.warnings_into([], kernel.name):  # The card has already told of them.
+                if self._has("--profile"):
+                    display(profile(call))
+                if self._has("--bench") and (report is None or report.ok):
+                    display(bench(call, **self._values("flops")))
         return options
 
     def _capture(self, name: str) -> contextlib.AbstractContextManager:
@@ -215,7 +223,7 @@ class Cell:
 
         return captured(self.shell, name, gputrace=not self._has("--no-gputrace"))
 
-    def _usage(self, kernel: Runnable) -> list[str]:
+    def _usage(self, kernel: BaseKernel) -> list[str]:
         """The call that repeats the launch, where it needs more than the inputs."""
         sizes = [(name, self.line.given.get(f"--{name}")) for name in _SIZES]
         words = [
@@ -228,10 +236,12 @@ class Cell:
         inputs = [f"{n}={e}" if n and self.whole else e for n, e in self.line.inputs]
         return [f"{kernel.name}({', '.join(inputs + words)})"]
 
-    def _compile(self, found: list[Runnable], options: dict[str, Any]) -> cards.Card:
+    def _compile(self, found: list[BaseKernel], options: dict[str, Any]) -> cards.Card:
         if self.whole:
             engine = engine_for(options.get("device"))
-            usage = [observe.signature(engine, k, options) for k in found[:_SHOWN_KERNELS]]
+            usage = [
+                k._usage(options) for k in found[:_SHOWN_KERNELS] if isinstance(k, file.FileKernel)
+            ]
             more = [f"And {len(found) - len(usage)} more."] * (len(found) > len(usage))
             title = self.line.name or ", ".join(kernel.name for kernel in found[: len(usage)])
             return cards.Card(
@@ -239,10 +249,14 @@ class Cell:
             )
         (kernel,) = found
         try:
-            engine, launch = kernel._plan(*self._inputs()[0], **options, **self._options(_SIZES))
-        except (flags.UnknownVariable, NothingToRun) as error:
-            reason = str(error).partition(": ")[2].partition(". ")[0] or "its arrays are empty"
-            return cards.Card(kernel.name, f"will compile at its first call, since {reason}")
+            engine, launch = kernel._bind(*self._inputs()[0], **options, **self._options(_SIZES))
+            obstacle = "its arrays are empty" if launch.is_empty else ""
+        except LaunchError as error:
+            if error.wrong_call or not error.unknown:
+                raise
+            obstacle = f"there is no variable {error.unknown!r}"
+        if obstacle:
+            return cards.Card(kernel.name, f"will compile at its first call, since {obstacle}")
         facts, warnings = cards.resources(engine.prepare(launch))
         subtitle = f"compiled {cards.place(engine.device)}, not run"
         return cards.Card(

@@ -169,10 +169,6 @@ def parse(text: str) -> Line:
     return line
 
 
-class UnknownVariable(LaunchError):
-    """An expression uses a name that the notebook does not have."""
-
-
 def evaluate(flag: str, text: str, namespace: dict[str, Any]) -> Any:
     """The value of the text that follows ``flag``."""
     if FLAGS[flag].takes == "WORD" and re.fullmatch(r"\w+(:\w*)?", text):
@@ -202,7 +198,8 @@ def blamed(flag: str, text: str, namespace: dict[str, Any]) -> Iterator[None]:
         if isinstance(error, NameError) and error.name and error.name in names_in(text):
             known = [name for name in (*namespace, *dir(builtins)) if not name.startswith("_")]
             advice = did_you_mean(error.name, known) or " Run the cell that defines it first."
-            raise UnknownVariable(f"{flag}: there is no variable {error.name!r}.{advice}") from None
+            message = f"{flag}: there is no variable {error.name!r}.{advice}"
+            raise LaunchError(message, unknown=error.name) from None
         raise LaunchError(f"{flag} {text} raised {type(error).__name__}: {error}") from error
 
 

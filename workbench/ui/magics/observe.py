@@ -1,58 +1,51 @@
-"""Launches a cell's kernel once, and notes what its card will show."""
+"""Runs a cell's call once, and notes what its card will show."""
 
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import mlx.core as mx
 
 from workbench.calls.buffer import Buffer
-from workbench.calls.options import constants
-from workbench.core import events
-from workbench.core.launch import InPlace, Input, Launch, Resident
-from workbench.engines.base import Engine
-from workbench.errors import LaunchError, WorkbenchWarning
-from workbench.kernels.base import NothingToRun, Runnable
-from workbench.ui.views import cards, html
+from workbench.calls.call import Call
+from workbench.core import events, units
+from workbench.errors import WorkbenchWarning
+from workbench.ui.views import cards
 
 _PREVIEWS = 8
 
 
 def launch(
-    kernel: Runnable,
-    args: Sequence[Any],
-    options: Mapping[str, Any],
-    capture: AbstractContextManager,
+    call: Call, written: Mapping[str, Any], capture: AbstractContextManager
 ) -> tuple[cards.Card, dict[str, Any]]:
-    """The card, and by name the outputs or the arrays that the kernel may have written."""
-    try:
-        engine, planned = kernel._plan(*args, **options)
-    except NothingToRun as nothing:
-        results = _by_name(kernel, tuple(nothing.outputs))
+    """The card, and by name the outputs and the arguments that are ``written`` in place."""
+    engine, launch = call
+    names = [output.name for output in launch.outputs]
+    if launch.is_empty:
+        results = dict(zip(names, call.run(), strict=True))
         subtitle = "no thread ran, because the arrays are empty"
-        return cards.Card(kernel.name, subtitle, outputs=_previews(results)), results
+        return cards.Card(launch.name, subtitle, outputs=_previews(results)), results
     # Earlier work must not count as this kernel's.
-    mx.eval([argument.array for argument in planned.arguments if isinstance(argument, Input)])
+    mx.eval(launch.inputs)
     engine.synchronize()
 
-    heard: list[events.Event] = []
+    seen: list[events.Event] = []
     with capture:
-        resources, cautions = cards.resources(engine.prepare(planned))
-        with events.listen(heard.append), warnings_into(cautions, kernel.name):
+        resources, cautions = cards.resources(engine.prepare(launch))
+        with events.listen(seen.append), warnings_into(cautions, launch.name):
             start = time.perf_counter()
-            outputs = kernel(*args, **options)
-            mx.eval(outputs)
+            mx.eval(outputs := call.run())
             engine.synchronize()
-            timing = {"wall time": html.seconds(time.perf_counter() - start)}
-    for event in heard:
+            timing = {"wall time": units.seconds(time.perf_counter() - start)}
+    for event in seen:
         if event.kind == "launch" and not event.details.get("enqueued"):
-            timing = {"kernel time": html.seconds(event.duration)}
+            timing = {"kernel time": units.seconds(event.duration)}
 
-    results = _by_name(kernel, outputs) if planned.body else _written(planned, args, options)
-    facts = timing | cards.geometry(planned) | resources
-    card = cards.Card(kernel.name, cards.place(engine.device), facts, _previews(results), cautions)
+    results = {**dict(zip(names, outputs, strict=True)), **written}
+    facts = timing | cards.geometry(launch) | resources
+    card = cards.Card(launch.name, cards.place(engine.device), facts, _previews(results), cautions)
     return card, results
 
 
@@ -72,34 +65,9 @@ def warnings_into(cautions: list[str], name: str) -> Iterator[None]:
         yield
 
 
-def checked(kernel: Runnable, results: Mapping[str, Any]) -> cards.Card:
+def checked(name: str, results: Mapping[str, Any]) -> cards.Card:
     subtitle = "ran only in the checker, which found errors"
-    return cards.Card(kernel.name, subtitle, outputs=_previews(results), faulty=True)
-
-
-def signature(engine: Engine, kernel: Any, options: Mapping[str, Any]) -> str:
-    """How to call a whole-file kernel."""
-    source, given = kernel._source_with(()), constants(options.get("constants"))
-    try:
-        parameters = engine.parameters(source, kernel.name, given)
-    except LaunchError:
-        if given:
-            raise
-        return f"{kernel.name}(..., grid=..., constants=...)"  # They decide its parameters.
-    return f"{kernel.name}({''.join(f'{p.name}, ' for p in parameters)}grid=...)"
-
-
-def _by_name(kernel: Runnable, outputs: Any) -> dict[str, Any]:
-    arrays = outputs if isinstance(outputs, tuple) else (outputs,)
-    return dict(zip(getattr(kernel, "outputs", ()), arrays, strict=False))
-
-
-def _written(planned: Launch, args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        argument.name: args[index] if index < len(args) else named[argument.name]
-        for index, argument in enumerate(planned.arguments)
-        if isinstance(argument, InPlace | Resident) and argument.writable
-    }
+    return cards.Card(name, subtitle, outputs=_previews(results), faulty=True)
 
 
 def _previews(results: Mapping[str, Any]) -> list[cards.Preview]:

@@ -36,6 +36,7 @@ class Card:
     remarks: Sequence[str] = ()
     usage: Sequence[str] = ()  # How to call what the cell bound.
     faulty: bool = False  # The checker found errors, so a match may be luck.
+    disagreement: str = ""  # Between the launch and the checker.
 
     def __repr__(self) -> str:
         lines = [
@@ -43,6 +44,7 @@ class Card:
             "; ".join(f"{label} {value}" for label, value in self.facts.items()),
             *(f"{output.name}: {output.kind} = {output.values}" for output in self.outputs),
             *(f"Warning: {warning}" for warning in self.warnings),
+            self.disagreement,
         ]
         if self.difference is not None:
             lines += [self._verdict, *(f"  {place}" for place in self.difference.places)]
@@ -52,7 +54,7 @@ class Card:
     @property
     def _verdict(self) -> str:
         assert self.difference is not None
-        return ("The result " if self.difference.ok else "Mismatch: ") + self.difference.summary
+        return ("The result " if self.difference.ok else "Mismatch: ") + self.difference.summary()
 
     def _repr_html_(self) -> str:
         body: list[object] = [html.facts(self.facts)] if self.facts else []
@@ -77,6 +79,9 @@ class Card:
                 tone = "ok"
             if places := [(p.label, number(p.got), number(p.want)) for p in found.places]:
                 body.append(html.table(("first places", "kernel", "reference"), places, (1, 2)))
+        if self.disagreement:
+            body.append(html.note(self.disagreement, tone="error"))
+            tone, status = "error", status or "disagreement"
         body += [html.tag("div", remark) for remark in self.remarks]
         if self.usage:
             lead = html.muted("From Python: ", element="span")

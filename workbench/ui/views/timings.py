@@ -45,7 +45,7 @@ def show_timing(timing: "Timing") -> None:
     place = f"on {timing.device} ({timing.device.name})"
     body = html.facts(timing._facts()), html.tag("div", timing.verdict)
     _show(timing, timing.name, place, f"bound by {timing.bound}", body, timing.notes)
-    if timing.nbytes and not timing._doubted:
+    if timing.nbytes and not timing._skips_work:
         plots.roofline(timing).show(f"Roofline of {timing.name}")
 
 

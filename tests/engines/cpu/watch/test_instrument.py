@@ -43,7 +43,7 @@ kernel void k(const device Wide* x, device float4* out, uint i [[thread_position
 
 def test_it_builds_for_a_mac_with_the_same_objects_and_lines():
     arrays = np.zeros((2, 384), np.float32)
-    launch = wb.compile(SOURCE).k._plan(*arrays, grid=32, device="cpu")[1]
+    launch = wb.compile(SOURCE).k._bind(*arrays, grid=32, device="cpu")[1]
     mac = Program(launch.source, "k", (), build.Target("arm64-apple-macos13", "apple-m1"))
     built = Built(mac, "checker")
     assert {(item.name, item.space) for item in built.objects[1:]} >= {

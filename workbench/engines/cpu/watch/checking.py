@@ -8,7 +8,7 @@ from typing import NamedTuple
 import mlx.core as mx
 import numpy as np
 
-from workbench.core.launch import Launch, Output, Size
+from workbench.core.launch import Launch, Size
 from workbench.engines.cpu.watch.objects import Object, Site
 from workbench.engines.cpu.watch.running import Run, watched
 from workbench.errors import KernelFault
@@ -59,14 +59,12 @@ class Fault:
 
 class Checked(NamedTuple):
     faults: list[Fault]
-    outputs: list[mx.array]
     results: dict[str, mx.array]
 
 
 def check(launch: Launch) -> Checked:
     with watched(launch, "checker") as (run, seconds):
         records, results = run.records(_RECORD), run.transfer.results()
-        outputs = [results[a.name] for a in launch.arguments if type(a) is Output]
         unset = records["fault"] == _FAULTS.index("unset_read")
         faults = [_fault(run, record) for record in records[~unset]]
         faults += () if records["endless"].any() else _unwritten(run)
@@ -86,7 +84,7 @@ def check(launch: Launch) -> Checked:
             faults.append(fault if record["object"] else replace(fault, name="out_of_bounds"))
         elif record["object"] and fault.object.space != "local" and not fault.site.copy:
             faults.append(replace(fault, name="dropped_read"))
-    return Checked(faults, outputs, results)
+    return Checked(faults, results)
 
 
 def _fault(run: Run, record: np.void) -> Fault:

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.core import cache as store
 from workbench.core.deadline import Deadline
-from workbench.core.launch import Launch, Output, Size
+from workbench.core.launch import Launch, Size
 from workbench.engines import engine_for
 from workbench.engines.cpu import build, lockstep
 from workbench.engines.cpu.dispatch import Dispatch
@@ -83,7 +83,7 @@ class Run:
                 size=size,
                 shape=found.shape and (size // found.itemsize,),
                 writable=found.writable and isinstance(place, Placed) and place.writable,
-                unset=type(argument) is Output and argument.init is None,
+                unset=argument.is_unset,
             )
         sizes = dict(launch.threadgroup_memory)
         for number, declared in enumerate(self.code.lowered.threadgroups, len(self._places) + 1):
@@ -150,7 +150,7 @@ def watched(
     ``poisons`` is the byte that each of some sites reads where nothing was written. ``budget`` is
     the work past which a profile samples.
     """
-    transfer = Transfer(launch.arguments, private=True)
+    transfer = Transfer(launch, private=True)
     with Deadline(launch.name, launch.timeout).enforced():
         run = Run(launch, listener, transfer)
     with run.runner.worker.lock:

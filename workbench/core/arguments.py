@@ -1,0 +1,234 @@
+"""The kinds of argument that a launch has. Each knows its own size, identity and bytes."""
+
+import math
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import mlx.core as mx
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from workbench.core.dtypes import NUMPY, bits_of, to_bytes
+from workbench.core.finaliser import Finaliser
+
+Memory = np.ndarray | memoryview  # Bytes on the host, at least as many as the argument spans.
+Part = Literal["shape", "strides", "ndim"]
+
+
+class Storage(ABC):
+    """Zero-filled memory that stays on a device. Reads and writes wait for queued launches."""
+
+    nbytes: int
+    device: str  # The label of the device that holds it.
+
+    @abstractmethod
+    def read(self, into: memoryview) -> None: ...
+
+    @abstractmethod
+    def write(self, data: memoryview) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free it once the queued launches are done."""
+
+    def finaliser(self) -> Finaliser:
+        """What closes it when dropped. A Buffer holds one, since caches may hold the storage."""
+        return Finaliser()
+
+
+class Argument:
+    """What a kernel gets for one buffer parameter."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: mx.Dtype
+    writable: bool = False
+    contiguous: bool = True  # False if the kernel applies the array's own strides.
+    is_output: bool = False  # Whether the call returns it.
+    is_constant: bool = False  # Whether it is a few bytes, its `data`, and no array.
+    data: bytes
+    storage: Storage | None = None  # Its memory, if that is on a device already.
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.size
+
+    @property
+    def strides(self) -> list[int]:
+        """In elements, as the kernel finds them."""
+        return [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The bytes that a copy of it takes, and how far into them the kernel's pointer points."""
+        return self.nbytes, 0
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two arguments that are the same array, and so must share one copy."""
+        return self
+
+    @property
+    def is_unset(self) -> bool:
+        """Whether it starts with no contents."""
+        return False
+
+    def compact(self) -> "Argument":
+        """The same, for a copy that drops its strides."""
+        return self
+
+    def cleared(self) -> "Argument":
+        """An array of zeros in its place."""
+        zeros = np.zeros(self.shape, NUMPY[self.dtype])
+        return InPlace(self.name, zeros, self.dtype, self.writable)
+
+    def copy_to(self, memory: Memory) -> None:
+        self.view(memory)[...] = np.frombuffer(self.data, np.uint8)
+
+    def write_back(self, memory: Memory) -> None:
+        """Give the caller's own array what a kernel left in a copy of it."""
+
+    def result(self, memory: Memory) -> mx.array:
+        """An array of what a kernel left in a copy of it."""
+        array = mx.array(self.view(memory))  # Not `mx.asarray`, which on a Mac shares the memory.
+        if self.dtype == mx.bfloat16:
+            mx.eval(array := array.view(self.dtype))  # No other thread could evaluate it.
+        return array
+
+    def view(self, memory: Memory) -> np.ndarray:
+        return np.ndarray(self.shape, NUMPY[self.dtype], memory)
+
+
+class Input(Argument):
+    """An MLX array, which the kernel cannot change. Its strides are known once it is evaluated."""
+
+    def __init__(self, name: str, array: mx.array, contiguous: bool = True) -> None:
+        self.name, self.array, self.contiguous = name, array, contiguous
+        self.shape, self.dtype = array.shape, array.dtype
+
+    @property
+    def strides(self) -> list[int]:
+        if self.contiguous:
+            return super().strides
+        return [stride // self.dtype.size for stride in bits_of(self.array).strides]
+
+    @property
+    def span(self) -> tuple[int, int]:
+        if self.contiguous or 0 in self.shape:
+            return self.nbytes, 0
+        reach, size = self._reach(), self.dtype.size
+        return (sum(map(abs, reach)) + 1) * size, -sum(r for r in reach if r < 0) * size
+
+    def compact(self) -> "Input":
+        return Input(self.name, self.array)
+
+    def copy_to(self, memory: Memory) -> None:
+        bits = bits_of(self.array)
+        if not self.contiguous and bits.size:
+            # All from its lowest element to its highest.
+            lowest = bits[(*(slice(-1, None) if r < 0 else slice(1) for r in self._reach()), ...)]
+            bits = as_strided(lowest, (self.span[0] // bits.itemsize,), (bits.itemsize,))
+        np.ndarray(bits.shape, bits.dtype, memory)[...] = bits
+
+    def _reach(self) -> list[int]:
+        return [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+
+
+@dataclass(eq=False)
+class Output(Argument):
+    """An array that the engine makes and returns."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: mx.Dtype
+    init: Any = None
+    writable = is_output = True
+
+    @property
+    def is_unset(self) -> bool:
+        return self.init is None
+
+    def copy_to(self, memory: Memory) -> None:
+        if self.init is not None:
+            element = to_bytes(self.init, self.dtype)
+            self.view(memory)[...] = np.ndarray((), NUMPY[self.dtype], element)
+
+    def blank(self) -> mx.array:
+        """What a launch of no threads leaves."""
+        return mx.full(self.shape, mx.array(self.init or 0, self.dtype))
+
+
+class InPlace(Argument):
+    """A NumPy array, with any strides. If ``writable``, it holds the result after the launch."""
+
+    def __init__(self, name: str, array: np.ndarray, dtype: mx.Dtype, writable: bool) -> None:
+        self.name, self.array, self.writable = name, array, writable
+        self.shape, self.dtype = array.shape, dtype
+
+    @property
+    def identity(self) -> Hashable:
+        array = self.array
+        order = array.flags.c_contiguous or (array.shape, array.strides)
+        return array.ctypes.data, array.nbytes, order
+
+    def copy_to(self, memory: Memory) -> None:
+        self.view(memory)[...] = self.array
+
+    def write_back(self, memory: Memory) -> None:
+        self.array[...] = self.view(memory)
+
+
+@dataclass(eq=False)
+class Resident(Argument):
+    """A `Buffer`'s memory."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: mx.Dtype
+    storage: Storage
+    writable: bool
+
+    @property
+    def identity(self) -> Hashable:
+        return self.storage
+
+    def copy_to(self, memory: Memory) -> None:
+        if self.nbytes:
+            self.storage.read(memoryview(memory)[: self.nbytes])  # type: ignore[arg-type]
+
+    def write_back(self, memory: Memory) -> None:
+        if self.nbytes:
+            self.storage.write(memoryview(memory)[: self.nbytes])  # type: ignore[arg-type]
+
+
+class Bytes(Argument):
+    """A scalar or a struct."""
+
+    dtype, is_constant = mx.uint8, True
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.data, self.shape = name, data, (len(data),)
+
+
+class Layout(Argument):
+    """The `_shape`, `_strides` or `_ndim` of a body's input."""
+
+    dtype, is_constant = mx.uint8, True
+
+    def __init__(self, of: Argument, part: Part) -> None:
+        self.name, self._of, self._part = f"{of.name}_{part}", of, part
+        self.shape = ({"ndim": 4, "shape": 4 * len(of.shape), "strides": 8 * len(of.shape)}[part],)
+
+    @property
+    def data(self) -> bytes:  # type: ignore[override]
+        shape = self._of.shape
+        if self._part == "strides":
+            return struct.pack(f"{len(shape)}q", *self._of.strides)
+        numbers = shape if self._part == "shape" else (len(shape),)
+        return struct.pack(f"{len(numbers)}i", *numbers)
+
+    def compact(self) -> "Layout":
+        return Layout(self._of.compact(), self._part)
