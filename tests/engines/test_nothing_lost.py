@@ -176,19 +176,45 @@ def interrupt_arrives(make):
     return False
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_python_finaliser_would_swallow_an_interrupt():
+@pytest.fixture
+def no_second_chance(monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)
+
+
+def test_a_python_finaliser_would_swallow_an_interrupt(no_second_chance):
     assert not interrupt_arrives(Swallower)
 
 
+def test_an_interrupt_that_anothers_finaliser_drops_comes_again():
+    program = """
+import os, signal, time, workbench.core.finaliser
+signal.signal(2, signal.default_int_handler)
+class Swallower:
+    def __del__(self):
+        os.kill(os.getpid(), 2)
+        time.sleep(5)
+class Broken:
+    def __del__(self):
+        1 / 0
+Broken()
+try:
+    Swallower()
+    time.sleep(0)
+except KeyboardInterrupt:
+    print("arrived")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "arrived\n" and "ZeroDivisionError" in done.stderr
+
+
 @pytest.mark.parametrize("make", [one, mapped_block, watched_array])
-def test_no_finaliser_swallows_an_interrupt(make):
+def test_no_finaliser_swallows_an_interrupt(make, no_second_chance):
     gc.collect()
     assert interrupt_arrives(make)
 
 
 @pytest.mark.skipif("cuda" not in {d.kind for d in wb.devices()}, reason="needs a card")
-def test_nor_on_a_card():
+def test_nor_on_a_card(no_second_chance):
     from workbench.engines.cuda import storage
 
     def mapping():

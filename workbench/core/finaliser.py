@@ -1,9 +1,12 @@
 """Clean-up at an object's end that cannot swallow an interrupt."""
 
+import _thread
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 
 class Finaliser:
@@ -18,3 +21,14 @@ class Finaliser:
 
     def __init__(self, *calls: Callable[[], object]) -> None:
         self.__del__: Callable[[], object] = partial(deque, map(operator.call, calls), 0)
+
+
+def _interrupt_again(earlier_hook: Callable[[Any], object], dropped: Any) -> None:
+    """Threads, subprocesses and DLPack's capsules have finalisers in Python that we cannot mend."""
+    if dropped.exc_type is KeyboardInterrupt:
+        _as_this_frame_ends = Finaliser(_thread.interrupt_main)  # Or it would be raised in here.
+    else:
+        earlier_hook(dropped)
+
+
+sys.unraisablehook = partial(_interrupt_again, sys.unraisablehook)
