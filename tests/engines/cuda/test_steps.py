@@ -47,6 +47,8 @@ __attribute__((noinline)) void apart(threadgroup float* cells, uint k, float v) 
     cells[k] = cells[k ^ 1];
 }
 uint fib(uint n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
+float total(threadgroup float* cells, uint n) { return n ? total(cells, n - 1) + cells[n - 1] : 0; }
+void fill(threadgroup float* cells, uint n) { if (n) fill(cells, n / 2), cells[n] = cells[n / 2]; }
 float twice(float v) { if (v < 0) return 0; return 2 * v; }
 // It keeps the lanes apart for long enough that a card does not join them by chance.
 float slowly(float v, uint turns) {
@@ -88,6 +90,16 @@ SHARED = {
         "s[t] = slowly(x[t], t); out[t] = 0; if (t == 0) out[t] = s[31];",
         32 * (T == 0),
     ),
+    "the sides of a branch": (
+        "if (t % 3 == 0) s[t] = slowly(x[t], t); else if (t % 3 == 1) { s[t] = s[t - 1] + 1;"
+        "out[t] = 0; return; } else s[t] = s[t - 1] + 1; out[t] = s[t];",
+        X * (T % 3 != 1),
+    ),
+    "a condition that declares": (
+        "s[t] = x[t]; if (float v = s[t ^ 1]) out[t] = v;",
+        X[T ^ 1],
+    ),
+    "a recursion that reads": ("s[t] = slowly(x[t], t); out[t] = total(s, t + 1);", X.cumsum()),
     "after a return": (
         "if (t == 31) { s[0] = slowly(x[6], t); out[t] = 7; return; } out[t] = s[0];",
         np.full(32, 7),
@@ -126,6 +138,11 @@ SHARED = {
         "auto swap = [&](uint m) { s[t] = slowly(s[t ^ m], t); }; s[t] = x[t];"
         "swap(1); swap(2); swap(8); out[t] = s[t];",
         X[T ^ 11],
+    ),
+    "other lambdas": (
+        "float v = x[t]; auto put = [&] { s[t] = v; }; auto get = [=](auto m) mutable -> float {"
+        "return s[t ^ m]; }; put(); v = get(1); put(); out[t] = get(2u);",
+        X[T ^ 3],
     ),
     "a parameter": ("p[t] = x[t]; q[t] = p[t ^ 1]; p[t] = 0; out[t] = q[t ^ 2];", X[T ^ 3]),
     "either of two": (
@@ -249,6 +266,11 @@ def test_lanes_that_share_nothing_do_not_wait(name):
 def test_sharing_depends_on_the_threadgroup():
     body = "s[at.x] = x[t]; s[at.x] += 1; SYNC; out[t] = s[t];"
     assert not steps(body, (32, 2)) and steps(body, (16, 4))
+
+
+def test_a_recursion_that_writes_is_refused():
+    with pytest.raises(wb.CompileError, match="cannot keep lanes in step inside a recursive"):
+        steps("s[0] = x[0]; fill(s, t); out[t] = s[t];")
 
 
 @needs_a_card

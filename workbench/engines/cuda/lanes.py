@@ -30,6 +30,7 @@ def insertions(syntax: Syntax) -> Iterator[Insertion]:
     calls = {word for i, word in enumerate(words) if words[i + 1 : i + 2] in (["("], ["<"])}
     collective = _callers(syntax, functions, set(filter(_COLLECTIVE.fullmatch, calls)))
     waiting = _callers(syntax, functions, calls & {"threadgroup_barrier"})
+    stepping = _callers(syntax, functions, calls & {"__wb_in_step"})
     for function in functions:
         names = collective - {"("} if _is_constexpr(syntax, function) else collective
         if names.intersection(words[function.body : function.end]):
@@ -38,7 +39,7 @@ def insertions(syntax: Syntax) -> Iterator[Insertion]:
             # What holds a `Scope` cannot be constexpr, and with a SIMD call never really was.
             head = range(function.head, function.name)
             yield from ((index, "") for index in head if words[index] == "constexpr")
-            yield from _Writer(syntax, collective, waiting).function(function.body)
+            yield from _Writer(syntax, collective, waiting, stepping).function(function.body)
 
 
 def _is_constexpr(syntax: Syntax, function: Declaration) -> bool:
@@ -76,9 +77,11 @@ def opens_lambda(syntax: Syntax, index: int) -> bool:
 
 
 class _Writer:
-    def __init__(self, syntax: Syntax, collective: set[str], waiting: set[str]) -> None:
+    def __init__(
+        self, syntax: Syntax, collective: set[str], waiting: set[str], stepping: set[str]
+    ) -> None:
         self.syntax, self.words = syntax, syntax.words
-        self.collective, self.waiting = collective, waiting
+        self.collective, self.waiting, self.stepping = collective, waiting, stepping
         self.found: list[Insertion] = []
 
     def function(self, brace: int) -> list[Insertion]:
@@ -135,6 +138,11 @@ class _Writer:
         if not (leaves | self.collective).intersection(words[start:end]):
             del self.found[first:]  # No jump leaves it, and nothing inside asks.
             return end
+        arms = words[body:body_end], words[body_end:end]
+        share = word == "if" and all(self.stepping.intersection(arm) for arm in arms)
+        if share and self.waiting.isdisjoint(words[start:end]):
+            self._prefix(body_end + 1, "__wb_turns.wait()", first)
+            self._prefix(start, "__wb::Turns __wb_turns", first)
         scope = self._scope(start, end, "" if word == "if" else "break")
         if word in ("for", "while", "do") and "continue" in words[body:body_end]:
             self._prefix(body, self._scope(body, body_end, "continue"), first)

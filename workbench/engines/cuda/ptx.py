@@ -15,6 +15,7 @@ _REGISTER = re.compile(r"%\w+")
 _POINTER = re.compile(r"%rd\d+")
 _VARIABLE = re.compile(r"\.(shared|local|global|const) \.align \d+ \.\w+ ([$\w]+)")
 _MAY_SHARE = re.compile(r"\b(ld|st|atom)\.(?!param|local|const|global)")
+_MAY_WRITE = re.compile(r"\b(st|atom)\.(?!param|local|global)")
 _NO_RESULT = {"st", "red", "bra", "brx", "bar", "barrier", "call", "probe", ""}
 
 
@@ -46,7 +47,11 @@ class Kernel:
         end = start + len(text[start:].partition(".func ")[0])
         self.spaces = {name: space for space, name in _VARIABLE.findall(text)}
         # Whether a function that was not inlined may reach memory other than its own.
-        self.calls_may_share = bool(_MAY_SHARE.search(text[:start] + text[end:]))
+        others = text[:start] + text[end:]
+        self.calls_may_share = bool(_MAY_SHARE.search(others))
+        # Whether one of the user's own, which all are inlined if they can be, may write there.
+        is_given = "cvta.shared" in text or ".shared" in others
+        self.calls_may_write = is_given and "// probe" in others and bool(_MAY_WRITE.search(others))
         self.blocks = [Block()]
         labels: dict[str, Block] = {}
         for item in _ITEM.finditer(text, start, end):

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.core.launch import SIMD_WIDTH
 from workbench.engines.cuda.addresses import ANYWHERE, UNKNOWN, Registers
 from workbench.engines.cuda.ptx import Block, Instruction, Kernel
+from workbench.errors import CompileError
 
 _Stack = tuple[int, ...]  # The latest step of each function that has been called.
 _SPACES = {"shared", "global", "local", "const", "param"}
@@ -37,6 +38,12 @@ class _Access(NamedTuple):
 def steps(text: str, sizes: Sequence[Sequence[int]], volatile: bool) -> frozenset[int]:
     """For threadgroups of these sizes. Without ``volatile``, such accesses are only atomics."""
     kernel = Kernel(text)
+    if kernel.calls_may_write and max(map(math.prod, sizes)) > 1:
+        raise CompileError(
+            "cuda cannot keep lanes in step inside a recursive function, or one called through a"
+            " pointer, that may write threadgroup memory",
+            hint="Write it as a loop, or call it by name.",
+        )
     wanted = [_address(each)[0] for each in kernel.instructions if _space(each) in ("shared", "")]
     wanted += [each.guard.lstrip("!") for each in kernel.instructions]
     registers = Registers(kernel, sizes, wanted)

@@ -66,7 +66,7 @@ class _Marker:
             return index + 1
         if word in ("case", "default"):
             return lanes.past(syntax, ":", start, limit)
-        if word == "if" and words[start + 1] == "(" and len(lanes.clauses(syntax, start + 1)) == 2:
+        if word == "if" and words[start + 1] == "(" and self._is_plain(start + 1):
             # Braces would nest as deep as a chain of `else if` is long.
             self._step(start + 2, "{}; ")
             return self._control(start, limit)
@@ -89,6 +89,10 @@ class _Marker:
         elif self.count in self.kept:
             self.found.append((index, form.format("__wb_in_step()")))
         return self.kept is None or self.count in self.kept
+
+    def _is_plain(self, opener: int) -> bool:
+        """Whether a condition declares nothing."""
+        return {";", "="}.isdisjoint(self.words[opener : self.syntax.partner[opener]])
 
     def _control(self, start: int, limit: int) -> int:
         partner, words, word = self.syntax.partner, self.words, self.words[start]
@@ -159,5 +163,16 @@ class _Marker:
 
     def _lambdas(self, index: int, end: int) -> None:
         while index < end:
-            is_lambda = lanes.opens_lambda(self.syntax, index)
-            index = self.statement(index, end) if is_lambda else index + 1
+            if lanes.opens_lambda(self.syntax, index):
+                self._inline(index)
+                index = self.statement(index, end)
+            else:
+                index += 1
+
+    def _inline(self, brace: int) -> None:
+        """A lambda's attributes follow its parameters and specifiers."""
+        index = next(i for i in range(brace, 0, -1) if self.words[i - 1] in (")", "]"))
+        parameters = "()" * (self.words[index - 1] == "]")
+        while self.words[index] in ("mutable", "constexpr"):
+            index += 1
+        self.found.append((index, f"{parameters} __WB_COLLECTIVE "))

@@ -105,6 +105,18 @@ struct Scope {
   }
 };
 
+// The lanes that take an `else` wait for those that took its `if`.
+struct Turns {
+  const unsigned lanes = cuda::active();
+  bool done = false;
+
+  __WB_INLINE void wait() {
+    if (!done) cuda::join(lanes);
+    done = true;
+  }
+  __WB_INLINE ~Turns() { wait(); }
+};
+
 // `(Rejoin(), branch(c) ? a : b)`.
 struct Rejoin {
   const unsigned lanes = cuda::active();
@@ -134,11 +146,7 @@ template <int step>
 __WB_INLINE void note() {
   asm volatile("// probe %0" ::"n"(step) : "memory");
 }
-template <int step>
-__WB_INLINE constexpr void probe() {
-  if (!__builtin_is_constant_evaluated()) note<step>();
-}
-#define __WB_PROBE(step) __wb::probe<step>()
+#define __WB_PROBE(step) (__builtin_is_constant_evaluated() ? void() : __wb::note<step>())
 
 struct Frame {
   __WB_INLINE Frame() { asm volatile("// probe enter" ::: "memory"); }
