@@ -35,11 +35,19 @@ def insertions(syntax: Syntax) -> Iterator[Insertion]:
         names = collective - {"("} if _is_constexpr(syntax, function) else collective
         if names.intersection(words[function.body : function.end]):
             # The lanes are held in a register of the kernel's.
-            yield function.head, "__WB_COLLECTIVE "
+            yield from inlined(syntax, function)
             # What holds a `Scope` cannot be constexpr, and with a SIMD call never really was.
             head = range(function.head, function.name)
             yield from ((index, "") for index in head if words[index] == "constexpr")
             yield from _Writer(syntax, collective, waiting, stepping).function(function.body)
+
+
+def inlined(syntax: Syntax, function: Declaration) -> Iterator[Insertion]:
+    """Has it inlined, even if it asks not to be."""
+    yield function.head, "__WB_COLLECTIVE "
+    for index in range(function.head, function.body):
+        if syntax.words[index] in ("noinline", "__noinline__"):
+            yield from ((index, "always_inline"), (index, ""))
 
 
 def _is_constexpr(syntax: Syntax, function: Declaration) -> bool:

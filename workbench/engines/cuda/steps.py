@@ -26,7 +26,7 @@ def insertions(syntax: Syntax, kept: Collection[int] | None) -> list[Insertion]:
         if "constexpr" in head and "void" not in head:
             continue  # It may be needed as a constant. What it reads counts as its caller's.
         if kept is None:
-            marker.found.append((function.head, "__WB_COLLECTIVE "))
+            marker.found += lanes.inlined(syntax, function)
             if "constexpr" not in head:
                 marker.found.append((function.body + 1, "const __wb::Frame __wb_frame; "))
         marker.statement(function.body, function.end)
