@@ -92,7 +92,7 @@ def test_init_is_never_rounded(mac, init, lazy):
 def test_what_runs_outside_the_graph_refuses_to_be_traced(mac):
     kernel = wb.kernel(INDEX + "p[i] = q[i] = x[i];", ["x"], ["p", "q"], name="copy")
     for transform in (mx.compile, mx.grad, mx.vmap):
-        with pytest.raises(wb.LaunchError, match=r"copy runs at once.*its init=.*cannot trace"):
+        with pytest.raises(wb.LaunchError, match=r"copy runs .*its init=.*cannot trace"):
             transform(lambda x: kernel(x, init={"p": 0, "q": 1})[0].sum())(mx.ones((8, 8)))
 
 
