@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from workbench.kernels.file import compile as compile
     from workbench.monitor.holders import holders as holders
     from workbench.monitor.memory import memory as memory
+    from workbench.tools.bench.cells import bench as bench
     from workbench.tools.bench.compare import compare as compare
+    from workbench.tools.reference import matches as matches
     from workbench.tools.tune.result import load_tuning as load_tuning
     from workbench.tracing import capture as capture
     from workbench.tracing import captures as captures
@@ -40,6 +42,7 @@ else:
         "LaunchError": "errors",
         "WorkbenchError": "errors",
         "WorkbenchWarning": "errors",
+        "bench": "tools.bench.cells",
         "capture": "tracing",
         "captures": "tracing",
         "compare": "tools.bench.compare",
@@ -52,6 +55,7 @@ else:
         "kernel": "kernels.body",
         "load_ipython_extension": "ui.extension",
         "load_tuning": "tools.tune.result",
+        "matches": "tools.reference",
         "memory": "monitor.memory",
         "unload_ipython_extension": "ui.extension",
     }

@@ -1,7 +1,7 @@
 """Compares what a kernel gave with what it should have given."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -15,6 +15,8 @@ from workbench.errors import LaunchError
 # Relative tolerances, wide enough for a sum taken in another order.
 _RTOL = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "complex64": 1e-4}
 _RTOL_DOUBLE = 1e-9
+_FEW_ROUNDINGS = 5e-7  # Of a float32, in which kernels mostly compute.
+_SAMPLE = 65536  # Elements from which the default atol is chosen.
 _PLACES = 5
 _CHUNK = 1 << 20  # Elements widened at a time.
 
@@ -36,7 +38,7 @@ class Place:
         return f"{self.label} is {number(self.got)}, not {number(self.want)}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Difference:
     """``count`` of ``size`` elements differ, unless a ``problem`` kept them from being compared."""
 
@@ -45,6 +47,7 @@ class Difference:
     size: int = 0
     places: Sequence[Place] = ()  # The first few that differ.
     problem: str = ""
+    tolerances: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # rtol and atol.
 
     @property
     def ok(self) -> bool:
@@ -62,29 +65,45 @@ class Difference:
     def describe(self, reference: str = "the reference") -> str:
         return self.summary(reference) + (f": {self.places[0]}" if self.places else "")
 
+    @property
+    def verdict(self) -> str:
+        return ("The result " if self.ok else "Mismatch: ") + self.summary()
+
+    @property
+    def tolerance(self) -> str:
+        """In words. Empty if every element had to be equal."""
+        several = len(self.tolerances) > 1
+        parts = [
+            f"rtol {rtol:.2g}, atol {atol:.2g}" + f" for {name}" * several
+            for name, (rtol, atol) in self.tolerances.items()
+            if rtol or atol
+        ]
+        return f"Tolerance: {'; '.join(parts)}" if parts else ""
+
     def __bool__(self) -> bool:
         return self.ok
 
-    def __str__(self) -> str:
-        return self.describe()
+    def __repr__(self) -> str:
+        lines = self.verdict, *(f"  {place}" for place in self.places), self.tolerance
+        return "\n".join(filter(None, lines))
 
 
-def difference(
+def matches(
     got: Any, want: Any, rtol: float | None = None, atol: float | None = None
 ) -> Difference:
-    """Compare an output, or a tuple or dict of them, with a reference.
+    """Compare an array, or a tuple or dict of them, with a reference, as ``--ref`` does.
 
-    A dict reference may name only some outputs. A scalar stands for every element. Integers must
-    be equal, and NaNs and infinities in the same places. Floats may be ``atol + rtol * |want|``
-    apart. By default ``rtol`` suits the coarser of the two dtypes, and ``atol`` is ``rtol`` times
-    the reference's median size: sums that cancel pass, and tiny values still count.
+    The result is true if they match, and prints where they do not. A dict reference may name only
+    some outputs, and a number stands for every element. Integers must be equal, and NaNs and
+    infinities in the same places. Floats may be ``atol + rtol * |want|`` apart. By default ``rtol``
+    suits the coarser of the two dtypes, and ``atol`` what a sum that cancels may lose.
     """
     for name, limit in (("rtol", rtol), ("atol", atol)):
         if limit is not None and not (isinstance(limit, Real) and limit >= 0):
             raise LaunchError(f"{name} must be a number that is not negative, not {limit!r}.")
     if isinstance(got, Mapping):
         outputs = dict(got)
-    elif isinstance(got, tuple):
+    elif isinstance(got, tuple) or (isinstance(got, list) and _are_arrays(got)):
         outputs = {f"output {number}": array for number, array in enumerate(got)}
     else:
         outputs = {"out": got}
@@ -98,7 +117,7 @@ def difference(
                 problem=f"the reference names {list(wanted)}, but the outputs are {list(outputs)}"
             )
     elif len(outputs) == 1:
-        boxed = isinstance(want, tuple | list) and len(want) == 1 and hasattr(want[0], "shape")
+        boxed = isinstance(want, tuple | list) and len(want) == 1 and _are_arrays(want)
         wanted = dict.fromkeys(outputs, want[0] if boxed else want)
     elif isinstance(want, tuple | list) and len(want) == len(outputs):
         wanted = dict(zip(outputs, want, strict=True))
@@ -115,7 +134,16 @@ def difference(
         sum(part.size for part in parts),
         tuple(place for part in parts for place in part.places)[:_PLACES],
         "; ".join(part.problem for part in parts if part.problem),
+        {name: limits for part in parts for name, limits in part.tolerances.items()},
     )
+
+
+difference = matches
+
+
+def _are_arrays(items: Sequence[Any]) -> bool:
+    kinds = mx.array | np.ndarray | Buffer
+    return bool(items) and all(isinstance(item, kinds) for item in items)
 
 
 def as_numpy(value: Any) -> tuple[np.ndarray, str]:
@@ -145,7 +173,7 @@ def _compare(name: str, got: Any, want: Any, rtol: float | None, atol: float | N
     if rtol is None:
         rtol = max(_RTOL.get(dtype, _RTOL_DOUBLE) for dtype in (got_type, want_type))
     if atol is None:
-        atol = rtol * _typical(want) + _spacing_at_zero(got.dtype)
+        atol = _absolute(got, want, rtol) + _spacing_at_zero(got.dtype)
 
     largest, count, places = 0.0, 0, list[Place]()
     for start in range(0, got.size, _CHUNK):
@@ -158,7 +186,7 @@ def _compare(name: str, got: Any, want: Any, rtol: float | None, atol: float | N
         for i in wrong[: _PLACES - len(places)]:
             index = tuple(map(int, np.unravel_index(start + i, shape)))
             places.append(Place(name, index, a[i].item(), b[i].item()))
-    return Difference(largest, count, got.size, tuple(places))
+    return Difference(largest, count, got.size, tuple(places), "", {name: (rtol, atol)})
 
 
 def _error(got: np.ndarray, want: np.ndarray) -> np.ndarray:
@@ -182,11 +210,24 @@ def _widened(array: np.ndarray) -> np.ndarray:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def _typical(values: np.ndarray) -> float:
-    """The median size of the finite values that are not zero, from a sample of a large array."""
-    sizes = np.abs(_widened(values[:: values.size // 65536 | 1]))
-    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
-    return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
+def _absolute(got: np.ndarray, want: np.ndarray, rtol: float) -> float:
+    """What a sum may lose where its terms cancel. Only its neighbours tell how large they were."""
+    got, want = (_widened(array[:: want.size // _SAMPLE | 1]) for array in (got, want))
+    sizes = np.sort(np.abs(want[np.isfinite(want) & (want != 0)]))
+    if not sizes.size:
+        return 0.0
+    median = sizes[(sizes.size - 1) // 2]
+    # Results of both signs, or many zeros as after a ReLU, show that terms can cancel.
+    signs = np.sign([want.real, want.imag])
+    if {-1, 1} <= set(np.unique(signs)) or sizes.size < 0.9 * want.size or want.imag.any():
+        share, small, least = 1.0, sizes[sizes.size // 10], _FEW_ROUNDINGS * median
+    else:
+        share, small, least = 0.1, sizes[min(sizes.size // 100 + 1, sizes.size - 1)], 0.0
+    # Where sizes span many decades, the median would excuse losing all the small values.
+    atol = min(share * rtol * median, max(small / 2, least))
+    # A float adds and multiplies whole numbers exactly, so there was no rounding to allow for.
+    whole = all(np.array_equal(array, np.round(array), equal_nan=True) for array in (got, want))
+    return float(min(atol, 0.5) if whole and sizes[-1] <= 2**24 else atol)
 
 
 def _spacing_at_zero(dtype: np.dtype) -> float:

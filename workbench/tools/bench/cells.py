@@ -4,22 +4,57 @@ import copy
 import io
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
 from workbench import engines
+from workbench.calls.call import Bindable
+from workbench.calls.values import shown
 from workbench.core import events, units
 from workbench.engines.base import Engine, Staged
+from workbench.errors import LaunchError
 from workbench.monitor.lazy import LazyWork
-from workbench.tools.bench import sampling
+from workbench.tools.bench import sampling, timing
 from workbench.tools.bench.peaks import peaks
 from workbench.tools.bench.staging import HostCopy
 from workbench.tools.bench.timing import Timing, busy, positive
 from workbench.tracing.recording import settle
 
 Namespace = dict[str, Any]
+
+
+def bench(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    flops: float | None = None,
+    nbytes: float | None = None,
+    budget: float | None = None,
+    **named: Any,
+) -> Timing:
+    """Time ``function(*args, **named)`` with its lazy work forced, as ``%%gpu_time`` times a cell.
+
+    Arrays and Buffers that it changes are left as one call leaves them. A kernel is timed alone,
+    as by its own ``bench``.
+    """
+    if not callable(function):
+        raise LaunchError(
+            "bench takes a function and then its arguments, as in bench(mx.add, a, b), not"
+            f" {shown(function)}."
+        )
+    if isinstance(function, Bindable):
+        fresh = named.pop("fresh", None)
+        return timing.bench(function._bind(*args, **named), flops, nbytes, budget, fresh)
+    flops, nbytes = positive(flops, "flops"), positive(nbytes, "nbytes")
+    budget = positive(budget, "budget")
+    given = {f"given_{n}": value for n, value in enumerate((function, *args, *named.values()))}
+    run, code = partial(function, *args, **named), ", ".join(given)
+    found = time_cell(run, given, code, flops=flops, nbytes=nbytes, budget=budget)
+    return replace(found, name=getattr(function, "__name__", "function").strip("<>"))
 
 
 def time_cell(

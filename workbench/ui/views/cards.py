@@ -47,14 +47,9 @@ class Card:
             self.disagreement,
         ]
         if self.difference is not None:
-            lines += [self._verdict, *(f"  {place}" for place in self.difference.places)]
+            lines += [repr(self.difference)]
         calls = [f"From Python: {call}" for call in self.usage]
         return "\n".join(filter(None, [*lines, *self.remarks, *calls]))
-
-    @property
-    def _verdict(self) -> str:
-        assert self.difference is not None
-        return ("The result " if self.difference.ok else "Mismatch: ") + self.difference.summary()
 
     def _repr_html_(self) -> str:
         body: list[object] = [html.facts(self.facts)] if self.facts else []
@@ -72,13 +67,15 @@ class Card:
         tone: html.Tone = "warning" if self.warnings else "info"
         status = "warning" if self.warnings else ""
         if (found := self.difference) is not None:
-            body.append(html.note(self._verdict, tone="ok" if found.ok else "error"))
+            body.append(html.note(found.verdict, tone="ok" if found.ok else "error"))
             if not found.ok:
                 tone, status = "error", "mismatch"
             elif not self.warnings:
                 tone = "ok"
             if places := [(p.label, number(p.got), number(p.want)) for p in found.places]:
                 body.append(html.table(("first places", "kernel", "reference"), places, (1, 2)))
+            if found.tolerance:
+                body.append(html.muted(found.tolerance))
         if self.disagreement:
             body.append(html.note(self.disagreement, tone="error"))
             tone, status = "error", status or "disagreement"
