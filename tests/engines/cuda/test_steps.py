@@ -268,8 +268,8 @@ def test_sharing_depends_on_the_threadgroup():
     assert not steps(body, (32, 2)) and steps(body, (16, 4))
 
 
-def test_a_recursion_that_writes_is_refused():
-    with pytest.raises(wb.CompileError, match="cannot keep lanes in step inside a recursive"):
+def test_a_recursion_that_writes_is_named_in_a_warning():
+    with pytest.warns(wb.WorkbenchWarning, match="cannot keep lanes in step inside a recursive"):
         steps("s[0] = x[0]; fill(s, t); out[t] = s[t];")
 
 

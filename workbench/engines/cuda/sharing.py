@@ -5,6 +5,7 @@ writes and another reads or writes.
 """
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from workbench.core.launch import SIMD_WIDTH
 from workbench.engines.cuda.addresses import ANYWHERE, UNKNOWN, Registers
 from workbench.engines.cuda.ptx import Block, Instruction, Kernel
-from workbench.errors import CompileError
+from workbench.errors import WorkbenchWarning
 
 _Stack = tuple[int, ...]  # The latest step of each function that has been called.
 _SPACES = {"shared", "global", "local", "const", "param"}
@@ -39,10 +40,12 @@ def steps(text: str, sizes: Sequence[Sequence[int]], volatile: bool) -> frozense
     """For threadgroups of these sizes. Without ``volatile``, such accesses are only atomics."""
     kernel = Kernel(text)
     if kernel.calls_may_write and max(map(math.prod, sizes)) > 1:
-        raise CompileError(
+        warnings.warn(
             "cuda cannot keep lanes in step inside a recursive function, or one called through a"
-            " pointer, that may write threadgroup memory",
-            hint="Write it as a loop, or call it by name.",
+            " pointer, and this kernel has one that may write threadgroup memory. If lanes share"
+            " what it writes, put a simdgroup_barrier between them, or write it as a loop.",
+            WorkbenchWarning,
+            stacklevel=1,
         )
     wanted = [_address(each)[0] for each in kernel.instructions if _space(each) in ("shared", "")]
     wanted += [each.guard.lstrip("!") for each in kernel.instructions]
