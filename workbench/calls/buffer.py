@@ -129,9 +129,7 @@ class Buffer:
         """A copy. NumPy has no bfloat16, so that comes as float32."""
         if copy is False:
             raise ValueError("a Buffer stays on its device, so NumPy can only have a copy.")
-        storage, data = self._storage(), np.empty(self._shape, NUMPY[self._dtype])
-        if self._size:
-            storage.read(_bytes_of(data))
+        data = self._storage().snapshot().view(NUMPY[self._dtype]).reshape(self._shape)
         if self._records is not None:
             data = data.view(self._records)[..., 0]
         elif self._dtype == mx.bfloat16:

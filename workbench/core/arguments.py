@@ -34,6 +34,13 @@ class Storage(ABC):
     def close(self) -> None:
         """Free it once the queued launches are done."""
 
+    def snapshot(self) -> np.ndarray:
+        """A copy of its bytes."""
+        data = np.empty(self.nbytes, np.uint8)
+        if self.nbytes:
+            self.read(data.data)
+        return data
+
     def finaliser(self) -> Finaliser:
         """What closes it when dropped. A Buffer holds one, since caches may hold the storage."""
         return Finaliser()

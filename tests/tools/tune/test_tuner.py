@@ -268,7 +268,7 @@ def test_buffers_that_a_reset_loses_are_put_back(fake, monkeypatch):
         return bind(args, options).changed(arguments=(Resident("y", (1,), mx.float32, memory),))
 
     def stage(launch, stage=fake.stage):
-        launch.arguments[0].storage.read(memoryview(data := bytearray(4)))
+        launch.arguments[0].copy_to(memoryview(data := bytearray(4)))
         seen.append(bytes(data))
         return stage(launch)
 

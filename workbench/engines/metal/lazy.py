@@ -30,7 +30,7 @@ def obstacle(launch: Launch) -> str:
     """Why MLX cannot run this launch, or "" if it can."""
     if launch.body is None:
         return "it is a whole file"
-    if any(argument.storage for argument in launch.arguments):
+    if not all(type(a) is Input or a.is_output or a.is_constant for a in launch.arguments):
         return "it takes a Buffer"
     inits = {_as_float32(output) for output in launch.outputs if output.init is not None}
     if None in inits or len(inits) > 1:

@@ -20,7 +20,6 @@ from workbench.errors import LaunchError
 from workbench.monitor.lazy import LazyWork
 from workbench.tools.bench import sampling, timing
 from workbench.tools.bench.peaks import peaks
-from workbench.tools.bench.staging import HostCopy
 from workbench.tools.bench.timing import Timing, busy, positive
 from workbench.tracing.recording import settle
 
@@ -132,7 +131,7 @@ class _Cell(Staged):
         with ExitStack() as undo:
             undo.callback(_rebind, self._namespace, dict(self._namespace))
             for storage in self._first.buffers():
-                undo.callback(HostCopy(storage).put_back)
+                undo.callback(storage.write, storage.snapshot().data)
             named = [value for name, value in self._before.items() if name in self._code]
             hosted = [v for v in named if type(v) is np.ndarray and v.flags.writeable]
             array: Any

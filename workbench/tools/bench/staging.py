@@ -13,7 +13,6 @@ import numpy as np
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.values import is_record, to_array
-from workbench.core.arguments import Storage
 from workbench.core.launch import Launch
 from workbench.engines.base import Staged
 from workbench.tools.bench import sampling
@@ -132,31 +131,6 @@ def first_run(call: Call) -> tuple[dict[str, mx.array], float, str]:
             )
             return results, seconds, problem
     return results, seconds, ""
-
-
-class HostCopy(Storage):
-    """What a Buffer held. A fault on a card would lose the Buffer itself."""
-
-    device = "host"
-
-    def __init__(self, storage: Storage) -> None:
-        self.nbytes, self._origin = storage.nbytes, storage
-        self._data = memoryview(bytearray(storage.nbytes))
-        if self.nbytes:
-            storage.read(self._data)
-
-    def read(self, into: memoryview) -> None:
-        into.cast("B")[: self.nbytes] = self._data
-
-    def write(self, data: memoryview) -> None:
-        self._data[:] = data.cast("B")
-
-    def close(self) -> None:
-        pass
-
-    def put_back(self) -> None:
-        if self.nbytes:
-            self._origin.write(self._data)
 
 
 def bytes_of(launch: Launch) -> int:

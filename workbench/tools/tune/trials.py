@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable, Call
-from workbench.core.arguments import Resident, Storage
+from workbench.core.arguments import InPlace, Resident, Storage
 from workbench.engines.base import Engine, Staged
 from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchError
 from workbench.tools.bench import sampling, staging
@@ -43,7 +43,7 @@ class Trials:
         self._reference = _on_host(self._reference)
         self._given = self._reference is not None
         self._quickest: float | None = None
-        self._copies: dict[Storage, staging.HostCopy] = {}
+        self._copies: dict[Storage, np.ndarray] = {}
         self._held: dict[Engine, int] = {}
         self._faulted = False
         self._outputs: set[str] = set()  # Arguments to clear before a check.
@@ -57,16 +57,18 @@ class Trials:
         call.engine.prepare(call.with_threads()._replace(hot=True))
 
     def call(self, options: Mapping[str, Any]) -> Call:
-        """On host copies of the Buffers, and stopped if it hangs."""
+        """With a timeout, and on copies of the Buffers, which a fault on a card would lose."""
         call = self._kernel._bind(*self._args, **options)
         self._held.setdefault(call.engine, call.engine.usage().buffers)
         buffers = [a for a in call.launch.arguments if isinstance(a, Resident)]
         for storage in {buffer.storage for buffer in buffers} - self._copies.keys():
-            self._copies[storage] = staging.HostCopy(storage)
+            self._copies[storage] = storage.snapshot()
         if options.get("timeout") is None:
             patience = self._quickest and max(LEAST_TIMEOUT, _PATIENCE * self._quickest)
             call = call.changed(timeout=float(f"{patience or FIRST_TIMEOUT:.3g}"))
-        return call.with_arguments(replace(b, storage=self._copies[b.storage]) for b in buffers)
+        return call.with_arguments(
+            InPlace(b.name, b.view(self._copies[b.storage]), b.dtype, b.writable) for b in buffers
+        )
 
     def check(self, call: Call) -> float:
         """Run once, and return the seconds. The first that runs may become the reference."""
@@ -134,8 +136,8 @@ class Trials:
             if (self._faulted or interrupted) and held and not engine.usage().buffers:
                 note = f"{engine.device} was reset to stop a trial, so its Buffers were lost."
                 try:
-                    for copy in self._copies.values():
-                        copy.put_back()
+                    for storage, copy in self._copies.items():
+                        storage.write(copy.data)
                     restored = " Those given to tune have been restored." * bool(self._copies)
                 except LaunchError:
                     restored = ""
