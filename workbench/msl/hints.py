@@ -70,10 +70,6 @@ _ADVICE = [
         "A scalar input is a value, not an array: use it with no index.",
     ),
     (
-        r"metal_tensor|MetalPerformancePrimitives",
-        "Tensor ops cannot run off a Mac. Use simdgroup_matrix.",
-    ),
-    (
         r"'(cmath|cstd\w+|math\.h|std\w+\.h|algorithm|vector|iostream)' file not found",
         "Metal has no C or C++ library. Use <metal_stdlib>.",
     ),

@@ -19,6 +19,7 @@ MAX_BYTES = 4 << 20  # Of one text.
 MAX_TOTAL_BYTES = 64 << 20  # With its includes in place.
 MAX_DEPTH = 200  # As in clang.
 MLX_INCLUDE = str(Path(mx.__file__).parent / "include")
+SYSTEM_INCLUDE = str(Path(__file__).parent / "include" / "system")
 PREAMBLE = '#include "mlx/backend/metal/kernels/utils.h"\n'
 
 _COMMENT = re.compile(r'("[^"]*"|<[^>*]*>)|/\*.*?\*/|//.*', re.DOTALL)
@@ -211,7 +212,7 @@ class _Walk:
                 self.unsure = True
                 return None
         beside = [str(Path(path).parent)] if spelling[0] == '"' and Path(path).is_absolute() else []
-        for folder in (*beside, *self.folders):
+        for folder in (*beside, *self.folders, SYSTEM_INCLUDE):
             candidate = os.path.realpath(Path(folder, spelling[1:-1]))
             # `Path.is_file` would raise for a bad name.
             if candidate in self.known or os.path.isfile(candidate):  # noqa: PTH113

@@ -147,7 +147,7 @@ class Program:
 
     def shape(self, launch: Launch, cores: int = 0) -> bytes:
         """The runtime's `Shape`. Given ``cores``, it regroups or reorders if none can tell."""
-        self.lowered.check_threadgroup_memory(self.threadgroup_bytes, launch)
+        self.lowered.check_threadgroup_memory(self.threadgroup_bytes, launch, self._uses)
         end = max((variable.offset + variable.size for variable in self.variables), default=0)
         offsets, sizes = [], dict(launch.threadgroup_memory)
         for parameter in self.lowered.threadgroups:
@@ -194,6 +194,21 @@ class Program:
         passes.allow_gathers(module)
         passes.describe_buffers(module, variant.apart)
         return module
+
+    def _uses(self, number: int) -> bool:
+        """Whether the optimised kernel still refers to one of its `[[threadgroup(n)]]`."""
+
+        def optimised() -> str:
+            passes.export(module := self.translate(), "__wb_simulated")
+            passes.inline(module, "__wb_simulated")
+            return "\n".join(build.simplify(module, self.target).functions["__wb_simulated"].lines)
+
+        code = store.text(
+            store.digest("used", self._key, store.fingerprint(build.FOLDER)), optimised
+        )
+        pointer = re.findall(rf"(%\S+) = .*@__wb_threadgroup\(i32 {number}\)", code)[0]
+        uses = (line for line in code.splitlines() if "#dbg_" not in line)
+        return sum(pointer in re.findall(r"%[\w.]+", line) for line in uses) > 1
 
     def _in_step(self, variant: Variant) -> Module:
         module = self.translate()

@@ -14,7 +14,6 @@ _SHIFTS = {
     "<<=": "__wb::Shift() = ",
     ">>=": "__wb::Shift() = ",
 }
-_BEFORE_A_NAME = {"return", "else", "case", "const", "constexpr", "inline", "using", "namespace"}
 _TO_LONG = re.compile(r"(cvt\.rzi\.[su]64\.f32)\s+(%\w+), (%\w+);")
 
 
@@ -93,10 +92,5 @@ def _declarations(syntax: Syntax) -> Iterator[lanes.Insertion]:
 
 def _globals(syntax: Syntax) -> Iterator[lanes.Insertion]:
     """The user's global scope is the namespace of engine.h."""
-    words = syntax.words
-    for index in (index for index, word in enumerate(words) if word == "::"):
-        before = words[index - 1]
-        is_scope = syntax.is_name(index - 1) and before not in _BEFORE_A_NAME
-        is_decltype = before == ")" and words[syntax.partner[index - 1] - 1] == "decltype"
-        if not (is_scope or is_decltype or before in (">", ">>")):
-            yield index, "::__msl"
+    colons = (index for index, word in enumerate(syntax.words) if word == "::")
+    return ((index, "::__msl") for index in colons if syntax.is_global(index))

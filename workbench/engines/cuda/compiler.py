@@ -100,6 +100,13 @@ def steps(lowered: Lowered, variant: Variant) -> frozenset[int]:
     return sharing.steps(probe.decode(), variant.blocks.sizes, "volatile" in lowered.text)
 
 
+def uses_threadgroup(lowered: Lowered, variant: Variant, number: int) -> bool:
+    """Whether the optimised kernel still refers to one of its `[[threadgroup(n)]]`."""
+    architecture = variant.architecture.replace("sm", "compute")
+    probe, _ = _compile(lowered, _kernel(variant, is_probe=True), architecture)
+    return f"set_apartILi{number + 1}E".encode() in probe
+
+
 def _kernel(variant: Variant, is_probe: bool = False) -> str:
     declared = ["const __wb::Piece piece", "const __wb::Offsets offsets"]
     addresses = []

@@ -236,7 +236,8 @@ def _fitted(
     with Deadline(launch.name, launch.timeout).enforced():
         variant = compiler.variant(launch, how, architecture)
         lowered, binary = _compiled(*key, variant)
-        lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch)
+        is_used = partial(compiler.uses_threadgroup, lowered, variant)
+        lowered.check_threadgroup_memory(binary.threadgroup_bytes, launch, is_used)
         if not binary.fits(threads := math.prod(launch.threadgroup)):
             binary = _compiled(*key, variant._replace(threads=threads))[1]
     sizes, offsets = dict(launch.threadgroup_memory), [0]

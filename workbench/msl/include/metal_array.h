@@ -1,7 +1,26 @@
-// metal::array.
+// metal::array and metal::initializer_list.
 #pragma once
 
+// The compiler looks for it in std, where NVRTC has its own.
+#ifndef __CUDACC_RTC__
+namespace std {
+template <class T>
+class initializer_list {
+  const T* first = nullptr;
+  size_t count = 0;
+
+ public:
+  using value_type = T;
+  __WB_INLINE constexpr size_t size() const { return count; }
+  __WB_INLINE constexpr const T* begin() const { return first; }
+  __WB_INLINE constexpr const T* end() const { return first + count; }
+};
+}  // namespace std
+#endif
+
 namespace metal {
+
+using ::std::initializer_list;
 
 template <class T, size_t N>
 struct array {

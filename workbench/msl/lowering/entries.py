@@ -34,18 +34,22 @@ def find_kernels(syntax: Syntax) -> dict[str, Kernel]:
     """By host name."""
     words, kernels = syntax.words, dict[str, Kernel]()
     templates: dict[str, list[Declaration]] = {}
+    others = []
     for found in syntax.declarations:
         if found.owner or found.is_class or found.name < 0:
             continue
-        name, definition = words[found.name], found
         if words[found.start] == "template" and found.head > found.start + 3:
-            templates.setdefault(name, []).extend([found] * (found.body >= 0))
-            continue
+            templates.setdefault(words[found.name], []).extend([found] * (found.body >= 0))
+        else:
+            others.append(found)
+    for found in others:
+        name, definition = words[found.name], found
         if is_instantiation(syntax, found) and templates.get(name):
             definition = _instantiated(syntax, found, templates[name])
         if definition.body < 0 or not (_is_kernel(syntax, found) or _is_kernel(syntax, definition)):
             continue
-        host_name = "::".join((*found.namespace, "".join(words[found.name : _name_end(found)])))
+        own = "".join(words[found.name : _name_end(found)])
+        host_name = "::".join((*_namespace(syntax, definition), own))
         for attribute in _head_attributes(syntax, found):
             if attribute.name == "host_name":
                 host_name = "".join(token.text.strip('"') for token in attribute.arguments)
@@ -63,7 +67,7 @@ def bind(syntax: Syntax, out: Sequence[str], kernel: Kernel) -> tuple[str, list[
         if syntax.words[start:end] == ["void"]:
             break
         attributes = {found.name: found for found in syntax.attributes_in(start, end)}
-        _check_attributes(syntax, attributes)
+        _check_attributes(syntax, attributes, syntax.words[start:end])
         if known := next((name for name in attributes if name in ATTRIBUTES), None):
             binders.append(f"__wb::attribute::{known}")
             continue
@@ -104,20 +108,35 @@ def _name_end(found: Declaration) -> int:
     return found.parameters if found.parameters >= 0 else found.end - 1
 
 
-def _instantiated(syntax: Syntax, found: Declaration, templates: list[Declaration]) -> Declaration:
-    def arity(function: Declaration) -> int:
-        return len(syntax.split(function.parameters + 1, syntax.partner[function.parameters]))
+def _namespace(syntax: Syntax, found: Declaration) -> tuple[str, ...]:
+    """Of what it declares, whose name may be qualified."""
+    qualifier = syntax.words[syntax.qualified(found.name) : found.name]
+    around = () if qualifier[:1] == ["::"] else found.namespace
+    return *around, *(word for word in qualifier if word != "::")
 
-    fitting = [each for each in templates if found.parameters < 0 or arity(each) == arity(found)]
-    nearest = [each for each in fitting if each.namespace == found.namespace]
-    return (nearest or fitting or templates)[-1]
+
+def _instantiated(syntax: Syntax, found: Declaration, templates: list[Declaration]) -> Declaration:
+    """The template that fits best, and of those that fit equally, the last."""
+
+    def spaces(function: Declaration) -> list[set[str]]:
+        spans = syntax.split(function.parameters + 1, syntax.partner[function.parameters])
+        return [set(syntax.words[start:end]) & SPACES for start, end in spans]
+
+    def fit(template: Declaration) -> tuple[bool, ...]:
+        namespace, theirs = _namespace(syntax, template), spaces(template)
+        ours = spaces(found) if found.parameters >= 0 else theirs
+        is_inside = set(wanted) <= set(namespace)  # An inline namespace need not be named.
+        return len(ours) == len(theirs), namespace == wanted, is_inside, ours == theirs
+
+    wanted = _namespace(syntax, found)
+    return max(
+        (each for each in reversed(templates) if each.parameters >= 0), key=fit, default=found
+    )
 
 
 def _address(syntax: Syntax, out: Sequence[str], found: Declaration) -> str:
     """The kernel's address, cast to its type to choose among overloads and deduce arguments."""
-    first = found.name
-    while syntax.words[first - 1] == "::" and syntax.is_name(first - 2):
-        first -= 2
+    first = syntax.qualified(found.name)
     name = " ".join(out[first : _name_end(found)])
     if found.parameters < 0:
         return f"static_cast<{' '.join(out[found.head + 1 : first])}*>(&{name})"
@@ -173,8 +192,11 @@ def _named(syntax: Syntax, name: str, depth: int) -> int | None:
     return _evaluate(syntax, values[0], depth) if len(values) == 1 else None
 
 
-def _check_attributes(syntax: Syntax, attributes: dict[str, Attribute]) -> None:
+def _check_attributes(syntax: Syntax, attributes: dict[str, Attribute], words: list[str]) -> None:
+    """Apple's compiler passes over an attribute that it does not know, if it can do without."""
     known = (*ATTRIBUTES, *_MEMORY_ATTRIBUTES)
+    if {*SPACES, "*", "&"}.intersection(words) or attributes.keys() & {*ATTRIBUTES, "buffer"}:
+        return
     for name, attribute in attributes.items():
         if name not in known:
             raise syntax.error(

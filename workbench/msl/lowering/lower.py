@@ -1,6 +1,6 @@
 """Turns a Metal file and one of its kernels into C++, for clang or NVRTC."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -23,7 +23,7 @@ from workbench.msl.lowering import constants as function_constants
 from workbench.msl.lowering import entries, overloads, refusals
 from workbench.msl.lowering.preprocess import preprocess
 from workbench.msl.lowering.rewrite import Rewritten
-from workbench.msl.lowering.syntax import Declaration, Syntax
+from workbench.msl.lowering.syntax import CLASS_KEYS, Declaration, Syntax
 from workbench.msl.tokens import line_mark
 
 # Numbered as `Element` in entry.h.
@@ -58,11 +58,16 @@ class Lowered:
                 found[slot - 1] = Parameter(name, slot - 1, writable, dtype, size, pointer)
         return tuple(found[slot] for slot in sorted(found))
 
-    def check_threadgroup_memory(self, static_bytes: int, launch: Launch) -> None:
-        """Refuse what a Mac would, given the bytes of the kernel's own threadgroup variables."""
+    def check_threadgroup_memory(
+        self, static_bytes: int, launch: Launch, is_used: Callable[[int], bool]
+    ) -> None:
+        """Refuse what a Mac would, given the bytes of the kernel's own threadgroup variables.
+
+        ``is_used`` tells whether the optimised code still has one of ``threadgroups``.
+        """
         sizes = dict(launch.threadgroup_memory)
-        for item in self.threadgroups:
-            if item.slot not in sizes and not item.optional:
+        for number, item in enumerate(self.threadgroups):
+            if item.slot not in sizes and not item.optional and is_used(number):
                 raise LaunchError(
                     f"the parameter {item.name!r} of {launch.name} needs a size."
                     f" Pass threadgroup_memory={{{item.slot}: bytes}}."
@@ -134,7 +139,7 @@ class _File:
     @cached_property
     def refused(self) -> dict[Declaration, CompileError]:
         """What needs a Mac, or names something that does. The rest of the file still runs."""
-        own, refused = set(self.by_name), {}
+        own, refused = _own_names(self.syntax), {}
         for found in self.outer:
             if error := next(refusals.unsupported(self.syntax, found, own), None):
                 refused[found] = error
@@ -165,8 +170,14 @@ class _File:
         return f"{text}{line_mark(name.line, name.file)}\n{binding}\n", memory
 
     def _names(self, found: Declaration) -> set[str]:
-        words = self.syntax.words
-        return {words[i] for i in range(found.start, found.end) if words[i - 1] not in (".", "->")}
+        """Those that it uses, and that the file declares outside it."""
+        words, scopes = self.syntax.words, self.syntax.scopes
+        return {
+            words[i]
+            for i in range(found.start, found.end)
+            if words[i] in self.by_name and words[i - 1] not in (".", "->")
+            if words[i - 1] == "::" or not found.start < scopes.declaration(i) != found.name
+        }
 
     def _reached(self, kernel: entries.Kernel) -> set[int]:
         """The tokens of the kernel and of all that it may use, but for the names they declare."""
@@ -180,6 +191,19 @@ class _File:
                 waiting += self.by_name.get(name, ())
             seen |= names
         return tokens
+
+
+def _own_names(syntax: Syntax) -> set[str]:
+    """The namespaces, types, functions and globals that the file declares."""
+    words, own = syntax.words, set[str]()
+    for found in syntax.declarations:
+        own.update(found.namespace)
+        if not found.owner and words[found.head] != "using":
+            own.add(words[found.name])
+    for index, word in enumerate(words):
+        if word in (*CLASS_KEYS, "using", "typename") and words[index + 2] in ("{", "=", ",", ">"):
+            own.add(words[index + 1])
+    return own
 
 
 _read = lru_cache(maxsize=8)(_File)

@@ -8,7 +8,7 @@ from workbench.core import cache
 from workbench.core.launch import Source
 from workbench.errors import CompileError, WorkbenchError
 from workbench.msl import diagnostics, toolchain
-from workbench.msl.includes import MLX_INCLUDE
+from workbench.msl.includes import MLX_INCLUDE, SYSTEM_INCLUDE
 
 MAX_EXPANDED = 8 << 20
 
@@ -20,7 +20,13 @@ _HEADERS = """
     graphics initializer_list integer interpolate limits logging math matrix mesh numeric pack
     packed_vector pixel quadgroup raytracing relational simdgroup simdgroup_matrix stdlib
     tessellation texture type_traits types uniform utility visible_function_table
+    cooperative_tensor curves imageblocks tensor
 """.split()  # noqa: SIM905
+_FRAMEWORK_HEADERS = (
+    *(f"simd/{name}.h" for name in ("simd", "vector_types", "matrix_types", "packed")),
+    "MetalPerformancePrimitives/MetalPerformancePrimitives.h",
+    *(f"MetalPerformancePrimitives/MPPTensorOps{name}.h" for name in ("MatMul2d", "Convolution2d")),
+)
 
 
 def preprocess(source: Source) -> tuple[str, str]:
@@ -33,7 +39,7 @@ def preprocess(source: Source) -> tuple[str, str]:
     lines += [_BOUNDARY, '#line 1 "defines"']
     lines += [f"#define {name} {value}" for name, value in source.defines]
     lines += ['#line 1 "source"', source.text, ""]
-    folders = [*source.include, MLX_INCLUDE, _empty_headers()]
+    folders = [*source.include, MLX_INCLUDE, SYSTEM_INCLUDE, _empty_headers()]
     # In a folder of its own, so that nothing is included from the working folder by accident.
     with tempfile.TemporaryDirectory(prefix="workbench-") as scratch:
         main = Path(scratch, "main")
@@ -65,8 +71,9 @@ def _preprocessor() -> list[str | Path]:
 
 
 def _empty_headers() -> Path:
-    folder = cache.folder() / f"headers-{cache.digest(_HEADERS)}"
-    (folder / "simd").mkdir(parents=True, exist_ok=True)
-    for name in ("simd/simd.h", *(f"metal_{name}" for name in _HEADERS)):
+    folder = cache.folder() / f"headers-{cache.digest(_HEADERS, _FRAMEWORK_HEADERS)}"
+    for name in ("simd", "MetalPerformancePrimitives"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name in (*_FRAMEWORK_HEADERS, *(f"metal_{name}" for name in _HEADERS)):
         (folder / name).write_bytes(b"")
     return folder

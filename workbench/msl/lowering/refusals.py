@@ -16,7 +16,7 @@ _BUILT_IN = re.compile(
 _TEMPLATE_OF = re.compile(
     r"(?P<textures>(texture|depth)(1d|2d|3d|cube|_buffer)\w*|imageblock)"
     r"|(?P<ray_tracing>intersector|intersection_query|\w*acceleration_structure)"
-    r"|(?P<tensor_ops>(cooperative_)?tensor)"
+    r"|(?P<tensor_ops>(cooperative_)?tensor|d?extents|matmul2d|convolution2d|execution_simdgroups)"
     r"|(?P<function_tables>(visible|intersection)_function_table)"
 )
 _TYPE_OF = {
@@ -24,6 +24,12 @@ _TYPE_OF = {
     "primitive_acceleration_structure": "ray tracing",
     "instance_acceleration_structure": "ray tracing",
     "command_buffer": "indirect command buffers",
+}
+_TENSOR_WORDS = {
+    "matmul2d_descriptor",
+    "convolution2d_descriptor",
+    "tensor_inline",
+    "tensor_handle",
 }
 _NAMESPACE_OF = {"raytracing": "ray tracing", "mpp": "tensor ops", "tensor_ops": "tensor ops"}
 _BEFORE_TYPES = QUALIFIERS | {"public", "private", "protected", "friend"}
@@ -92,9 +98,11 @@ def unsupported(syntax: Syntax, found: Declaration, own: set[str]) -> Iterator[C
             feature = str(match.lastgroup).replace("_", " ") if is_type else None
         elif word in _TYPE_OF and syntax.is_name(index + 1):
             feature = _TYPE_OF[word]
+        elif word in _TENSOR_WORDS or (word == "tensor" and words[index - 2] == "metal"):
+            feature = "tensor ops"
         elif word in _NAMESPACE_OF and (after == "::" or words[index - 1] in ("namespace", "::")):
             feature = _NAMESPACE_OF[word]
-        if feature and word not in own:
+        if feature and word not in own and syntax.scopes.declaration(index) < 0:
             yield _refusal(syntax, index, feature)
 
 

@@ -15,20 +15,25 @@ def rewrite(syntax: Syntax, out: list[str]) -> set[str]:
     words, needed = syntax.words, set()
     named = [i for i, word in enumerate(words) if 1 < len(word) < 5 and _SWIZZLE.fullmatch(word)]
     members = _members(syntax) if named else set()
-    done = -1
     for index in named:
         name = words[index]
-        if index <= done or words[index - 1] not in (".", "->") or words[index + 1] == "(":
+        if not out[index] or words[index - 1] not in (".", "->") or words[index + 1] == "(":
             continue
         lanes = chained = [_LANES[letter] for letter in name]
         start, last = _operand_start(syntax, index - 2), index
+        picked: list[int] = []  # The tokens of the swizzles that follow this one.
+        outer_start, last = _bracketed(syntax, start, last)
         while name not in members and words[last + 1] == "." and _picks(words[last + 2], chained):
-            chained, last = [chained[_LANES[letter]] for letter in words[last + 2]], last + 2
-        subscript = syntax.partner[last + 1] if words[last + 1] == "[" else last
-        if written := _is_written(syntax, start, subscript):
+            chained = [chained[_LANES[letter]] for letter in words[last + 2]]
+            picked += last + 1, last + 2
+            outer_start, last = _bracketed(syntax, outer_start, last + 2)
+        if words[last + 1] == "[":
+            outer_start, last = _bracketed(syntax, outer_start, syntax.partner[last + 1])
+        if written := words[last + 1] in _WRITES or words[outer_start - 1] in ("++", "--"):
             # A swizzle of a swizzle is a copy, so writing through one takes a single step.
-            lanes, done = chained, last
-            out[index + 1 : last + 1] = [""] * (last - index)
+            lanes = chained
+            for at in picked:
+                out[at] = ""
         if written and len(set(lanes)) < len(lanes):
             if name not in members:
                 raise syntax.error(index, f"cannot assign to .{name}, which names a lane twice")
@@ -96,9 +101,14 @@ def _is_value(syntax: Syntax, index: int) -> bool:
     return syntax.is_name(index) and syntax.words[index] not in _KEYWORDS
 
 
-def _is_written(syntax: Syntax, start: int, last: int) -> bool:
+def _bracketed(syntax: Syntax, start: int, last: int) -> tuple[int, int]:
+    """An expression with the brackets around it, as macros write, but not a call's or an `if`'s."""
     words = syntax.words
-    # Macros put brackets around what they assign to.
-    while words[start - 1] == "(" and words[last + 1] == ")" and not syntax.is_name(start - 2):
+    while words[start - 1] == "(" and words[last + 1] == ")":
+        before = words[start - 2]
+        if syntax.is_name(start - 2) and before not in ("else", "do", "return"):
+            break
+        if before in (">", ">>") and syntax.opening_angle(start - 2) >= 0:
+            break
         start, last = start - 1, last + 1
-    return words[last + 1] in _WRITES or words[start - 1] in ("++", "--")
+    return start, last

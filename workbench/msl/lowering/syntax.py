@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 from workbench.core.launch import Source
 from workbench.errors import CompileError
 from workbench.msl import diagnostics
+from workbench.msl.lowering.scopes import Scopes
 from workbench.msl.tokens import Token, tokenize
 
 MAX_NESTING = 256
@@ -19,6 +21,15 @@ ACCESS = frozenset({"public", "private", "protected"})
 # Words whose brackets are not a function's parameters.
 OPAQUE = frozenset({"__attribute__", "alignas", "decltype", "noexcept", "sizeof", "coherent"})
 
+# Words that a `::` after them cannot qualify.
+_NOT_SCOPES = frozenset(
+    """
+    __WB_THREADGROUP auto case class const constant constexpr device do else enum explicit extern
+    friend inline kernel namespace operator private protected public return sizeof static struct
+    template thread threadgroup typedef typename union using volatile
+    void bool char short int long unsigned float half bfloat
+    """.split()  # noqa: SIM905
+)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _INTEGERS = frozenset({"bool", "short", "ushort", "int", "uint", "unsigned", "long", "size_t"})
 _LONGEST_TEMPLATE = 4096  # Tokens between a `<` and its `>`.
@@ -64,6 +75,10 @@ class Syntax:
         self.partner = self._match(self.tokens)
         self._read_scope(0, len(self.tokens), (), None)
 
+    @cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.words, self.partner)
+
     def error(self, at: int | Token, message: str, hint: str = "") -> CompileError:
         token = at if isinstance(at, Token) else self.tokens[min(at, len(self.tokens) - 1)]
         begin = self.text.rfind("\n", 0, token.start) + 1
@@ -100,37 +115,54 @@ class Syntax:
 
     def closing_angle(self, index: int) -> int:
         """Where the template arguments that open here end, or -1 if they are none."""
-        words, depth, values = self.words, 0, set()
-        for _ in range(_LONGEST_TEMPLATE):
-            word, before = words[index], words[index - 1]
+        words, depth = self.words, 0
+        for _ in range(_LONGEST_TEMPLATE if self._may_take_arguments(index - 1) else 0):
+            word = words[index]
             if word in _CLOSERS:
                 index = self.partner[index]
             elif word in ("", ";", ")", "]", "}"):
                 break
-            elif word == "<" and self._may_take_arguments(index - 1) and before not in values:
+            elif word == "<" and self._may_take_arguments(index - 1):
                 depth += 1
             elif word in (">", ">>") and (depth := depth - len(word)) <= 0:
                 return index
-            elif before in _INTEGERS and self.is_name(index):
-                values.add(word)
             index += 1
         return -1
 
     def opening_angle(self, index: int) -> int:
         """Where the template arguments that end here open, or -1 if they are none."""
-        depth = 0
+        # `a < b && c > (d)` is much more often two comparisons than a call.
+        depth, stops = 0, ("=", "?", "&&", "||") if self.words[index + 1] == "(" else ()
         for _ in range(_LONGEST_TEMPLATE):
             word = self.words[index]
             if word in (")", "]"):
                 index = self.partner[index]
-            elif word in ("", ";", "(", "[", "{", "}", "=", "?", "&&", "||"):
+            elif word in ("", ";", "(", "[", "{", "}") or word in stops:
                 break
             elif word in (">", ">>"):
                 depth += len(word)
-            elif word == "<" and (depth := depth - 1) == 0:
-                return index if self.is_name(index - 1) else -1
+            elif word == "<" and self._may_take_arguments(index - 1) and (depth := depth - 1) == 0:
+                return index
             index -= 1
         return -1
+
+    def is_global(self, colons: int) -> bool:
+        """Whether a name starts with this `::`."""
+        words, before = self.words, colons - 1
+        if words[before] in (">", ">>"):
+            angle = self.opening_angle(before)
+            return angle < 0 or words[angle - 1] == "template"
+        if words[before] == ")":
+            return words[self.partner[before] - 1] != "decltype"
+        return not self.is_name(before) or words[before] in _NOT_SCOPES
+
+    def qualified(self, name: int) -> int:
+        """Where the name that ends here starts, with its namespaces and any leading `::`."""
+        while self.words[name - 1] == "::":
+            if self.is_global(name - 1) or not self.is_name(name - 2):
+                return name - 1
+            name -= 2
+        return name
 
     def parameter_name(self, start: int, end: int) -> int:
         """The index of the name that a parameter declares, or -1 if it has none."""
@@ -167,7 +199,8 @@ class Syntax:
                 index = member.end
 
     def _may_take_arguments(self, index: int) -> bool:
-        return self.is_name(index) and self.words[index] != "operator"
+        is_name = self.is_name(index) and self.words[index] != "operator"
+        return is_name and not self.scopes.is_variable(index)
 
     def _set_aside(self, tokens: list[Token]) -> None:
         partner, index = self._match(tokens), 0
