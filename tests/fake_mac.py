@@ -46,7 +46,16 @@ IOREG = """+-o AGXAcceleratorG14G  <class AGXAcceleratorG14G, id 0x100000461, re
       "gpu-core-count" = 10
     }
 """
-_NEED_PYOBJC = ("api", "copies", "direct", "memory", "pipelines", "queue", "storage")
+_NEED_PYOBJC = (
+    "api",
+    "copies",
+    "direct",
+    "memory",
+    "pipelines",
+    "queue",
+    "storage",
+    "struct_layout",
+)
 _real_kernel, _real_eval, _real_synchronize = mx.fast.metal_kernel, mx.eval, mx.synchronize
 
 

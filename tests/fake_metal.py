@@ -4,6 +4,7 @@ Names, numbers and return shapes follow Metal's headers and PyObjC's metadata. W
 validation layer would abort, this asserts. A command buffer runs as late as it may.
 """
 
+import itertools
 import math
 import re
 import threading
@@ -17,8 +18,8 @@ import mlx.core as mx
 import numpy as np
 
 from workbench import engines
-from workbench.core import events
-from workbench.core.arguments import InPlace
+from workbench.core import events, members
+from workbench.core.arguments import Address, InPlace, Table
 from workbench.core.launch import Launch, Source
 from workbench.errors import CompileError, LaunchError
 from workbench.msl.lowering.lower import lower
@@ -42,33 +43,47 @@ SCALARS = {
     "ULong": (85, mx.uint64),
     "BFloat": (121, mx.bfloat16),
 }
-NUMBERS = {
-    f"MTLDataType{name}{lanes}": first + more
-    for name, (first, _) in SCALARS.items()
-    for more, lanes in enumerate(("", 2, 3, 4))
-} | {
-    "MTLDataTypeStruct": 1,
-    "MTLDataTypeArray": 2,
-    "MTLBindingAccessReadOnly": 0,
-    "MTLBindingTypeBuffer": 0,
-    "MTLBindingTypeThreadgroupMemory": 1,
-    "MTLCommandBufferStatusCompleted": 4,
-    "MTLCommandBufferStatusError": 5,
-    "MTLFunctionTypeKernel": 3,
-    "MTLLanguageVersion3_1": 196609,
-    "MTLLanguageVersion3_2": 196610,
-    "MTLLanguageVersion4_0": 262144,
-    "MTLMathModeSafe": 0,
-    "MTLMathModeRelaxed": 1,
-    "MTLMathModeFast": 2,
-    "MTLPipelineOptionBindingInfo": 1,
-    "MTLPipelineOptionBufferTypeInfo": 2,
-    "MTLPurgeableStateEmpty": 4,
-    "MTLResourceStorageModeShared": 0,
-}
+NUMBERS = (
+    {
+        f"MTLDataType{name}{lanes}": first + more
+        for name, (first, _) in SCALARS.items()
+        for more, lanes in enumerate(("", 2, 3, 4))
+    }
+    | {
+        f"MTLDataType{name}{columns}x{rows}": first + 3 * (columns - 2) + rows - 2
+        for name, first in (("Float", 7), ("Half", 20))
+        for columns in (2, 3, 4)
+        for rows in (2, 3, 4)
+    }
+    | {
+        "MTLDataTypeStruct": 1,
+        "MTLDataTypePointer": 60,
+        "MTLResourceUsageRead": 1,
+        "MTLResourceUsageWrite": 2,
+        "MTLDataTypeArray": 2,
+        "MTLBindingAccessReadOnly": 0,
+        "MTLBindingTypeBuffer": 0,
+        "MTLBindingTypeThreadgroupMemory": 1,
+        "MTLCommandBufferStatusCompleted": 4,
+        "MTLCommandBufferStatusError": 5,
+        "MTLFunctionTypeKernel": 3,
+        "MTLLanguageVersion3_1": 196609,
+        "MTLLanguageVersion3_2": 196610,
+        "MTLLanguageVersion4_0": 262144,
+        "MTLMathModeSafe": 0,
+        "MTLMathModeRelaxed": 1,
+        "MTLMathModeFast": 2,
+        "MTLPipelineOptionBindingInfo": 1,
+        "MTLPipelineOptionBufferTypeInfo": 2,
+        "MTLPurgeableStateEmpty": 4,
+        "MTLResourceStorageModeShared": 0,
+    }
+)
 MTLSize = namedtuple("MTLSize", "width height depth")
 
 _CONSTANT = re.compile(r"constant\s+([a-z]+)(\d?)\s+(\w+)\s*\[\[\s*function_constant\((\d+)\)")
+_POINTERS = re.compile(r"struct \w+ \{[^}]*\*")
+_addresses = itertools.count(0x5A << 48, 1 << 34)
 _pools = threading.local()
 _patching = threading.RLock()
 
@@ -207,6 +222,10 @@ class Device:
 class Buffer:
     def __init__(self, length):
         self.data, self.length = np.zeros(length, np.uint8), length
+        self.address = next(_addresses)
+
+    def gpuAddress(self):
+        return self.address
 
     def contents(self):
         return SimpleNamespace(as_buffer=lambda count: memoryview(self.data)[:count])
@@ -291,6 +310,9 @@ class PipelineState:
         used = {parameter.name: parameter for parameter in self.parameters}
         for p in ({p.name: p for p in self.library.all_on[self.key[1]]} | used).values():
             lanes = p.itemsize // p.dtype.size if p.dtype else 0
+            # Only a struct of pointers is described, since that takes a compile.
+            has_pointers = not p.dtype and p.name in used and _POINTERS.search(self.key[0].text)
+            layout = self.library.cpu.layout(*self.key, p.name) if has_pointers else None
             yield _object(
                 name=p.name,
                 index=p.slot,
@@ -299,10 +321,38 @@ class PipelineState:
                 access=int(p.writable),
                 bufferDataType=firsts[p.dtype] + lanes - 1 if 0 < lanes <= 4 else 1,
                 bufferDataSize=p.itemsize,
-                bufferStructType=None,
+                bufferStructType=_described(layout)[1],
+                bufferPointerType=None,
             )
         for item in lower(*self.key).threadgroups:
             yield _object(name=item.name, index=item.slot, type=1, isUsed=True)
+
+
+def _described(kind):
+    """A type as Metal's reflection has it: a number, and a struct's, array's or pointer's facts."""
+    if isinstance(kind, members.Numbers):
+        first = next(first for first, dtype in SCALARS.values() if dtype == kind.dtype)
+        return first + kind.lanes - 1, None, None, None
+    if isinstance(kind, members.Struct):
+        parts = "dataType", "structType", "arrayType", "pointerType"
+        described = [
+            _object(name=name, offset=offset, **dict(zip(parts, _described(inner), strict=True)))
+            for name, (offset, inner) in kind.members.items()
+        ]
+        return 1, _object(members=described), None, None
+    if isinstance(kind, members.Array):
+        facts = _object(arrayLength=kind.length, stride=kind.stride)
+        return 2, None, _with_element(facts, lambda: kind.element), None
+    if isinstance(kind, members.Pointer):
+        facts = _object(access=int(kind.writable), dataSize=kind.itemsize)
+        return 60, None, None, _with_element(facts, kind.target)
+    return 0, None, None, None
+
+
+def _with_element(facts, element):
+    for index, part in enumerate(("Type", "StructType", "ArrayType", "PointerType")):
+        setattr(facts, f"element{part}", lambda index=index: _described(element())[index])
+    return facts
 
 
 class CommandQueue:
@@ -363,6 +413,7 @@ class CommandBuffer:
 class Encoder:
     def __init__(self):
         self.bound, self.lengths, self.dispatches, self.ended = {}, {}, [], False
+        self.used = {}
 
     def setComputePipelineState_(self, state):
         self.pipeline = state
@@ -375,6 +426,9 @@ class Encoder:
         assert 0 <= index <= 30 and 0 < length <= min(len(data), 4096)
         self.bound[index] = bytes(data[:length]), 0
 
+    def useResource_usage_(self, buffer, usage):
+        self.used[buffer] = self.used.get(buffer, 0) | usage
+
     def setThreadgroupMemoryLength_atIndex_(self, length, index):
         assert length % 16 == 0 and 0 <= index <= 30
         self.lengths[index] = length
@@ -383,13 +437,14 @@ class Encoder:
         assert isinstance(grid, MTLSize) and isinstance(group, MTLSize) and min(*grid, *group) > 0
         assert math.prod(group) <= self.pipeline.maxTotalThreadsPerThreadgroup()
         assert sum(self.lengths.values()) <= 32768
-        self.dispatches.append((self.pipeline, dict(self.bound), dict(self.lengths), grid, group))
+        state = dict(self.bound), dict(self.used), dict(self.lengths)
+        self.dispatches.append((self.pipeline, *state, grid, group))
 
     def endEncoding(self):
         self.ended = True
 
 
-def _run(state, bound, lengths, grid, group):
+def _run(state, bound, used, lengths, grid, group):
     arguments = []
     for parameter in state.parameters:
         held, offset = bound[parameter.slot]
@@ -400,6 +455,8 @@ def _run(state, bound, lengths, grid, group):
             assert held.data is not None, "a queued launch uses a purged buffer"
             data = held.data[offset:]
         arguments.append(InPlace(parameter.name, data, mx.uint8, parameter.writable))
+    for index, argument in enumerate(arguments if used else ()):
+        arguments[index] = _linked(argument, used, arguments)
     source, entry, constants = state.key
     sizes = tuple(grid), tuple(group)
     launch = Launch(entry, source, entry, tuple(arguments), *sizes, constants, (*lengths.items(),))
@@ -408,3 +465,18 @@ def _run(state, bound, lengths, grid, group):
         state.library.cpu.synchronize()
     except LaunchError as error:
         raise AssertionError(f"Metal would not have told: {error}") from error
+
+
+def _linked(argument, used, arguments):
+    """If it holds GPU addresses, a table of them. What they point to joins ``arguments``."""
+    words = argument.array[: argument.array.size // 8 * 8].view(np.uint64).tolist()
+    addresses = []
+    for position, word in enumerate(words):
+        if word >> 48 == 0x5A:
+            reached = [buffer for buffer in used if 0 <= word - buffer.address < buffer.length]
+            assert reached, "a struct points to a buffer that was not given to useResource"
+            data, writable = reached[0].data[word - reached[0].address :], used[reached[0]] > 1
+            addresses.append(Address(8 * position, len(arguments), 1))
+            arguments.append(InPlace(f"pointee {len(arguments)}", data, mx.uint8, writable))
+    table = Table(argument.name, argument.array.tobytes(), tuple(addresses), argument.writable)
+    return table if addresses else argument

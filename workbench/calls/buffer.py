@@ -7,7 +7,16 @@ from typing import Any, NoReturn, Self
 import mlx.core as mx
 import numpy as np
 
-from workbench.calls.values import check_fits, is_record, to_array, to_dtype, to_shape, to_typed
+from workbench.calls.values import (
+    check_fits,
+    is_record,
+    is_struct,
+    members_of,
+    to_array,
+    to_dtype,
+    to_shape,
+    to_typed,
+)
 from workbench.core.arguments import Resident, Storage
 from workbench.core.dtypes import BY_NAME, NUMPY, bits_of, name_of
 from workbench.engines import engine_for
@@ -176,13 +185,19 @@ class Buffer:
         return Resident(name, self._shape, self._dtype, self._storage(name), writable)
 
 
-def engine_of(device: Device | str | None, values: Sequence[Any]) -> Engine:
+def engine_of(
+    device: Device | str | None, values: Sequence[Any], default: Device | str | None = None
+) -> Engine:
     """The engine of ``device``, or else of the Buffers among ``values``, or else the default."""
     if device is None:
         for value in values:
             if isinstance(value, Buffer):
                 return value._engine
-    return engine_for(device)
+        for value in filter(is_struct, values):
+            for _, member in members_of("", value):
+                if isinstance(member, Buffer):
+                    return member._engine
+    return engine_for(default if device is None else device)
 
 
 def _on_host(value: Any, what: str) -> tuple[np.ndarray, mx.Dtype]:

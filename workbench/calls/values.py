@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import mlx.core as mx
@@ -140,6 +141,23 @@ def is_record(value: Any) -> bool:
             ' Convert it with x.astype(x.dtype.newbyteorder("=")).'
         )
     return True
+
+
+def is_struct(value: Any) -> bool:
+    """Whether it is a dict by member, or a list of them."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(first, Mapping)
+
+
+def members_of(name: str, value: Any, depth: int = 128) -> Iterator[tuple[str, Any]]:
+    """The value and, in a dict by member, all that it holds, under names such as ``args.p[0]``."""
+    yield name, value
+    if isinstance(value, Mapping) and depth:
+        for key, item in value.items():
+            yield from members_of(f"{name}.{key}", item, depth - 1)
+    elif isinstance(value, list | tuple) and depth and (name or is_struct(value)):
+        for index, item in enumerate(value):
+            yield from members_of(f"{name}[{index}]", item, depth - 1)
 
 
 def _converted(value: Any) -> mx.array:

@@ -3,9 +3,9 @@
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import mlx.core as mx
 import numpy as np
@@ -46,8 +46,16 @@ class Storage(ABC):
         return Finaliser()
 
 
+class Address(NamedTuple):
+    """A pointer in a struct, which an engine fills in."""
+
+    offset: int  # In the struct's bytes.
+    target: int  # Which of the launch's arguments it points to. That comes after the struct.
+    itemsize: int
+
+
 class Argument:
-    """What a kernel gets for one buffer parameter."""
+    """What a kernel gets for one buffer parameter, or for one pointer in a struct."""
 
     name: str
     shape: tuple[int, ...]
@@ -58,6 +66,7 @@ class Argument:
     is_constant: bool = False  # Whether it is a few bytes, its `data`, and no array.
     data: bytes
     storage: Storage | None = None  # Its memory, if that is on a device already.
+    addresses: tuple[Address, ...] = ()
 
     @property
     def nbytes(self) -> int:
@@ -218,6 +227,23 @@ class Bytes(Argument):
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name, self.data, self.shape = name, data, (len(data),)
+
+
+class Table(Bytes):
+    """A struct that holds pointers. If it ``may_change``, the kernel writes to a copy."""
+
+    def __init__(
+        self, name: str, data: bytes, addresses: tuple[Address, ...], may_change: bool
+    ) -> None:
+        super().__init__(name, data)
+        self.addresses, self.may_change = addresses, may_change
+
+    def filled(self, found: Mapping[int, int] | Sequence[int]) -> bytes:
+        """Its bytes, given where the kernel finds each of the launch's arguments."""
+        data = bytearray(self.data)
+        for offset, target, _ in self.addresses:
+            struct.pack_into("Q", data, offset, found[target])
+        return bytes(data)
 
 
 class Layout(Argument):

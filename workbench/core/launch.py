@@ -81,7 +81,7 @@ class Launch(NamedTuple):
     name: str  # As the user knows the kernel.
     source: Source
     entry: str  # The kernel's host name in `source`.
-    arguments: tuple[Argument, ...]  # One for each `Parameter`, in slot order.
+    arguments: tuple[Argument, ...]  # One for each `Parameter` by slot, then for each `Address`.
     grid: Size  # With a zero if the arrays are empty. No engine is given such a launch.
     threadgroup: Size  # No larger than the grid.
     constants: Constants = NO_CONSTANTS
@@ -95,6 +95,10 @@ class Launch(NamedTuple):
     @property
     def is_empty(self) -> bool:
         return 0 in self.grid
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.arguments) - sum([len(argument.addresses) for argument in self.arguments])
 
     @property
     def inputs(self) -> list[mx.array]:

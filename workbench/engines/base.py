@@ -9,6 +9,7 @@ import mlx.core as mx
 
 from workbench.core.arguments import Storage
 from workbench.core.launch import Constants, Launch, Parameter, Source
+from workbench.core.members import DataType
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Engine(ABC):
     @abstractmethod
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         """The buffers that the kernel takes under these constants, in slot order."""
+
+    @abstractmethod
+    def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
+        """The type that the parameter of this name points or refers to."""
 
     @abstractmethod
     def prepare(self, launch: Launch) -> Mapping[str, Any]:

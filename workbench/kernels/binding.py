@@ -1,6 +1,6 @@
 """Matches Python values to the parameters of a whole-file kernel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -30,6 +30,8 @@ def bind(parameter: Parameter, value: Any) -> Argument:
         return resident
     if isinstance(value, np.ndarray):
         return _numpy(parameter, value)
+    if isinstance(value, Mapping):
+        raise LaunchError(f"parameter {name!r} is no struct, so it cannot take a dict.")
     if writable:
         kind = "an MLX array" if isinstance(value, mx.array) else shown(value)
         raise LaunchError(
@@ -151,6 +153,6 @@ def _check_records(parameter: Parameter, records: np.dtype) -> None:
 def _check_not_struct(parameter: Parameter, value: Any) -> None:
     if parameter.dtype is None:
         raise LaunchError(
-            f"parameter {parameter.name!r} is a struct of {parameter.itemsize} bytes. Pass bytes"
-            f" or a NumPy structured value, not {shown(value)}."
+            f"parameter {parameter.name!r} is a struct of {parameter.itemsize} bytes. Pass a dict,"
+            f" bytes or a NumPy structured value, not {shown(value)}."
         )

@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +14,13 @@ from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Call
 from workbench.calls.options import Options
-from workbench.calls.values import shown
+from workbench.calls.values import is_struct, shown
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Constants, Launch, Parameter, Size, Source
 from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
 from workbench.errors import CompileError, LaunchError, did_you_mean
-from workbench.kernels import binding
+from workbench.kernels import binding, dicts
 from workbench.kernels.base import BaseKernel, remember
 from workbench.msl import includes
 
@@ -83,9 +84,7 @@ class FileKernel(BaseKernel):
         named = {name: options.pop(name) for name in options.keys() - checked.NAMES}
         given = (*args, *named.values())
         device, stream = options.pop("device", None), options.pop("stream", None)
-        if self._device and device is None and not any(isinstance(v, Buffer) for v in given):
-            device = self._device
-        engine = engine_of(device, given)
+        engine = engine_of(device, given, self._device)
         key = engine, checked.frozen(options)
         prepared = self._remembered.get(key) or remember(
             self._remembered, key, self._prepare(engine, options, named)
@@ -94,11 +93,16 @@ class FileKernel(BaseKernel):
         if named or len(args) != len(names):
             checked.split(named, names)
             args = checked.in_order(self.name, "argument", names, args, named)
-        bound = tuple(map(binding.bind, parameters, args))
-        if any([isinstance(value, np.ndarray) for value in args]):  # noqa: C419  (quicker)
-            binding.check_apart(bound)
+        if any(map(is_struct, args)):
+            layout = partial(engine.layout, source, self.name, rest[0])
+            binding.check_apart(bound := dicts.bind(parameters, args, layout))
+        else:
+            bound = tuple(map(binding.bind, parameters, args))
+            if any([isinstance(value, np.ndarray) for value in args]):  # noqa: C419  (quicker)
+                binding.check_apart(bound)
         if warnings or 0 in grid:  # Only the arrays can tell whether these are meant.
             sizes = [getattr(value, "size", 1) for value in args]
+            sizes += [prod(argument.shape) for argument in bound[len(args) :]]
             largest = max(sizes, default=sys.maxsize)
             grid, threadgroup, warnings = checked.geometry(options, None, largest, 0 in sizes)
         if vectors:

@@ -187,3 +187,23 @@ def test_a_load_that_may_be_of_an_input_sees_the_kernels_own_stores():
         total += x[k + 1] * (x[k + 40] % 3 == 0)
         want = want * 3 + (x[16:80] if x[k + 40] % 3 else total)
     np.testing.assert_array_equal(out.array(), want)
+
+
+def test_a_struct_holds_the_cards_own_pointers():
+    library = wb.compile("""
+        struct Node { const device float* x; const device Node* next; };
+        struct Args { device float* y; device float* z; Node first; uint scratch; };
+        template <class A> void add(A a, uint i) {
+            a.y[i] += a.first.x[i] + a.first.next->x[i];
+            a.z[i] = a.y[i];
+        }
+        kernel void fixed(constant Args& a, uint i [[thread_position_in_grid]]) { add(a, i); }
+        kernel void changed(device Args& a, uint i [[thread_position_in_grid]]) {
+            add(a, i);
+            a.scratch = 1;
+        }""")
+    x, y, z = np.arange(100, dtype=np.float32), wb.Buffer.zeros(100), np.zeros(100, np.float32)
+    first = {"x": mx.array(x), "next": {"x": 2 * x, "next": None}}
+    for count, kernel in enumerate((library.fixed, library.changed), 1):
+        kernel({"y": y, "z": z, "first": first, "scratch": 0}, grid=100)
+        assert np.array(y).tolist() == z.tolist() == (3 * count * x).tolist()

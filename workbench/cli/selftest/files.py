@@ -64,6 +64,18 @@ def structs(device: str) -> Checks:
         yield equal(f"small members, from {name}", state["alive"], moved & (state["charge"] > 0))
 
 
+@case("files/structs of pointers")
+def pointers(device: str) -> Checks:
+    library = wb.compile(METAL / "pointers.metal", device=device)
+    out, count = wb.Buffer.zeros(100, mx.float32, device=device), np.zeros(1, np.uint32)
+    layers = [{"values": mx.array(_X), "weight": 2}, {"values": _X * _X, "weight": -1}]
+    given = {"out": out, "count": count, "layers": layers, "shifts": [_X, None]}
+    for _ in range(2):
+        library.blend(given | {"scale": (1, 2, 3), "limit": 60}, grid=100, device=device)
+    yield equal("a Buffer, arrays, a list of structs and null", out.array(), 6 * (3 * _X - _X * _X))
+    yield equal("an atomic in a NumPy array", count, [120])
+
+
 @case("files/function constants")
 def constants(device: str) -> Checks:
     plain, biased, amplify = _X.copy(), _X.copy(), _library(device).amplify

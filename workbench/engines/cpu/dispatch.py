@@ -61,6 +61,12 @@ class Dispatch(Job):
         self.done: Callable[[float, float], None] | None = None  # Hears its start and seconds.
         self._runner, self._launch, self._library = runner, launch, library
         self._shape, self._places, self._prints = shape, places, prints
+        # Which argument holds each pointer, at which byte, and to which argument it points.
+        self.pointers = [
+            (index, offset, target)
+            for index, argument in enumerate(launch.arguments)
+            for offset, target, _ in argument.addresses
+        ]
         self._path = str(library(False))
         self._queued_by: threading.Thread | None = None
 
@@ -138,7 +144,16 @@ class Dispatch(Job):
             for p in self._places
         ]
         threads = math.prod(self._launch.grid)
-        return "launch", self._path, self._shape, places, threads, self._prints, repeats
+        return (
+            "launch",
+            self._path,
+            self._shape,
+            places,
+            self.pointers,
+            threads,
+            self._prints,
+            repeats,
+        )
 
 
 class Runner:

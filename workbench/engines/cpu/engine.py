@@ -22,6 +22,7 @@ from workbench.core.launch import (
     Parameter,
     Source,
 )
+from workbench.core.members import DataType
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.cpu import build
 from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
@@ -29,6 +30,7 @@ from workbench.engines.cpu.program import Program, program
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
 from workbench.errors import LaunchError, unfinished
+from workbench.msl import struct_layout
 from workbench.msl.lowering.lower import kernel_names
 
 _MAX_RECENT = 64
@@ -68,6 +70,9 @@ class CpuEngine(Engine):
 
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         return program(source, entry, constants).parameters
+
+    def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
+        return struct_layout.layout(source, entry, constants, name)
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
         code = self._ready(launch, apart=True).code

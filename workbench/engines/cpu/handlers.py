@@ -86,6 +86,8 @@ def addresses(places: list[Place | bytes]) -> list[int]:
         if isinstance(place, bytes):
             found.append(free)
             size = len(place) // 64 * 64 + 128  # With zeros after it, as buffers have.
+            if free + size > State.constants + CONSTANTS_SIZE:
+                raise MemoryError(f"its scalars and structs take over {CONSTANTS_SIZE >> 20} MB.")
             ctypes.memmove(free, place.ljust(size, b"\0"), size)
             free += size
         else:
@@ -94,12 +96,21 @@ def addresses(places: list[Place | bytes]) -> list[int]:
 
 
 def launch(
-    path: str, shape: bytes, places: list[Place | bytes], threads: int, solo: bool, repeats: int
+    path: str,
+    shape: bytes,
+    places: list[Place | bytes],
+    pointers: list[tuple[int, int, int]],
+    threads: int,
+    solo: bool,
+    repeats: int,
 ) -> tuple[float, float]:
     """When the kernel started, and for how many seconds it ran."""
     library = libraries[path]
     sizes = [len(place) if isinstance(place, bytes) else place[4] for place in places]
-    buffers = struct.pack(f"{2 * len(places)}P", *addresses(places), *sizes)
+    found = addresses(places)
+    for index, offset, target in pointers:
+        ctypes.memmove(found[index] + offset, struct.pack("P", found[target]), 8)
+    buffers = struct.pack(f"{2 * len(places)}P", *found, *sizes)
     solo = solo or library.seconds_per_thread * threads < SOLO_SECONDS
     started = time.perf_counter()
     cores = State.runtime.wb_launch(

@@ -12,9 +12,11 @@ from workbench.core import events
 from workbench.core.arguments import (
     Argument,
     Storage,
+    Table,
 )
 from workbench.core.deadline import Deadline
 from workbench.core.launch import MAX_THREADS, Constants, Launch, Parameter, Source, round_up
+from workbench.core.members import DataType
 from workbench.engines.base import Engine, Staged, Usage
 from workbench.engines.cuda import compiler, geometry, storage
 from workbench.engines.cuda.card import Card
@@ -23,6 +25,7 @@ from workbench.engines.cuda.context import Context, Memory, OnTimed
 from workbench.engines.cuda.storage import CudaStorage
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
+from workbench.msl import struct_layout
 from workbench.msl.lowering.lower import Lowered, kernel_names, lower
 
 _INLINE_BYTES = 2048  # Half of what CUDA allows a launch's parameters.
@@ -39,6 +42,9 @@ class CudaEngine(Engine):
 
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         return compiler.parameters(source, entry, constants, self.card.architecture)
+
+    def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
+        return struct_layout.layout(source, entry, constants, name)
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
         binary, _, shared = self.compile(launch, passing(launch))
@@ -128,12 +134,15 @@ class _Job(Staged):
         self.written: list[tuple[int, int, int]] = []
         self._borrowed: dict[arena.Block, Memory] = {}
         self._resident: dict[Memory, bool] = {}  # Whether it may be written.
-        self._values = [self._offsets]
-        uploads = []
-        for argument, place, size in zip(launch.arguments, self.transfer.places, how, strict=True):
-            if size > 0:
+        uploads, values, addresses = [], dict[int, bytes](), dict[int, int]()
+        # From the last, since what a struct points to comes after it.
+        for index, argument in reversed(list(enumerate(launch.arguments))):
+            place = self.transfer.places[index]
+            if type(argument) is Table:
+                place = argument.filled(addresses)
+            if index < len(how) and (size := how[index]) > 0:
                 data = place.block.bytes[: place.nbytes] if type(place) is Placed else place
-                self._values.append(bytes(data).ljust(size, b"\0"))  # type: ignore[arg-type]
+                values[index] = bytes(data).ljust(size, b"\0")  # type: ignore[arg-type]
                 continue
             if place is None:
                 assert isinstance(argument.storage, CudaStorage)
@@ -152,7 +161,8 @@ class _Job(Staged):
                     uploads.append((address, offset, place.nbytes))
                 self.written += [(address, place.block.offset, place.nbytes)] * place.writable
                 address += place.origin
-            self._values.append(address.to_bytes(8, "little"))
+            addresses[index], values[index] = address, address.to_bytes(8, "little")
+        self._values = [self._offsets, *(values[index] for index in range(len(how)))]
         self._context.copy(launch.name, uploads, inward=True)
 
     def queue(self, repeats: int, on_timed: OnTimed | None) -> None:
@@ -205,12 +215,14 @@ def _placed(data: bytes) -> Placed:
 
 
 def passing(launch: Launch) -> tuple[int, ...]:
-    """How each argument reaches the kernel: see `Variant`."""
+    """How each parameter's argument reaches the kernel: see `Variant`."""
     how, budget = [], _INLINE_BYTES
     written = {argument.identity for argument in launch.arguments if argument.writable}
-    for argument in launch.arguments:
+    for argument in launch.arguments[: launch.parameter_count]:
         size = _inline_size(argument)
-        if 0 < size <= budget:
+        if type(argument) is Table and argument.may_change:
+            size = POINTER
+        elif 0 < size <= budget:
             budget -= size
         elif argument.identity in written:
             size = POINTER

@@ -1,12 +1,13 @@
 """Copies a launch's arrays into Metal buffers, and its results out again."""
 
 from collections.abc import Hashable
+from itertools import zip_longest
 
 import mlx.core as mx
 
-from workbench.core.arguments import Argument
-from workbench.core.launch import Launch
-from workbench.engines.metal.memory import Span, alone, together
+from workbench.core.arguments import Argument, Table
+from workbench.core.launch import Launch, Parameter
+from workbench.engines.metal.memory import Block, Span, alone, together
 from workbench.engines.metal.pipelines import Signature
 from workbench.engines.metal.storage import MetalStorage
 
@@ -21,11 +22,12 @@ class Copies:
         self.resident: list[MetalStorage] = []
         self._places: dict[Hashable, Place | MetalStorage] = {}  # By identity.
         copied: dict[Hashable, Argument] = {}
-        for argument, parameter in zip(self._arguments, signature.parameters, strict=True):
+        self._count = len(signature.parameters)
+        for argument, parameter in zip_longest(self._arguments, signature.parameters):
             if type(argument.storage) is MetalStorage and not private:
                 self._places[argument.identity] = argument.storage
                 self.resident.append(argument.storage)
-            elif argument.is_constant and not parameter.writable:
+            elif parameter and _is_inline(argument, parameter):
                 self._places[argument.identity] = argument.data
             else:
                 copied.setdefault(argument.identity, argument)
@@ -34,7 +36,7 @@ class Copies:
         for (identity, argument), span in zip(copied.items(), spans, strict=True):
             argument.copy_to(span.memory)
             self._places[identity] = span
-        pairs = zip(self._arguments, self.places(), strict=True)
+        pairs = zip(self._arguments, self._all_places(), strict=True)
         self._written = [
             (argument, place)
             for argument, place in pairs
@@ -47,6 +49,26 @@ class Copies:
         return bool(self._written)
 
     def places(self) -> list[Place]:
+        """Of the parameters."""
+        return self._all_places()[: self._count]
+
+    def link(self) -> list[tuple[Block, bool]]:
+        """Fill in the structs' pointers. Returns what they reach, and whether it may be written."""
+        if len(self._arguments) == self._count:
+            return []
+        places = enumerate(self._all_places())
+        spans = {index: place for index, place in places if isinstance(place, Span)}
+        addresses = {index: s.block.handle.gpuAddress() + s.offset for index, s in spans.items()}
+        reached = []
+        for index, argument in enumerate(self._arguments):
+            writable = argument.writable
+            if type(argument) is Table:
+                spans[index].memory[:], writable = argument.filled(addresses), argument.may_change
+            if index >= self._count:
+                reached.append((spans[index].block, writable))
+        return reached
+
+    def _all_places(self) -> list[Place]:
         places = (self._places[argument.identity] for argument in self._arguments)
         return [place.span if isinstance(place, MetalStorage) else place for place in places]
 
@@ -64,3 +86,7 @@ class Copies:
     def results(self) -> dict[str, mx.array]:
         """By name, copies of all that the kernel may have written."""
         return {argument.name: argument.result(span.memory) for argument, span in self._written}
+
+
+def _is_inline(argument: Argument, parameter: Parameter) -> bool:
+    return argument.is_constant and not (parameter.writable or type(argument) is Table)

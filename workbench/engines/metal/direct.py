@@ -74,7 +74,7 @@ class DirectRoute:
             slabs, bindings = (), [_binding(parameter.slot, place) for parameter, place in pairs]
         pipeline = pipelines.pipeline(launch.source, launch.entry, launch.constants, slabs)
         bare = launch._replace(arguments=(), threadgroup_memory=_fit(launch, pipeline))
-        return Dispatch(bare, pipeline, bindings, buffers)
+        return Dispatch(bare, pipeline, bindings, buffers, copies.link())
 
     def _gather(
         self, launch: Launch, signature: Signature, copies: Copies

@@ -18,6 +18,7 @@ from workbench.core.launch import (
     Parameter,
     Source,
 )
+from workbench.core.members import DataType
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.metal import lazy
 from workbench.engines.metal.ioreg import Registry
@@ -55,6 +56,11 @@ class MetalEngine(Engine):
         from workbench.engines.metal import pipelines
 
         return pipelines.signature(source, entry, constants).parameters
+
+    def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
+        from workbench.engines.metal import pipelines
+
+        return pipelines.signature(source, entry, constants).layouts[name]
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
         return self._route().prepare(launch) if lazy.obstacle(launch) else lazy.prepare(launch)

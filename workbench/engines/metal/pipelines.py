@@ -9,52 +9,37 @@ import mlx.core as mx
 from workbench.core import events
 from workbench.core.dtypes import name_of, to_bytes
 from workbench.core.launch import Constants, Parameter, Source
-from workbench.engines.metal import failures
+from workbench.core.members import DataType, dtype_of
+from workbench.engines.metal import failures, struct_layout
 from workbench.engines.metal.api import Metal, device, objc, reason
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.msl import includes, packing, tokens
 from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, outline
 
 _LANGUAGES = (27, "4_1"), (26, "4_0"), (15, "3_2")  # By the macOS that brought each.
-_SCALARS = {
-    "Bool": mx.bool_,
-    "Char": mx.int8,
-    "UChar": mx.uint8,
-    "Short": mx.int16,
-    "UShort": mx.uint16,
-    "Int": mx.int32,
-    "UInt": mx.uint32,
-    "Long": mx.int64,
-    "ULong": mx.uint64,
-    "Half": mx.float16,
-    "BFloat": mx.bfloat16,
-    "Float": mx.float32,
-}
-# The element type and count of each `MTLDataType` that is a scalar or a vector.
-_TYPES = {
-    getattr(Metal, f"MTLDataType{name}{count if count > 1 else ''}"): (dtype, count)
-    for name, dtype in _SCALARS.items()
-    for count in (1, 2, 3, 4)
-}
-
 
 # For each buffer as declared: its address space, and which parameter it is, if it is not left out.
 Packed = tuple[tuple[str, int | None], ...]
+
+
+class Reflected(NamedTuple):
+    parameter: Parameter
+    is_used: bool
+    layout: DataType
 
 
 class Pipeline(NamedTuple):
     state: Any
     max_threads: int
     static_bytes: int  # Of threadgroup memory.
-    buffers: tuple[tuple[Parameter, bool], ...]  # Each with whether the kernel uses it.
-    threadgroups: dict[
-        int, tuple[str, bool]
-    ]  # The same for each `[[threadgroup(n)]]`, by its name.
+    buffers: tuple[Reflected, ...]
+    threadgroups: dict[int, tuple[str, bool]]  # Each one's name, and whether it is used.
 
 
 class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
     packed: Packed  # Empty unless it takes more than Metal allows.
+    layouts: dict[str, DataType]
 
 
 @lru_cache(maxsize=256)
@@ -78,31 +63,32 @@ def signature(source: Source, entry: str, constants: Constants) -> Signature:
         kernel = None
     packed = kernel if kernel and written is not accepted and packing.oversized(kernel) else None
     if packed:
-        found = _packed_buffers(source, entry, constants, packed)
+        found = list(_packed_buffers(source, entry, constants, packed))
     else:
         declared = {buffer.name: buffer for buffer in kernel.buffers} if kernel else {}
         buffers = pipeline(source, entry, constants).buffers
-        found = ((parameter, used, declared.get(parameter.name)) for parameter, used in buffers)
+        found = [(each, declared.get(each.parameter.name)) for each in buffers]
     parameters = [
         parameter._replace(pointer=not (buffer and buffer.reference))
-        for parameter, used, buffer in found
+        for (parameter, used, _), buffer in found
         if used or not buffer or not buffer.condition or dict(constants).get(buffer.condition)
     ]
     parameters.sort(key=lambda parameter: parameter.slot)
     positions = {parameter.name: position for position, parameter in enumerate(parameters)}
     order = [(b.space, positions.get(b.name)) for b in packed.buffers] if packed else []
-    return Signature(tuple(parameters), tuple(order))
+    layouts = {each.parameter.name: each.layout for each, _ in found}
+    return Signature(tuple(parameters), tuple(order), layouts)
 
 
 def _packed_buffers(
     source: Source, entry: str, constants: Constants, kernel: KernelDeclaration
-) -> Iterator[tuple[Parameter, bool, BufferDeclaration | None]]:
+) -> Iterator[tuple[Reflected, BufferDeclaration | None]]:
     declared = {buffer.name: buffer for buffer in kernel.buffers}
     for first in range(0, len(kernel.buffers), packing.WINDOW):
         text = packing.exposed(outline(_texts(source)[0]), first)
-        for parameter, used in _pipeline(source, text, entry, constants).buffers:
+        for parameter, used, layout in _pipeline(source, text, entry, constants).buffers:
             if buffer := declared.get(parameter.name):
-                yield parameter._replace(slot=buffer.slot or 0), used, buffer
+                yield Reflected(parameter._replace(slot=buffer.slot or 0), used, layout), buffer
 
 
 @lru_cache(maxsize=1024)
@@ -195,7 +181,7 @@ def _values(declared: dict[str, Any], constants: Constants) -> Any:
     values = Metal.MTLFunctionConstantValues.alloc().init()
     for name, value in constants:
         if (constant := declared.get(name)) is not None:
-            data = _constant_bytes(name, value, *_TYPES[constant.type()])
+            data = _constant_bytes(name, value, *struct_layout.NUMBERS[constant.type()])
             values.setConstantValue_type_atIndex_(data, constant.type(), constant.index())
     return values
 
@@ -212,14 +198,15 @@ def _constant_bytes(name: str, value: Any, dtype: mx.Dtype, count: int) -> bytes
     return to_bytes(numbers + [0] * (count == 3), dtype)  # Three take the room of four.
 
 
-def _reflect(entry: str, reflection: Any) -> tuple[tuple[tuple[Parameter, bool], ...], dict]:
+def _reflect(entry: str, reflection: Any) -> tuple[tuple[Reflected, ...], dict]:
     buffers, threadgroups = [], {}
     for binding in reflection.bindings():
         name, index, used = str(binding.name()), int(binding.index()), bool(binding.isUsed())
         if binding.type() == Metal.MTLBindingTypeBuffer:
             writable = binding.access() != Metal.MTLBindingAccessReadOnly
-            dtype, size = _element(binding), max(int(binding.bufferDataSize()), 1)
-            buffers.append((Parameter(name, index, writable, dtype, size, True), used))
+            layout, size = struct_layout.layout(binding), max(int(binding.bufferDataSize()), 1)
+            parameter = Parameter(name, index, writable, dtype_of(layout), size, True)
+            buffers.append(Reflected(parameter, used, layout))
         elif binding.type() == Metal.MTLBindingTypeThreadgroupMemory:
             threadgroups[index] = name, used
         elif used:
@@ -228,15 +215,3 @@ def _reflect(entry: str, reflection: Any) -> tuple[tuple[tuple[Parameter, bool],
                 " The workbench passes only buffers."
             )
     return tuple(buffers), threadgroups
-
-
-def _element(binding: Any) -> mx.Dtype | None:
-    kind = binding.bufferDataType()
-    if kind == Metal.MTLDataTypeStruct and (struct := binding.bufferStructType()):
-        members = struct.members()
-        if len(members) == 1 and str(members[0].name()).startswith("__"):  # As in an atomic.
-            array = members[0].arrayType()
-            kind = array.elementType() if array else members[0].dataType()
-    elif kind == Metal.MTLDataTypeArray and (pointer := binding.bufferPointerType()):
-        kind = array.elementType() if (array := pointer.elementArrayType()) else kind
-    return _TYPES[kind][0] if kind in _TYPES else None

@@ -27,6 +27,7 @@ class Dispatch(NamedTuple):
     pipeline: Pipeline
     bindings: list[Binding]
     buffers: list[tuple[Contents, bool]]  # Each with whether the kernel may write it.
+    reached: list[tuple[Block, bool]]  # The same for the memory that structs point to.
 
 
 class Queued(NamedTuple):
@@ -60,6 +61,9 @@ class Queue:
                         encoder.setBuffer_offset_atIndex_(data.handle, offset, slot)
                     else:
                         encoder.setBytes_length_atIndex_(data, len(data), slot)
+                for block, writable in dispatch.reached:
+                    usage = Metal.MTLResourceUsageRead | Metal.MTLResourceUsageWrite * writable
+                    encoder.useResource_usage_(block.handle, usage)
                 for index, nbytes in launch.threadgroup_memory:
                     encoder.setThreadgroupMemoryLength_atIndex_(nbytes, index)
                 grid, group = Metal.MTLSize(*launch.grid), Metal.MTLSize(*launch.threadgroup)
@@ -108,7 +112,7 @@ class Queue:
             events.announce(event)
 
     def _finish(self, queued: Queued) -> events.Event | None:
-        commands, (launch, pipeline, _, buffers), submitted, announce, thread = queued
+        commands, (launch, pipeline, _, buffers, _), submitted, announce, thread = queued
         fault = None
         if commands.status() == Metal.MTLCommandBufferStatusError:
             fault = failures.fault(launch.name, reason(commands.error()))

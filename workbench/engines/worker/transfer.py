@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from workbench.core.arguments import Argument
+from workbench.core.arguments import Argument, Table
 from workbench.core.launch import Launch
 from workbench.engines.worker import arena
 
@@ -75,7 +75,9 @@ class Transfer:
             self._arena.require(total, f"'{max(sizes)[1]}' and the launch's other arrays")
 
     def _place(self, argument: Argument) -> Placed | bytes:
-        if argument.is_constant and len(data := argument.data) <= _MAX_INLINE:
+        if argument.is_constant and (
+            len(data := argument.data) <= _MAX_INLINE or type(argument) is Table
+        ):
             return data
         identity, (nbytes, origin) = argument.identity, argument.span
         if (place := self._copied.get(identity)) is not None:

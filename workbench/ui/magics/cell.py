@@ -10,6 +10,7 @@ from IPython.display import display
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.options import NAMES, merged
+from workbench.calls.values import is_struct, members_of
 from workbench.engines import engine_for
 from workbench.errors import LaunchError, did_you_mean
 from workbench.kernels import body, file
@@ -186,9 +187,12 @@ class Cell:
             display(tuning := kernel.tune(*args, **named, **options, **extra))
             options = merged(options, tuning.options)
         call = kernel._bind(*args, **named, **options)
+        given = dict(zip((a.name for a in call.launch.arguments), args, strict=False)) | named
+        for name in [name for name, value in given.items() if is_struct(value)]:
+            given.update(members_of(name, given[name]))
         written = {
-            argument.name: args[index] if index < len(args) else named[argument.name]
-            for index, argument in enumerate(call.launch.arguments)
+            argument.name: given[argument.name]
+            for argument in call.launch.arguments
             if argument.writable and not argument.is_output
         }
 

@@ -33,7 +33,9 @@ _WIDE = re.compile(r"\balign (?:16|32|64)\b")
 class Instrumented:
     """``module`` is ready to build. Listeners name ``objects`` and ``sites`` by their index."""
 
-    def __init__(self, program: Program, profiling: bool, groups: lockstep.Shapes = ()) -> None:
+    def __init__(
+        self, program: Program, profiling: bool, groups: lockstep.Shapes = (), pointees: int = 0
+    ) -> None:
         self.module, functions = flatten(program)
         if groups:
             numbers = lockstep.meetings(self.module, functions[0], groups, program.target)
@@ -44,7 +46,7 @@ class Instrumented:
         )
         self.functions = {function.name for function in functions}
         self.sites = [Site("", ())]
-        self.objects = [objects.NOWHERE, *_parameters(program)]
+        self.objects = [objects.NOWHERE, *_parameters(program, pointees)]
         self.polls = paths.polls_in_a_loop(self.module, self.module.reachable(["__wb_thread"]))
         self.places = Places(self.module, program.lowered.preamble)
         self.words = set(re.findall(r"\w+", program.lowered.preamble + program.lowered.text))
@@ -278,11 +280,12 @@ def _refuse_open_calls(module: Module, functions: set[str]) -> None:
         )
 
 
-def _parameters(program: Program) -> Iterator[Object]:
+def _parameters(program: Program, pointees: int) -> Iterator[Object]:
     spaces = {declared.name: declared.space for declared in program.lowered.buffers}
     for name, _, writable, _, itemsize, pointer in program.parameters:
         space: objects.Space = "constant" if spaces[name] == "constant" else "device"
         yield Object(name, space, 0, itemsize, (0,) * pointer, writable=writable, given=True)
+    yield from [Object("", "device", shape=(0,), given=True)] * pointees  # A launch names these.
     words = passes.reflection(program.translate()) if program.lowered.threadgroups else []
     for declared in program.lowered.threadgroups:
         itemsize = words[1 + len(words) // 3 + declared.position]

@@ -110,7 +110,6 @@ constexpr size_t spare_size = 64 << 20;
 char *spare_source, *spare_target;
 
 size_t groups_begun;
-void* buffers[32];
 
 template <class Object>
 Object* configure(const char* data, long size) {
@@ -142,6 +141,7 @@ template <class Object>
 void enter(Group& group, Object* objects) {
   if (!groups_begun++) {
     first_stack = stack_number(group.fibers->stack);
+    void** buffers = pages<void*>(settings.buffers);
     for (unsigned i = 0; i < settings.buffers; ++i) {
       objects[i + 1].base = static_cast<char*>(group.buffers[i]) - declared[i + 1].origin;
       buffers[i] = watched(declared[i + 1].same_as);

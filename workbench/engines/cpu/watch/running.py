@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.core import cache as store
+from workbench.core.arguments import Table
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch, Size
 from workbench.engines import engine_for
@@ -27,10 +28,14 @@ Listener = Literal["checker", "profiler"]
 
 
 class Built:
-    def __init__(self, code: Program, listener: Listener, groups: lockstep.Shapes = ()) -> None:
-        self._code, self._listener, self._groups = code, listener, groups
+    def __init__(
+        self, code: Program, listener: Listener, groups: lockstep.Shapes = (), pointees: int = 0
+    ) -> None:
+        self._code, self._listener, self._variant = code, listener, (groups, pointees)
         tools = store.fingerprint(build.FOLDER), code.target.flags
-        self._key = store.digest(listener, code.lowered.preamble, code.lowered.text, tools, groups)
+        self._key = store.digest(
+            listener, code.lowered.preamble, code.lowered.text, tools, self._variant
+        )
         tables = self._stored()
         self.objects = [Object(*row)._replace(shape=tuple(row[4])) for row in tables["objects"]]
         self.sites = [Site(a, tuple(map(tuple, frames)), c) for a, frames, c in tables["sites"]]
@@ -50,7 +55,7 @@ class Built:
 
     def _stored(self) -> Any:
         def instrument() -> str:
-            made = Instrumented(self._code, self._listener == "profiler", self._groups)
+            made = Instrumented(self._code, self._listener == "profiler", *self._variant)
             tables = {"objects": made.objects, "sites": made.sites, "polls": made.polls}
             return json.dumps({**tables, "code": str(made.module)})
 
@@ -69,20 +74,32 @@ class Run:
         self.launch, self.transfer, self.runner = launch, transfer, engine.runner
         self.code = program(launch.source, launch.entry, launch.constants)
         shape = self.code.shape(launch)
-        built = _built(self.code, listener, self.code.groups(launch))
+        pointees = [address for argument in launch.arguments for address in argument.addresses]
+        built = _built(self.code, listener, self.code.groups(launch), len(pointees))
         self.sites, self.objects, self._polls = built.sites, list(built.objects), built.polls
         self._places = [place for place in transfer.places if place is not None]
         self._dispatch = Dispatch(
             engine.runner, launch, built.library, shape, self._places, self.code.prints
         )
+        self._dispatch.pointers = []  # Structs get watched pointers instead.
+        for _, target, itemsize in pointees:
+            name = launch.arguments[target].name
+            self.objects[target + 1] = self.objects[target + 1]._replace(
+                name=name, itemsize=itemsize
+            )
         pairs = zip(launch.arguments, self._places, strict=True)
         for number, (argument, place) in enumerate(pairs, 1):
             size = place.nbytes if isinstance(place, Placed) else len(place)
             found = self.objects[number]
+            writable = (
+                place.writable
+                if isinstance(place, Placed)
+                else type(argument) is Table and argument.may_change
+            )
             self.objects[number] = found._replace(
                 size=size,
                 shape=found.shape and (size // found.itemsize,),
-                writable=found.writable and isinstance(place, Placed) and place.writable,
+                writable=found.writable and writable,
                 unset=argument.is_unset,
             )
         sizes = dict(launch.threadgroup_memory)
@@ -105,6 +122,7 @@ class Run:
             bytes(poisons.get(site, 0) for site in range(len(self.sites))),
             bytes(map(int, masks)),
         )
+        self._fill_tables(aliases)
         self.ask("configure", b"".join(parts))
         return self._dispatch.run()
 
@@ -131,6 +149,13 @@ class Run:
             thread, within = divmod(int(thread), min(width, extent - along * width))
             place.append(along * width + within)
         return place[0], place[1], place[2]
+
+    def _fill_tables(self, aliases: bool) -> None:
+        numbers = (self._same_as(n) if aliases else n for n in range(1, len(self._places) + 1))
+        pointers = [(number << 48 | 1 << 47) + self.origin(number) for number in numbers]
+        for index, argument in enumerate(self.launch.arguments):
+            if type(argument) is Table:
+                self._places[index] = argument.filled(pointers)
 
     def _same_as(self, number: int) -> int:
         """Memory that is given twice is one object, or races through its names would be missed."""
