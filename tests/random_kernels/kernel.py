@@ -26,6 +26,7 @@ FAMILIES = {
     "index": Family("", "gather gather gather gather assignment overlap", (0, 0, 0, 1, 1, 2)),
     "array": Family("", "local local row_write gather atomic branch", (1, 2), 1),
     "loop": Family("long_loop", "gather gather local local leave" + " row_write" * 5, (1,), 1),
+    "column": Family("long_loop", "column " * 7 + "leave", (1,), 1),
     "barrier": Family("", "exchange exchange exchange exchange tree", (1, 1, 2)),
     "step": Family("", "in_step in_step in_step in_step one_in_step tree", (1, 1, 2)),
     "flow": Family("", _FLOW + "gather overlap", (1, 2), 2),
@@ -36,7 +37,7 @@ FAMILIES = {
 }
 # Most are small, since a fault of the vectoriser shows only in a loop that it takes.
 _TURNS = """
-    index step loop barrier index simd index array loop index
+    index step loop barrier index simd index array loop column
     index mixed index loop index flow index step barrier index
 """.split()  # noqa: SIM905
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from random_kernels import names
-from random_kernels.expressions import Expressions, Piece
-from random_kernels.model import COUNTING, read, write
+from random_kernels.expressions import Expressions, Index, Piece
+from random_kernels.model import COUNTING, X, read, write
 from random_kernels.names import BARRIER
 
 TOTALS = 16  # How many elements of ``out`` are updated atomically.
@@ -100,6 +100,14 @@ class Statements(Expressions):
 
     def gather(self, scope):
         return self.update(self.load())
+
+    def column(self, scope):
+        """A term of a matrix product, whose loop the loops pass turns inside out."""
+        self.coalesces = True
+        (k,), thread, width = self.counters, self.pick("i", "px", "tx"), self.pick(64, 100, 256)
+        weight, f, _ = self.wrapped(Index(k, lambda e: e[k].astype(np.int64), self.counters[k][0]))
+        text = f"x[{k} * {width} + {thread}] * x[{weight}]"
+        return self.update(Piece(text, lambda e: read(X, e[k] * width + e[thread]) * read(X, f(e))))
 
     def uniform(self, scope):
         return self.update(self.value(uniform=True), uniform=True)
