@@ -68,6 +68,7 @@ class Mac:
     max_threads: int = 1024
     fail_next: Exception | str | None = None  # An error from MLX, or a command buffer's text.
     texts: list[str] = field(default_factory=list)  # All that Apple's compiler was given.
+    versions: list[int] = field(default_factory=list)  # Of each library made through PyObjC.
     calls: list[dict] = field(default_factory=list)  # Of MLX's kernels, with their options.
     evaluated: list[mx.array] = field(default_factory=list)  # Kernels' outputs, by `mx.eval`.
     buffers: list = field(default_factory=list)  # Each `MTLBuffer` ever made.
@@ -169,6 +170,8 @@ class _StandIn:
         assert text.isascii(), "MLX converts its text with NSASCIIStringEncoding"
         self.mac.texts.append(text)
         mode = (made_with.get("compile_options") or {}).get("math_mode", "safe")
+        if self.mac.macos >= 15 or mode == "fast":
+            text = fake_metal.with_fast_functions(text)
         source, cpu = Source(text, (), math=mode, preamble=True), engines.engine_for("cpu")
         try:
             parameters = cpu.parameters(source, entry, ())
@@ -177,6 +180,8 @@ class _StandIn:
         except CompileError as error:
             head = "[metal::Device] Unable to build metal library from source\n"
             raise _Deferred(RuntimeError(head + fake_metal.log_of(error))) from None
+        if said := fake_metal.too_much_threadgroup_memory(source, entry):
+            raise _Deferred(RuntimeError(f"[metal::Device] Unable to load kernel {entry}\n{said}"))
         if (threads := math.prod(call["threadgroup"])) > self.mac.max_threads:
             raise _Deferred(
                 ValueError(
@@ -191,7 +196,7 @@ class _StandIn:
         columns = made_with["output_names"], call["output_shapes"], call["output_dtypes"]
         for name, shape, dtype in zip(*columns, strict=True):
             init = call.get("init_value")
-            init = None if init is None else mx.array(init, mx.float32).astype(dtype).item()
+            init = mx.array(_LEFT_OVER if init is None else init, mx.float32).astype(dtype).item()
             named[name] = Output(name, tuple(shape), dtype, init)
         arguments = tuple(named[parameter.name] for parameter in parameters)
         group = tuple(map(min, call["threadgroup"], call["grid"]))
@@ -204,6 +209,7 @@ _OPTIONS = (
     *("name", "input_names", "output_names", "source", "header"),
     *("ensure_row_contiguous", "atomic_outputs", "compile_options"),
 )
+_LEFT_OVER = 77  # MLX does not clear an output, whose memory was some other array's.
 _PARTS = ("shape", "strides", "ndim")
 
 

@@ -21,6 +21,7 @@ from workbench import engines
 from workbench.core import events, members
 from workbench.core.arguments import Address, InPlace, Table
 from workbench.core.launch import Launch, Source
+from workbench.engines.cpu.program import program
 from workbench.errors import CompileError, LaunchError
 from workbench.msl.lowering.lower import lower
 
@@ -43,41 +44,46 @@ SCALARS = {
     "ULong": (85, mx.uint64),
     "BFloat": (121, mx.bfloat16),
 }
-NUMBERS = (
-    {
-        f"MTLDataType{name}{lanes}": first + more
-        for name, (first, _) in SCALARS.items()
-        for more, lanes in enumerate(("", 2, 3, 4))
-    }
-    | {
-        f"MTLDataType{name}{columns}x{rows}": first + 3 * (columns - 2) + rows - 2
-        for name, first in (("Float", 7), ("Half", 20))
-        for columns in (2, 3, 4)
-        for rows in (2, 3, 4)
-    }
-    | {
-        "MTLDataTypeStruct": 1,
-        "MTLDataTypePointer": 60,
-        "MTLResourceUsageRead": 1,
-        "MTLResourceUsageWrite": 2,
-        "MTLDataTypeArray": 2,
-        "MTLBindingAccessReadOnly": 0,
-        "MTLBindingTypeBuffer": 0,
-        "MTLBindingTypeThreadgroupMemory": 1,
-        "MTLCommandBufferStatusCompleted": 4,
-        "MTLCommandBufferStatusError": 5,
-        "MTLFunctionTypeKernel": 3,
-        "MTLLanguageVersion3_1": 196609,
-        "MTLLanguageVersion3_2": 196610,
-        "MTLLanguageVersion4_0": 262144,
-        "MTLMathModeSafe": 0,
-        "MTLMathModeRelaxed": 1,
-        "MTLMathModeFast": 2,
-        "MTLPipelineOptionBindingInfo": 1,
-        "MTLPipelineOptionBufferTypeInfo": 2,
-        "MTLPurgeableStateEmpty": 4,
-        "MTLResourceStorageModeShared": 0,
-    }
+NUMBERS = {
+    "MTLDataTypeStruct": 1,
+    "MTLDataTypeArray": 2,
+    "MTLDataTypePointer": 60,
+    "MTLBindingAccessReadOnly": 0,
+    "MTLBindingTypeBuffer": 0,
+    "MTLBindingTypeThreadgroupMemory": 1,
+    "MTLCommandBufferStatusCompleted": 4,
+    "MTLCommandBufferStatusError": 5,
+    "MTLFunctionTypeKernel": 3,
+    "MTLLanguageVersion3_0": 196608,
+    "MTLLanguageVersion3_1": 196609,
+    "MTLLanguageVersion3_2": 196610,
+    "MTLLanguageVersion4_0": 262144,
+    "MTLLanguageVersion4_1": 262145,
+    "MTLMathFloatingPointFunctionsPrecise": 1,
+    "MTLMathModeSafe": 0,
+    "MTLMathModeRelaxed": 1,
+    "MTLMathModeFast": 2,
+    "MTLPipelineOptionBindingInfo": 1,
+    "MTLPipelineOptionBufferTypeInfo": 2,
+    "MTLPurgeableStateEmpty": 4,
+    "MTLResourceStorageModeShared": 0,
+    "MTLResourceUsageRead": 1,
+    "MTLResourceUsageWrite": 2,
+}
+NUMBERS |= {
+    f"MTLDataType{name}{lanes}": first + more
+    for name, (first, _) in SCALARS.items()
+    for more, lanes in enumerate(("", 2, 3, 4))
+}
+NUMBERS |= {
+    f"MTLDataType{name}{columns}x{rows}": first + 3 * (columns - 2) + rows - 2
+    for name, first in (("Float", 7), ("Half", 20))
+    for columns in (2, 3, 4)
+    for rows in (2, 3, 4)
+}
+IGNORED = (
+    "Ignored (for causing prior/excessive GPU errors)"
+    " (00000004:kIOGPUCommandBufferCallbackErrorSubmissionsIgnored)"
 )
 MTLSize = namedtuple("MTLSize", "width height depth")
 
@@ -105,6 +111,21 @@ def modules(mac):
         registerMetaDataForSelector=lambda _, name, facts: registered.update({name: facts}),
     )
     return {"Metal": metal, "objc": objc}
+
+
+def with_fast_functions(text):
+    """Of Apple's fast functions, `tanh` stands for all: it overflows into a NaN above 44."""
+    preamble, mark, own = text.rpartition('#line 1 "header"')
+    own, count = re.subn(r"(?<![\w:])(metal::|fast::)*tanh\(", "fast_tanh(", own)
+    fast = "template <class T> T fast_tanh(T x) { x = T(metal::exp(x + x)); return (x-1) / (x+1); }"
+    return f"{preamble}{fast}\n{mark}{own}" if count else text
+
+
+def too_much_threadgroup_memory(source, entry, constants=()):
+    """What Metal says when it cannot make the pipeline, or ""."""
+    size = program(source, entry, constants).threadgroup_bytes
+    said = f"Threadgroup memory size ({size}) exceeds the maximum threadgroup memory allowed"
+    return f"{said} (32768)" * (size > 32768)
 
 
 def log_of(error):
@@ -149,10 +170,11 @@ def _modifier(registered, selector, argument):
 
 class CompileOptions:
     def __init__(self, mac):
-        self.mac, self.math, self.version = mac, "fast", None
+        self.mac, self.math, self.version, self.precise = mac, "fast", None, False
 
     def setLanguageVersion_(self, version):
-        assert version <= (262144 if self.mac.macos >= 26 else 196609 + (self.mac.macos >= 15))
+        newest = {27: 262145, 26: 262144, 15: 196610}.get(self.mac.macos, 196609)
+        assert version <= newest
         self.version = version
 
     def setMathMode_(self, mode):
@@ -160,7 +182,11 @@ class CompileOptions:
         self.math = ("safe", "relaxed", "fast")[mode]
 
     def setFastMathEnabled_(self, fast):
-        self.math = "fast" if fast else "safe"
+        self.math, self.precise = "fast" if fast else "safe", not fast
+
+    def setMathFloatingPointFunctions_(self, functions):
+        assert self.mac.macos >= 15
+        self.precise = functions == NUMBERS["MTLMathFloatingPointFunctionsPrecise"]
 
 
 class ConstantValues:
@@ -198,6 +224,8 @@ class Device:
         _in_pool()
         assert error is None and options.version and '#include "' not in text
         self.mac.texts.append(text)
+        self.mac.versions.append(options.version)
+        text = text if options.precise else with_fast_functions(text)
         try:
             with unannounced():
                 library = Library(self.cpu, Source(text, (), math=options.math))
@@ -213,6 +241,8 @@ class Device:
         assert function.constants or not function.library.constants, "it is not specialised"
         with unannounced():
             state = PipelineState(self.mac, function)
+        if said := too_much_threadgroup_memory(*state.key):
+            return None, None, _object(localizedDescription=said)
         selector = b"newComputePipelineStateWithFunction:options:reflection:error:"
         if _modifier(self.registered, selector, 4) != b"o":
             return state, None
@@ -302,7 +332,7 @@ class PipelineState:
         return self.mac.max_threads
 
     def staticThreadgroupMemoryLength(self):
-        return 0
+        return -(-program(*self.key).threadgroup_bytes // 16) * 16
 
     def bindings(self):
         """A buffer that a function constant leaves out is still listed, as unused."""
@@ -324,8 +354,11 @@ class PipelineState:
                 bufferStructType=_described(layout)[1],
                 bufferPointerType=None,
             )
-        for item in lower(*self.key).threadgroups:
-            yield _object(name=item.name, index=item.slot, type=1, isUsed=True)
+        code = program(*self.key)
+        for number, item in enumerate(code.lowered.threadgroups):
+            yield _object(
+                name=item.name, index=item.slot, type=1, isUsed=code.uses_threadgroup(number)
+            )
 
 
 def _described(kind):
@@ -358,6 +391,7 @@ def _with_element(facts, element):
 class CommandQueue:
     def __init__(self, device):
         self.device, self.waiting, self.lock = device, deque(), threading.RLock()
+        self.faults = 0
 
     def commandBuffer(self):
         _in_pool()
@@ -392,6 +426,8 @@ class CommandBuffer:
 
     def execute(self):
         self.start = time.perf_counter()
+        self.failure = IGNORED if self.queue.faults >= 2 else self.failure
+        self.queue.faults += bool(self.failure)
         for dispatch in () if self.failure else self.encoder.dispatches:
             with unannounced():
                 _run(*dispatch)
@@ -419,7 +455,7 @@ class Encoder:
         self.pipeline = state
 
     def setBuffer_offset_atIndex_(self, buffer, offset, index):
-        assert 0 <= index <= 30 and 0 <= offset < buffer.length and offset % 4 == 0
+        assert 0 <= index <= 30 and 0 <= offset < buffer.length
         self.bound[index] = buffer, offset
 
     def setBytes_length_atIndex_(self, data, length, index):
@@ -436,12 +472,23 @@ class Encoder:
     def dispatchThreads_threadsPerThreadgroup_(self, grid, group):
         assert isinstance(grid, MTLSize) and isinstance(group, MTLSize) and min(*grid, *group) > 0
         assert math.prod(group) <= self.pipeline.maxTotalThreadsPerThreadgroup()
-        assert sum(self.lengths.values()) <= 32768
+        assert sum(self.lengths.values()) + self.pipeline.staticThreadgroupMemoryLength() <= 32768
         state = dict(self.bound), dict(self.used), dict(self.lengths)
         self.dispatches.append((self.pipeline, *state, grid, group))
 
     def endEncoding(self):
         self.ended = True
+
+
+class _Bound(InPlace):
+    """A buffer from an offset. With negative strides, a kernel also reads what lies before."""
+
+    def __init__(self, name, data, offset, writable):
+        super().__init__(name, data[offset:] if writable else data, mx.uint8, writable)
+        self.origin = 0 if writable else offset
+
+    identity = property(lambda self: (super().identity, self.origin))
+    span = property(lambda self: (self.nbytes, self.origin))
 
 
 def _run(state, bound, used, lengths, grid, group):
@@ -453,8 +500,9 @@ def _run(state, bound, used, lengths, grid, group):
             data = np.frombuffer(held, np.uint8)
         else:
             assert held.data is not None, "a queued launch uses a purged buffer"
-            data = held.data[offset:]
-        arguments.append(InPlace(parameter.name, data, mx.uint8, parameter.writable))
+            assert offset % (parameter.dtype.size if parameter.dtype else 4) == 0
+            data = held.data
+        arguments.append(_Bound(parameter.name, data, offset, parameter.writable))
     for index, argument in enumerate(arguments if used else ()):
         arguments[index] = _linked(argument, used, arguments)
     source, entry, constants = state.key

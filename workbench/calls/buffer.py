@@ -152,8 +152,11 @@ class Buffer:
             return storage.__dlpack__(shape=self._shape, dtype=self._dtype, **options)
         if options.get("copy") is False:
             raise BufferError(f"a Buffer on {self.device} can only be exported as a copy.")
-        copy = self.array() if self._dtype == mx.bfloat16 else np.asarray(self)
-        return copy.__dlpack__(**{k: v for k, v in options.items() if v is not None})
+        options = {name: value for name, value in options.items() if value is not None}
+        if self._dtype != mx.bfloat16:
+            return np.asarray(self).__dlpack__(**options)
+        options.setdefault("dl_device", self.__dlpack_device__())  # On a Mac, MLX's is Metal.
+        return self.array().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return getattr(self._storage(), "__dlpack_device__", np.empty(0).__dlpack_device__)()

@@ -91,11 +91,15 @@ def _cache() -> Iterator[Finding]:
 
 def _devices() -> Iterator[Finding]:
     from workbench import engines
+    from workbench.engines.worker import arena
 
     present = engines.devices()
     for kind in engines.KINDS:
-        if not any(device.kind == kind for device in present):
-            yield Finding("note", kind, engines.why_absent(kind))
+        if reason := engines.why_absent(kind):
+            yield Finding("note", kind, reason)
+    if arena.ON_DISK:
+        fix = "macOS may write large ones to disk. TMPDIR chooses the folder."
+        yield Finding("note", "cpu", f"its arrays are a file in {tempfile.gettempdir()}", fix)
     for device in present:
         try:
             _probe(str(device))

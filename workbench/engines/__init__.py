@@ -1,7 +1,7 @@
 """Finds the devices, and the engine of each.
 
 An engine's package has ``discover() -> list[Engine]``, which is quick and quiet, and
-``why_absent() -> str``.
+``why_absent() -> str``, which tells of any device that cannot be used.
 """
 
 import os
@@ -54,12 +54,12 @@ def engine_for(device: Device | str | None) -> Engine:
     kind, colon, number = (part.strip() for part in label.partition(":"))
     if kind not in KINDS or (colon and not number.isdecimal()):
         raise _absent(f"unknown device {str(device)!r}.{did_you_mean(kind, KINDS)}")
-    engines, index = _engines(kind), int(number or 0)
-    if not engines:
-        raise _absent(f"device {label!r} is not available: {why_absent(kind)}")
-    if index >= len(engines):
-        raise _absent(f"there is no device {label!r}.")
-    return engines[index]
+    for engine in _engines(kind):
+        if not colon or engine.device.index == int(number):
+            return engine
+    if _engines(kind):
+        raise _absent(f"there is no device {label!r}. {why_absent(kind)}".rstrip())
+    raise _absent(f"device {label!r} is not available: {why_absent(kind)}")
 
 
 def why_absent(kind: str) -> str:

@@ -44,7 +44,7 @@ class Usage(NamedTuple):
 class Staged(ABC):
     """A launch on private copies of its arguments, already on the device, to run many times."""
 
-    wall_time = False  # Whether `run` times the wait, for want of the device's own clock.
+    wall_time = False  # Whether `run` times the wait, as it must for Python code.
 
     @abstractmethod
     def run(self, repeats: int = 1) -> float:
@@ -110,6 +110,10 @@ class Engine(ABC):
     def slowdowns(self) -> tuple[str, ...]:
         """What, in the way that it was set up, makes its times too long."""
         return ()
+
+    def nan_advice(self, launch: Launch) -> str:
+        """Why its results may hold NaNs here that they would not elsewhere, or ""."""
+        return ""
 
     def shortcut(self, launch: Launch) -> Callable[[Sequence[mx.array]], list[mx.array]] | None:
         """What repeats a lazy launch that has run, on inputs of the same types and shapes."""

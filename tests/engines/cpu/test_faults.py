@@ -23,7 +23,11 @@ kernel void poke(device int* a, const device int* b, constant long& at, constant
         (1 << 14, False, "went out of bounds, at byte 65,536 of 'a'"),
         (-1, False, "went out of bounds, 4 bytes before 'a'"),
         (2**32 - 1, False, "went out of bounds, at byte 17,179,869,180 of 'a'"),
-        (1 << 60, False, "went out of bounds, to .*address.*, in no buffer"),
+        (
+            1 << 50,
+            False,
+            "went out of bounds, to .*address.*, in no buffer",
+        ),  # Arm drops a top byte.
         (3, True, "wrote to 'b', which is read-only"),
     ],
 )

@@ -52,7 +52,7 @@ def test_pyobjc_is_imported_only_when_it_is_needed():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "Usage(buffers=0, cache=0, workers=0)\n"
-    assert "LaunchError: whole files and Buffers need PyObjC on a Mac" in done.stderr
+    assert "LaunchError: whole files, Buffers and timing need PyObjC on a Mac" in done.stderr
 
 
 def test_nothing_on_the_way_to_metal_imports_our_compiler():

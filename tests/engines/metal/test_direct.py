@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.cli import selftest
 from workbench.core import events
 
 HEAD = "#include <metal_stdlib>\nusing namespace metal;\n"
@@ -76,10 +77,47 @@ def test_a_fault_is_raised_once_by_the_read_that_waits(mac):
     saxpy, y = wb.compile(SAXPY).saxpy, wb.Buffer(X)
     mac.fail_next = "Caused GPU Timeout Error (00000002:kIOGPUCommandBufferCallbackErrorTimeout)"
     saxpy(X, y, 1, grid=100)
-    with pytest.raises(wb.KernelFault, match="saxpy failed on the GPU: Caused GPU Timeout Error"):
+    with pytest.raises(wb.KernelFault, match="saxpy was stopped by macOS for holding the GPU"):
         y.array()
     asyncio.run(saxpy.run_async(X, y, 1, grid=100))
     np.testing.assert_array_equal(y.array(), 2 * X)
+
+
+def test_launches_after_repeated_faults_run_and_keep_their_order(mac):
+    saxpy, y, spoiled = wb.compile(SAXPY).saxpy, wb.Buffer(X), wb.Buffer(X)
+    for _ in range(3):
+        mac.fail_next = "Caused GPU Address Fault Error"
+        saxpy(X, spoiled, 1, grid=100)
+        saxpy(X, y, 1, grid=100)
+        mac.committed[-2].waitUntilCompleted()
+        mac.engine.usage()  # The dashboard sees the fault, while the other launch is still queued.
+        saxpy(y, y, 1, grid=100)
+        with pytest.raises(wb.KernelFault, match="Address Fault"):
+            y.array()
+    np.testing.assert_array_equal(y.array(), 22 * X)
+
+
+def test_static_threadgroup_memory_counts_towards_the_limit(mac):
+    text = """kernel void k(device float* y, threadgroup float* t [[threadgroup(0)]]) {
+        threadgroup float s[SIZE]; s[int(*y)] = t[0] = 1; *y = s[int(y[1])] + t[int(y[1])]; }"""
+    k, y = wb.compile(text, {"SIZE": 8000}).k, np.zeros(2, np.float32)
+    with pytest.raises(wb.LaunchError, match="k uses 33024 bytes of threadgroup memory"):
+        k(y, grid=1, threadgroup_memory={0: 1024})
+    with pytest.raises(wb.CompileError, match="k uses 36000 bytes of threadgroup memory"):
+        k(y, grid=1, threadgroup_memory={0: 16}, defines={"SIZE": 9000})
+
+
+@pytest.mark.parametrize("name", ["safe maths is precise in a file", "timing a body"])
+def test_the_selftest_of_the_runtime(mac, name):
+    (case,) = (case for case in selftest.cases() if case.name == f"runtime/{name}")
+    assert not any(check.problem for check in case.run("metal"))
+
+
+@pytest.mark.parametrize(("macos", "version"), [(14, (3, 1)), (26, (4, 0)), (27, (4, 1))])
+def test_the_language_is_the_systems(macos, version):
+    with fake_mac.pretend(macos=macos) as mac:
+        wb.compile(SAXPY)
+    assert [divmod(number, 1 << 16) for number in mac.versions] == [version]
 
 
 @pytest.mark.parametrize("macos", [14, 15, 26])

@@ -2,6 +2,7 @@
 
 import warnings
 
+import fake_metal
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -147,6 +148,17 @@ LOAD = "[metal::Device] Unable to load kernel custom_kernel_add_float\n"
             wb.KernelFault,
             r"^add failed on the GPU: Caused GPU Address Fault Error \(0b\)\. Run it with --check",
         ),
+        (
+            "[METAL] Command buffer execution failed: Insufficient Memory"
+            " (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory).",
+            wb.LaunchError,
+            "^there is not enough GPU memory for add",
+        ),
+        (
+            f"[METAL] Command buffer execution failed: {fake_metal.IGNORED}.",
+            wb.KernelFault,
+            "^add did not run, because other work had failed",
+        ),
         ("[metal::malloc] Resource limit (499000) exceeded.", wb.LaunchError, "not enough GPU"),
         ("[metal::Device] Unable to load kernel v_Sqrtcomplex64complex64", RuntimeError, "v_Sqrt"),
     ],
@@ -184,11 +196,29 @@ def test_it_uses_mlxs_own_function_under_emulation(mac, add):
     assert emulation.launches == 0
 
 
-def test_staged_batches_are_wall_time(mac, add):
-    staged = mac.engine.stage(add._bind(X, X)[1])
-    assert staged.wall_time and staged.run(5) > 0 and len(mac.calls) == 5
+def test_a_body_is_timed_by_the_gpus_clock_one_launch_after_another(mac, add):
+    call = add._bind(X, X)
+    mac.engine.prepare(call.launch._replace(hot=True))
+    staged, compiled = call.stage(), len(mac.texts)
+    seconds = staged.run(5)
+    (commands,) = mac.committed
+    assert seconds == commands.end - commands.start and len(commands.encoder.dispatches) == 5
+    assert mac.calls == [] and compiled == len(mac.texts) == 1
     np.testing.assert_array_equal(staged.results()["out"], 2 * X)
     staged.close()
+
+
+def test_an_output_is_not_cleared(mac):
+    assert wb.kernel("out[0] = x[0];", ["x"], ["out"])(X, grid=1)[1:].all()
+
+
+def test_nans_are_blamed_on_the_fast_functions_that_a_body_calls(mac):
+    source = INDEX + "out[i] = tanh(x[i]) + 0 * metal::precise::sqrt(x[i]);"
+    kernel = wb.kernel(source, ["x"], ["out"])
+    assert np.isnan(kernel(X)[50]) and np.isnan(kernel(wb.Buffer(X))[50])
+    assert mac.engine.nan_advice(kernel._bind(X).launch).endswith(" Write precise::tanh.")
+    cured = wb.kernel(source.replace("tanh", "precise::tanh"), ["x"], ["out"])
+    assert cured(X)[50] == 1 and not mac.engine.nan_advice(cured._bind(X).launch)
 
 
 def test_twenty_inputs_with_their_shapes(mac):

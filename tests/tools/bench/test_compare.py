@@ -100,7 +100,7 @@ def test_across_devices():
     with fake_mac.pretend():
         result = wb.compare(add(), mx.add, x, x, devices=["metal", "cpu"])
     assert [(entry.name, entry.device, entry.wall_time) for entry in result.entries] == [
-        ("add on metal", "metal", True),
+        ("add on metal", "metal", False),
         ("add on cpu", "cpu", False),
         ("mx.add", None, True),
     ]

@@ -112,7 +112,7 @@ def test_a_launch_that_skips_its_work_is_not_a_clean_result(threadgroup, said):
     assert ("No verdict" in repr(timing)) == ("B/s" not in repr(timing)) == (threadgroup == 256)
 
 
-def test_a_mac_gives_wall_time_for_a_body_and_warns_of_the_capture_layer(monkeypatch):
+def test_a_mac_gives_kernel_time_and_warns_of_the_capture_layer(monkeypatch):
     x = mx.ones(64)
     monkeypatch.delenv("MTL_CAPTURE_ENABLED", raising=False)
     with fake_mac.pretend():
@@ -120,6 +120,6 @@ def test_a_mac_gives_wall_time_for_a_body_and_warns_of_the_capture_layer(monkeyp
         monkeypatch.setenv("MTL_CAPTURE_ENABLED", "1")
         file = wb.compile(FILE).saxpy.bench(x, y := wb.Buffer(x), 2.0, grid=64)
         assert mx.array_equal(y.array(), x)
-    assert body.device.kind == "metal" and body.wall_time and not body.warnings
-    assert "\nwall time " in repr(body) and "MLX has no GPU clock" in repr(body)
+    assert body.device.kind == "metal" and not body.wall_time and not body.warnings
+    assert "\nkernel time " in repr(body)
     assert "\nkernel time " in repr(file) and "workbench lab --no-capture" in file.warnings[0]

@@ -123,7 +123,7 @@ def test_on_a_mac_templates_and_threadgroups_are_tuned_and_exported():
     with wb.emulate():
         exec(kernel.export(**found.options), made := {})
         assert mx.array_equal(made["same"](x), x)
-    assert found.best == {"N": 2, "threadgroup": 64} and found.wall_time
+    assert found.best == {"N": 2, "threadgroup": 64} and not found.wall_time
     assert found.options == {"template": {"N": 2}, "threadgroup": 64}
     assert found.trials[0].rejected.startswith("cannot launch: ") and "512" in repr(found.trials[0])
 

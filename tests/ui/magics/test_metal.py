@@ -254,6 +254,13 @@ def test_on_metal_a_body_shows_wall_time_and_a_file_the_gpus_own(run):
     assert "\nkernel time " in file and "thread limit" in file and "(exactly)" in file
 
 
+def test_on_metal_nans_point_to_the_precise_functions(run):
+    cell = "%%metal squash -i x=mx.array([VALUE]) -o out\nout[0] = tanh(x[0]);"
+    with fake_mac.pretend():
+        fine, broken = (run(cell.replace("VALUE", value)).text for value in ("1.0", "50.0"))
+    assert "precise::" not in fine and "Write precise::tanh." in broken
+
+
 def test_spills_are_a_warning():
     facts, warnings = cards.resources({"registers": 255, "spill_bytes": 96, "occupancy": 0.125})
     assert facts == {"registers": "255 a thread", "spills": "96 B", "occupancy": "12%"}

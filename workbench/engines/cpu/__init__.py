@@ -6,7 +6,7 @@ from workbench.engines.base import Engine
 
 
 def discover() -> list[Engine]:
-    if platform.machine() not in ("x86_64", "aarch64", "arm64"):
+    if why_absent():
         return []
     from workbench.engines.cpu.engine import CpuEngine
 
@@ -14,4 +14,6 @@ def discover() -> list[Engine]:
 
 
 def why_absent() -> str:
+    if platform.machine() in ("x86_64", "aarch64", "arm64"):
+        return ""
     return f"it runs on x86-64 and 64-bit Arm, and this is {platform.machine()}."

@@ -147,7 +147,7 @@ class Program:
 
     def shape(self, launch: Launch, cores: int = 0) -> bytes:
         """The runtime's `Shape`. Given ``cores``, it regroups or reorders if none can tell."""
-        self.lowered.check_threadgroup_memory(self.threadgroup_bytes, launch, self._uses)
+        self.lowered.check_threadgroup_memory(self.threadgroup_bytes, launch, self.uses_threadgroup)
         end = max((variable.offset + variable.size for variable in self.variables), default=0)
         offsets, sizes = [], dict(launch.threadgroup_memory)
         for parameter in self.lowered.threadgroups:
@@ -195,7 +195,7 @@ class Program:
         passes.describe_buffers(module, variant.apart)
         return module
 
-    def _uses(self, number: int) -> bool:
+    def uses_threadgroup(self, number: int) -> bool:
         """Whether the optimised kernel still refers to one of its `[[threadgroup(n)]]`."""
 
         def optimised() -> str:

@@ -10,7 +10,7 @@ try:
     import objc
 except ImportError as error:
     raise LaunchError(
-        f"whole files and Buffers need PyObjC on a Mac, and it does not import: {error}."
+        f"whole files, Buffers and timing need PyObjC on a Mac, and it does not import: {error}."
         " Run `pip install pyobjc-framework-Metal`."
     ) from None
 

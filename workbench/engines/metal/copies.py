@@ -18,7 +18,7 @@ class Copies:
     """Where each argument is. Buffers stay where they are, unless the copies are ``private``."""
 
     def __init__(self, launch: Launch, signature: Signature, private: bool = False) -> None:
-        self._arguments = [argument.compact() for argument in launch.arguments]
+        self._arguments = launch.arguments
         self.resident: list[MetalStorage] = []
         self._places: dict[Hashable, Place | MetalStorage] = {}  # By identity.
         copied: dict[Hashable, Argument] = {}
@@ -31,11 +31,12 @@ class Copies:
                 self._places[argument.identity] = argument.data
             else:
                 copied.setdefault(argument.identity, argument)
-        sizes = [argument.nbytes for argument in copied.values()]
+        sizes = [argument.span[0] for argument in copied.values()]
         spans = together(sizes) if signature.packed and sizes else map(alone, sizes)
         for (identity, argument), span in zip(copied.items(), spans, strict=True):
             argument.copy_to(span.memory)
-            self._places[identity] = span
+            origin = argument.span[1]
+            self._places[identity] = Span(span.block, span.offset + origin, span.nbytes - origin)
         pairs = zip(self._arguments, self._all_places(), strict=True)
         self._written = [
             (argument, place)

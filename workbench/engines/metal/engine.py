@@ -63,7 +63,8 @@ class MetalEngine(Engine):
         return pipelines.signature(source, entry, constants).layouts[name]
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
-        return self._route().prepare(launch) if lazy.obstacle(launch) else lazy.prepare(launch)
+        is_direct = launch.hot or lazy.obstacle(launch)  # One that is hot is about to be staged.
+        return self._route().prepare(launch) if is_direct else lazy.prepare(launch)
 
     def run(self, launch: Launch) -> list[mx.array]:
         if launch.timeout is not None:
@@ -89,12 +90,16 @@ class MetalEngine(Engine):
             " times to quote, start with `workbench lab --no-capture`.",
         )
 
+    def nan_advice(self, launch: Launch) -> str:
+        return lazy.nan_advice(launch)
+
     def shortcut(self, launch: Launch) -> Callable[[Sequence[mx.array]], list[mx.array]] | None:
         """Repeats a launch that has run, on inputs of the same types and shapes. It is silent."""
         return self._lazy.shortcut(launch)
 
     def stage(self, launch: Launch) -> Staged:
-        return self._route().stage(launch) if lazy.obstacle(launch) else lazy.LazyStaged(launch)
+        """Bodies too: MLX has no GPU clock, and overlaps launches, which flatters small ones."""
+        return self._route().stage(launch)
 
     def allocate(self, nbytes: int) -> Storage:
         return self._route().allocate(nbytes)

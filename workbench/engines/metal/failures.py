@@ -69,8 +69,25 @@ def no_relaxed_math() -> LaunchError:
     return LaunchError('math="relaxed" needs macOS 15 or later. Use "safe" or "fast".')
 
 
-def fault(name: str, reason: str) -> KernelFault:
+def fault(name: str, reason: str) -> WorkbenchError:
+    """By the words of a command buffer's error, which are all that MLX passes on."""
+    reason = reason.rstrip(". ")
+    if "OutOfMemory" in reason:
+        return LaunchError(
+            f"there is not enough GPU memory for {name}: {reason}."
+            " Close some Buffers, or call mx.clear_cache()."
+        )
+    if "SubmissionsIgnored" in reason or "InnocentVictim" in reason:
+        return KernelFault(
+            f"{name} did not run, because other work had failed on the GPU: {reason}."
+            " Launch it again. If this goes on, restart Python."
+        )
+    if any(word in reason for word in ("Timeout", "Hang", "ImpactingInteractivity")):
+        return KernelFault(
+            f"{name} was stopped by macOS for holding the GPU too long: {reason}. Split the work"
+            " into shorter launches, or look for an endless loop with --device cpu and --timeout."
+        )
     return KernelFault(
-        f"{name} failed on the GPU: {reason.rstrip('. ')}."
+        f"{name} failed on the GPU: {reason}."
         " Run it with --check (or .check) to look for a bad access."
     )

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import struct
 import time
 import warnings
@@ -15,13 +16,15 @@ import mlx.core as mx
 from workbench.core import events
 from workbench.core.arguments import Argument, Input, Output
 from workbench.core.launch import MAX_BUFFERS, MAX_THREADS, Body, Launch, Source
-from workbench.engines.base import Staged
 from workbench.engines.metal import failures
 from workbench.engines.metal.gathering import gather
 from workbench.errors import WorkbenchWarning
+from workbench.msl.tokens import tokenize
 
 _ALWAYS_ALLOWED = 256  # Threads in a group, however many registers each needs.
-_BATCH_BYTES = 1 << 28  # Of the outputs that one evaluation holds while it is timed.
+_HAS_FAST_FORM = re.compile(
+    r"a?(sin|cos|tan)(h|pi)?|atan2|sincos|(exp|log)(2|10)?|powr?|r?sqrt|fmod"
+)
 
 Call = Callable[[Sequence[mx.array]], list[mx.array]]
 
@@ -36,6 +39,25 @@ def obstacle(launch: Launch) -> str:
     if None in inits or len(inits) > 1:
         return "MLX fills all outputs from one float32, which cannot hold its init="
     return ""
+
+
+def nan_advice(launch: Launch) -> str:
+    """MLX sets only the math mode, which from macOS 15 leaves the functions at their fast forms."""
+    if launch.body is None:
+        return ""
+    words = ["", "", *(t.text for t in tokenize(f"{launch.body.header}\n{launch.body.source}"))]
+    called = dict.fromkeys(
+        word
+        for space, word, after in zip(words, words[2:], words[3:], strict=False)
+        if after == "(" and space not in ("precise", "fast") and _HAS_FAST_FORM.fullmatch(word)
+    )
+    if not called:
+        return ""
+    return (
+        "its results hold NaNs. From macOS 15, MLX gives a body the fast maths functions in every"
+        " math mode, and those fail outside a modest range: tanh is NaN above about 45. Write"
+        f" {', '.join(f'precise::{name}' for name in called)}."
+    )
 
 
 def is_traced(arrays: Sequence[mx.array]) -> bool:
@@ -127,49 +149,6 @@ def _token(argument: Argument) -> Argument:
         return argument
     shape = (min(max(math.prod(argument.shape), 1), 8),) if argument.shape else ()
     return Input(argument.name, mx.zeros(shape, argument.dtype), argument.contiguous)
-
-
-class LazyStaged(Staged):
-    """MLX has no GPU clock, so a batch is built first and then timed from start to wait."""
-
-    wall_time = True
-
-    def __init__(self, launch: Launch) -> None:
-        arguments = tuple(
-            Input(a.name, mx.contiguous(a.array)) if type(a) is Input and a.contiguous else a
-            for a in launch.arguments
-        )
-        self._launch = launch._replace(arguments=arguments)
-        self._outputs = launch.outputs
-        self._last: list[mx.array] = []
-        self._call, self._inputs = _bind(self._launch)
-        mx.eval(self._inputs)
-
-    def run(self, repeats: int = 1) -> float:
-        nbytes = sum(output.nbytes for output in self._outputs)
-        step = max(_BATCH_BYTES // max(nbytes, 1), 1)
-        stream = self._launch.stream or mx.DeviceType.gpu
-        with _translated(self._launch):
-            batches = [
-                [self._call(self._inputs) for _ in range(min(step, repeats - done))]
-                for done in range(0, repeats, step)
-            ]
-            self._last = batches[0][0]
-            mx.synchronize(stream)
-            start = time.perf_counter()
-            while batches:
-                mx.async_eval(batches.pop())
-            mx.eval(self._last)  # It waits without holding the GIL.
-            mx.synchronize(stream)
-            return time.perf_counter() - start
-
-    def results(self) -> dict[str, mx.array]:
-        return {
-            output.name: array for output, array in zip(self._outputs, self._last, strict=False)
-        }
-
-    def close(self) -> None:
-        vars(self).clear()
 
 
 def _bind(launch: Launch) -> tuple[Call, list[mx.array]]:

@@ -127,12 +127,14 @@ def _library(source: Source, text: str) -> Any:
 
 
 def _options(source: Source) -> Any:
-    """As MLX sets them, so that a text means the same by either way to the GPU."""
+    """For a body, as MLX sets them, so that it means the same by either way to the GPU."""
     options = Metal.MTLCompileOptions.alloc().init()
     version = next((name for macos, name in _LANGUAGES if objc.macos_available(macos)), "3_1")
     options.setLanguageVersion_(getattr(Metal, f"MTLLanguageVersion{version}"))
     if objc.macos_available(15):
         options.setMathMode_(getattr(Metal, f"MTLMathMode{source.math.title()}"))
+        if source.math == "safe" and not source.preamble:  # The mode alone leaves them fast.
+            options.setMathFloatingPointFunctions_(Metal.MTLMathFloatingPointFunctionsPrecise)
     elif source.math == "relaxed":
         raise failures.no_relaxed_math()
     else:

@@ -11,7 +11,7 @@ from workbench.engines.metal import failures
 from workbench.engines.metal.api import Metal, device, objc, reason
 from workbench.engines.metal.memory import Block
 from workbench.engines.metal.pipelines import Pipeline
-from workbench.errors import KernelFault
+from workbench.errors import WorkbenchError
 
 Binding = tuple[int, Block | bytes, int]  # A slot, what is bound to it, and from which byte.
 
@@ -43,13 +43,16 @@ class Queue:
         with objc.autorelease_pool():
             self._queue = device().newCommandQueue()
         self._pending: deque[Queued] = deque()
-        self._fault: tuple[KernelFault, threading.Thread] | None = None  # And who queued it.
-        self._spoiled: dict[Contents, tuple[KernelFault, bool]] = {}  # True: by that launch alone.
+        self._fault: tuple[WorkbenchError, threading.Thread] | None = None  # And who queued it.
+        self._spoiled: dict[Contents, tuple[WorkbenchError, bool]] = {}  # True: by it alone.
         self._reaping = threading.Lock()
+        self._has_faulted = False
 
     def submit(self, dispatch: Dispatch, repeats: int = 1, announce: bool = True) -> Any:
         """Commit one command buffer, and return it. Metal blocks while 64 are unfinished."""
         launch = dispatch.launch
+        if self._has_faulted:
+            self._renew()
         with objc.autorelease_pool():
             commands = self._queue.commandBuffer()
             commands.setLabel_(launch.name)
@@ -84,9 +87,7 @@ class Queue:
 
         Unless that tells the thread that queued a failed launch, its Buffers become stale.
         """
-        for commands in [queued.commands for queued in self._pending.copy()]:
-            commands.waitUntilCompleted()
-        self.reap(blocking=True)
+        self._drain()
         with self._reaping:
             first, spoiled, self._fault, self._spoiled = self._fault, self._spoiled, None, {}
         if first:
@@ -111,6 +112,17 @@ class Queue:
         for event in filter(None, finished):
             events.announce(event)
 
+    def _drain(self) -> None:
+        for commands in [queued.commands for queued in self._pending.copy()]:
+            commands.waitUntilCompleted()
+        self.reap(blocking=True)
+
+    def _renew(self) -> None:
+        """After faults, Metal ignores the rest of a queue's work. Two queues keep no order."""
+        self._drain()
+        with objc.autorelease_pool():
+            self._queue, self._has_faulted = device().newCommandQueue(), False
+
     def _finish(self, queued: Queued) -> events.Event | None:
         commands, (launch, pipeline, _, buffers, _), submitted, announce, thread = queued
         fault = None
@@ -121,7 +133,7 @@ class Queue:
         if cause := fault or (self._spoiled and next(inherited, None)):
             self._spoiled |= {c: (cause, not self._fault) for c, written in buffers if written}
         if fault:
-            self._fault = self._fault or (fault, thread)
+            self._fault, self._has_faulted = self._fault or (fault, thread), True
         elif announce and events.listeners:
             seconds = gpu_seconds(commands)
             # Metal counts host time, as Python does. The bounds make sure of it.

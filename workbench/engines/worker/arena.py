@@ -21,6 +21,8 @@ from workbench.errors import LaunchError
 
 _MAX_SPARE_BLOCKS = 256
 _STAGGER = 4096
+# macOS's shared memory can neither grow nor give pages back, so there the file is a temporary one.
+ON_DISK = not hasattr(os, "memfd_create")
 SMALL = 64 << 20  # Not worth asking the system whether it fits.
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -83,11 +85,11 @@ class Arena:
     """No offset is used twice, so a worker's stale mapping never shows another block."""
 
     def __init__(self) -> None:
-        if hasattr(os, "memfd_create"):
-            self.file = os.memfd_create("metal-workbench")
-        else:
+        if ON_DISK:
             with tempfile.TemporaryFile() as file:
                 self.file = os.dup(file.fileno())
+        else:
+            self.file = os.memfd_create("metal-workbench")
         # For finalisers. A forked child sets it to -1, since the memory is still the parent's.
         self.descriptor = ctypes.c_int(self.file)
         self.spare_bytes = 0
@@ -152,6 +154,12 @@ class Arena:
             raise LaunchError(
                 f"not enough memory for {what}: {nbytes / 2**30:,.1f} GiB is needed, and"
                 f" {free / 2**30:,.1f} GiB of {memory_size() / 2**30:,.1f} GiB is free."
+            )
+        if ON_DISK and nbytes > (room := psutil.disk_usage(tempfile.gettempdir()).free):
+            raise LaunchError(
+                f"not enough disk for {what}: the CPU engine keeps arrays in a temporary file here,"
+                f" {nbytes / 2**30:,.1f} GiB is needed, and {room / 2**30:,.1f} GiB is free."
+                " Free some, or set TMPDIR to another disk."
             )
         if nbytes > free:
             self.clear()

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import os
 import select
 import socket
@@ -169,8 +170,7 @@ class Worker:
         process, now = self._process, time.monotonic()
         if process and now > self._memory[0]:
             with contextlib.suppress(psutil.Error):
-                used = psutil.Process(process.pid).memory_info()
-                self._memory = now + 0.5, used.rss - getattr(used, "shared", 0)
+                self._memory = now + 0.5, _own_bytes(process.pid)
         return self._memory[1] if process else 0
 
     def _collect(self, leave: int, timeout: float | None = None) -> Any:
@@ -263,3 +263,14 @@ def _each(action: Callable[[Worker], object]) -> None:
 
 atexit.register(_each, Worker.stop)
 os.register_at_fork(after_in_child=lambda: _each(Worker._disown))
+
+
+def _own_bytes(pid: int) -> int:
+    """Without the arena, which is counted as Buffers and cache."""
+    if sys.platform == "darwin":
+        # psutil has no `shared` there. The footprint leaves out mapped files.
+        usage = (ctypes.c_uint64 * 12)()  # A `rusage_info_v0`, which stays zero on an error.
+        ctypes.CDLL(None).proc_pid_rusage(pid, 0, usage)
+        return usage[9]  # `ri_phys_footprint`.
+    used = psutil.Process(pid).memory_info()
+    return used.rss - used.shared

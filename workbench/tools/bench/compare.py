@@ -122,7 +122,6 @@ class _Candidate(NamedTuple):
     engine: Engine | None
     stage: Callable[[], Staged]
     results: Mapping[str, Any]
-    wall_time: bool
     warnings: tuple[str, ...] = ()
 
 
@@ -224,16 +223,15 @@ def _runners(
     if not isinstance(candidate, Bindable):
         mx.eval(values := [staging.for_function(value) for value in args])
         function = staging.Function(lambda: candidate(*map(staging.for_function, values)))
-        yield _Candidate(name, None, lambda: function, function.results(), wall_time=True)
+        yield _Candidate(name, None, lambda: function, function.results())
         return
     options = resolved(merged(candidate._defaults, options), lambda make: make(size))
     for place in places:
         call = candidate._bind(*args, **merged(options, {"device": place}))
         results, _, unwritten = staging.first_run(call)
         label = f"{name} on {place}" if len(places) > 1 else name
-        stage, wall_time = partial(staging.stage, call), not call.engine.why_eager(call.launch)
         problems = (*call.launch.warnings, *filter(None, [unwritten]))
-        yield _Candidate(label, call.engine, stage, results, wall_time, problems)
+        yield _Candidate(label, call.engine, partial(staging.stage, call), results, problems)
 
 
 def _mismatches(
@@ -264,7 +262,9 @@ def _ranked(
     problems: list[str | None],
 ) -> list[Entry]:
     entries = [
-        Entry(r.name, size, str(r.engine.device) if r.engine else None, taken, r.wall_time, problem)
+        Entry(
+            r.name, size, str(r.engine.device) if r.engine else None, taken, not r.engine, problem
+        )
         for r, taken, problem in zip(runners, samples, problems, strict=True)
     ]
     fastest = min((e for e in entries if not e.mismatch), key=lambda entry: entry.median)

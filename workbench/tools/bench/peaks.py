@@ -42,15 +42,14 @@ def peaks(engine: Engine, lazily: bool = False) -> Peaks:
 
 @cache
 def launch_cost(engine: Engine, lazily: bool) -> float:
+    idle, times = _launch("idle", 1, Bytes("unused", bytes(4))), []
     if lazily and engine.lazy:
         text = "out[thread_position_in_grid.x] = 0;"
         body = Body("idle", text, "", (), ("out",), (), False, True, "safe")
-        return _best(engine, _launch("idle", 1, _floats("out", 1))._replace(body=body))
-    idle, times = _launch("idle", 1, Bytes("unused", bytes(4))), []
+        idle = idle._replace(arguments=(_floats("out", 1),), body=body)
     for _ in range(6):
         start = sampling.clock()
-        for _ in range(_LAUNCHES):
-            engine.run(idle)
+        mx.eval([engine.run(idle) for _ in range(_LAUNCHES)])
         engine.synchronize()
         times.append(sampling.clock() - start)
     return min(times) / _LAUNCHES

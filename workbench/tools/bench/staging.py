@@ -31,7 +31,7 @@ def stage(call: Call, fresh: bool | None = None) -> Staged:
     if fresh is None:
         fresh = any("atomic_" in text for _, text in call.launch.source.texts)
     staged = call.stage()
-    return _Fresh(call, staged) if fresh and not staged.wall_time else staged
+    return _Fresh(call, staged) if fresh else staged
 
 
 class _Fresh(Staged):

@@ -17,7 +17,6 @@ from workbench.errors import LaunchError, WorkbenchWarning
 from workbench.tools.bench import sampling, staging
 from workbench.tools.bench.peaks import Peaks, peaks
 
-_BATCHED = "MLX has no GPU clock, so this is the wall time of a batch, for each launch in it."
 _ABOVE = 1.15  # Of a roof: more than the noise in measuring it.
 _NEAR = 0.3  # Of a roof. Further below it, something else holds the kernel back too.
 
@@ -29,7 +28,7 @@ class Timing(sampling.Sampled):
     name: str
     device: Device
     samples: tuple[float, ...]  # Each is the mean of a batch of runs.
-    wall_time: bool  # Whether the wait was timed, for want of the device's own clock.
+    wall_time: bool  # True for Python code, whose wait is timed. A kernel has its device's clock.
     nbytes: float
     flops: float | None
     peaks: Peaks
@@ -132,13 +131,13 @@ def bench(
     if launch.body and (unwritten := staging.first_run(call)[2]):
         problems.append(unwritten)
     with closing(staging.stage(call, fresh)) as staged:
-        samples, wall_time = sampling.measure(staged, budget), staged.wall_time
+        samples = sampling.measure(staged, budget)
     for problem in problems[:1]:
         warnings.warn(f"{launch.name}: {problem}", WorkbenchWarning, stacklevel=3)
-    work = nbytes or staging.bytes_of(launch), flops, peaks(engine, wall_time)
+    work = nbytes or staging.bytes_of(launch), flops, peaks(engine)
     cautions = (*problems, *engine.slowdowns())
-    remarks = (_BATCHED,) * wall_time + busy(), bool(launch.warnings)
-    return Timing(launch.name, engine.device, samples, wall_time, *work, cautions, *remarks)
+    remarks = busy(), bool(launch.warnings)
+    return Timing(launch.name, engine.device, samples, False, *work, cautions, *remarks)
 
 
 def busy() -> tuple[str, ...]:

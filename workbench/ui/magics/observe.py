@@ -44,6 +44,8 @@ def launch(
             timing = {"kernel time": units.seconds(event.duration)}
 
     results = {**dict(zip(names, outputs, strict=True)), **written}
+    if (advice := engine.nan_advice(launch)) and any(mx.isnan(a).any() for a in outputs):
+        cautions.append(advice)
     facts = timing | cards.geometry(launch) | resources
     card = cards.Card(launch.name, cards.place(engine.device), facts, _previews(results), cautions)
     return card, results
