@@ -7,7 +7,7 @@ from random_kernels.kernel import Kernel, family_of
 from random_kernels.trials import trials
 
 import workbench as wb
-from workbench.engines.cpu import lockstep, vectoriser
+from workbench.engines.cpu.llvm import lockstep, vectoriser
 
 SEEDS = range(40)
 

@@ -52,6 +52,6 @@ def test_a_warm_cache_does_not_hide_a_broken_compiler(examine, monkeypatch):
         raise wb.CompileError("the compiler is broken")
 
     assert examine()[0] == 0
-    monkeypatch.setattr("workbench.engines.cpu.build.assemble", broken)
+    monkeypatch.setattr("workbench.engines.cpu.llvm.build.assemble", broken)
     status, said = examine()
     assert status == 1 and re.search(r"FAIL +cpu .*the compiler is broken", said)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.engines.cpu.watch import profiling
+from workbench.engines.cpu.instrument.profiler import listener
 
 START = "uint i = thread_position_in_grid.x, t = thread_position_in_threadgroup.x;\n"
 
@@ -165,7 +165,7 @@ def test_a_header_function_counts_at_its_own_line_and_at_each_caller():
 
 
 def test_a_large_grid_is_sampled_and_says_so(monkeypatch):
-    monkeypatch.setattr(profiling, "BUDGET", 20_000)
+    monkeypatch.setattr(listener, "BUDGET", 20_000)
     x = mx.ones(100_000)
     profile = COPY.profile(x, threadgroup=256)
     assert profile.sampled and profile.groups_run < 40

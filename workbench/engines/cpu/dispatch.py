@@ -11,8 +11,8 @@ from typing import Any
 
 from workbench.core import units
 from workbench.core.launch import Launch
-from workbench.engines.cpu import build
-from workbench.engines.cpu.report import Report
+from workbench.engines.cpu.llvm import build
+from workbench.engines.cpu.worker_log import WorkerLog
 from workbench.engines.worker import arena
 from workbench.engines.worker.process import Job, Request, Worker
 from workbench.engines.worker.transfer import Placed
@@ -79,7 +79,7 @@ class Dispatch(Job):
                 return float(worker.call(request, self, timeout)[1])
             finally:
                 if self._prints:
-                    self._report.flush(self._launch)
+                    self._log.flush(self._launch)
 
     def queue(self) -> None:
         with self._runner.worker.lock:
@@ -104,13 +104,13 @@ class Dispatch(Job):
 
     def died(self, status: int) -> str:
         sizes = [p.nbytes - p.origin if isinstance(p, Placed) else len(p) for p in self._places]
-        fault = self._report.fault(self._launch, sizes)
+        fault = self._log.fault(self._launch, sizes)
         return f"{self.name} {fault}" if fault else super().died(status)
 
     def _load(self) -> None:
         worker = self._runner.worker
         worker.start()
-        self._report = self._runner.report
+        self._log = self._runner.log
         loaded = worker.state  # The one used longest ago is first.
         if not loaded and (guard := worker.call(("short_guard",), self)):
             warnings.warn(_SHORT_GUARDS.format(units.size(guard)), WorkbenchWarning, stacklevel=1)
@@ -159,12 +159,12 @@ class Dispatch(Job):
 class Runner:
     """A worker process with the runtime in it."""
 
-    report: Report
+    log: WorkerLog
 
     def __init__(self) -> None:
         self.worker = Worker(Path(__file__).with_name("handlers.py"), self._greet)
 
     def _greet(self) -> tuple[Request, list[int]]:
-        self.report = Report()
+        self.log = WorkerLog()
         file = arena.shared().file
-        return ("start", str(build.runtime()), file, self.report.block.offset, cores()), [file]
+        return ("start", str(build.runtime()), file, self.log.block.offset, cores()), [file]

@@ -24,8 +24,8 @@ from workbench.core.launch import (
 )
 from workbench.core.members import DataType
 from workbench.engines.base import Device, Engine, Staged, Usage
-from workbench.engines.cpu import build
 from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
+from workbench.engines.cpu.llvm import build
 from workbench.engines.cpu.program import Program, program
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer

@@ -13,8 +13,16 @@ from typing import NamedTuple
 
 from workbench.core import cache as store
 from workbench.core.launch import MAX_THREADS, Constants, Launch, Size, Source, round_up
-from workbench.engines.cpu import build, inlining, lockstep, loops, passes, paths, spins
-from workbench.engines.cpu.ir import Function, Module
+from workbench.engines.cpu.llvm import (
+    build,
+    inlining,
+    lockstep,
+    loops,
+    passes,
+    reconvergence,
+    spins,
+)
+from workbench.engines.cpu.llvm.ir import Function, Module
 from workbench.errors import CompileError, WorkbenchWarning
 from workbench.msl.lint import rules
 from workbench.msl.lowering.lower import lower
@@ -71,7 +79,9 @@ class Program:
         self._meetings: dict[lockstep.Shapes, tuple[int, ...]] = {}
         # Whether it waits for a change in a way that shows only once it is flattened.
         self._spins = spins.may_spin(module, used) and _polls(self.flatten(self.translate())[0])
-        self._needs_fibers = self.prints or self._spins or paths.polls_in_a_loop(module, used)
+        self._needs_fibers = (
+            self.prints or self._spins or reconvergence.polls_in_a_loop(module, used)
+        )
         self._waits = self._needs_fibers or not used.isdisjoint(
             ("__wb_barrier", "__wb_meet", "__wb_index")
         )
@@ -167,7 +177,7 @@ class Program:
         """Finish a translation, with any calls of one's own added, as a fiber for each thread."""
         used = module.reachable(["__wb_thread"])
         if "__wb_meet" in used:
-            paths.mark(module, used)
+            reconvergence.mark(module, used)
         passes.skip_constructors(module)
         passes.share(module, self.variables)
         passes.export(module, "__wb_thread")
@@ -235,14 +245,14 @@ def program(source: Source, entry: str, constants: Constants) -> Program:
 def _polls(module: Module) -> bool:
     used = module.reachable(["__wb_thread"])
     is_recursive = passes.call_order(module, used & module.functions.keys()) is None
-    return paths.polls_in_a_loop(module, used) or (is_recursive and "__wb_poll" in used)
+    return reconvergence.polls_in_a_loop(module, used) or (is_recursive and "__wb_poll" in used)
 
 
 def _has_own_loop(module: Module, used: set[str]) -> bool:
     own = (
         name for name in used & module.functions.keys() if not re.match("_ZNK?(5metal|4__wb)", name)
     )
-    return any(paths.loops(module.functions[name].blocks()) for name in own)
+    return any(reconvergence.loops(module.functions[name].blocks()) for name in own)
 
 
 def _regrouped(grid: Size, group: Size, cores: int, most: int) -> Size:

@@ -9,7 +9,7 @@ import mlx.core as mx
 from workbench.calls.call import Call, returned
 from workbench.core.launch import Size, Source
 from workbench.core.units import counted
-from workbench.engines.cpu.watch import checking
+from workbench.engines.cpu.instrument.checker import listener
 from workbench.msl.includes import text_of
 from workbench.tools.check.findings import Finding, findings_of
 
@@ -53,7 +53,7 @@ class Report:
 
 def check(call: Call) -> Report:
     launch = call.with_threads()
-    faults, results = checking.check(launch)
+    faults, results = listener.check(launch)
     findings = findings_of(faults, launch)
     files = {file for finding in findings for file in (finding.file, finding.other_file) if file}
     files.update(file for finding in findings for file, _ in finding.callers)

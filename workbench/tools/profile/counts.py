@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from workbench.calls.call import Call
 from workbench.core.launch import SIMD_WIDTH, Size
-from workbench.engines.cpu.watch import profiling
-from workbench.engines.cpu.watch.objects import Object
-from workbench.engines.cpu.watch.profiling import Count
+from workbench.engines.cpu.instrument.objects import Object
+from workbench.engines.cpu.instrument.profiler import listener
+from workbench.engines.cpu.instrument.profiler.listener import Count
 from workbench.errors import LaunchError, did_you_mean
 from workbench.tools.check.report import texts_of
 
@@ -124,7 +124,7 @@ class _Lines(dict[int, Line]):
 
 def profile(call: Call, sample: bool = True) -> Profile:
     launch = call.with_threads()
-    counts, groups, groups_run = profiling.profile(launch, sample)
+    counts, groups, groups_run = listener.profile(launch, sample)
     places: dict[str, dict[int, list[Count]]] = {}
     for count in counts:
         frames = count.site.frames

@@ -26,7 +26,7 @@ struct alignas(64) Fiber {
   unsigned flags;   // Of the barrier that it waits at.
   unsigned polls;   // How often it has looked at an atomic.
   Place place;
-  // How far it has come, to be compared as a word is in a dictionary. See paths.py.
+  // How far it has come, to be compared as a word is in a dictionary. See reconvergence.py.
   unsigned path_length, path[max_path];
 };
 

@@ -17,7 +17,7 @@ struct Span {
   size_t size;
 };
 
-// In memory that the parent shares, so that it outlives a fault. Read by report.py.
+// In memory that the parent shares, so that it outlives a fault. Read by worker_log.py.
 struct Report {
   enum : int { none, buffer, threadgroup, stack, elsewhere, trap } fault;
   int buffer_number;

@@ -1,0 +1,118 @@
+// The checker's state, and its log.
+#pragma once
+
+namespace {
+
+// Who made an access, where and when. Later ones compare greater, and zero is none.
+using Stamp = unsigned long;
+constexpr Stamp tick = 1 << 30;
+constexpr Stamp repeated = 1;  // A write that raced with one of the same value.
+
+__WB_INLINE unsigned thread_of(Stamp stamp) { return stamp >> 2 & 1023; }
+__WB_INLINE unsigned site_of(Stamp stamp) { return stamp >> 12 & (1 << 18) - 1; }
+
+// Enough of the accesses that may overlap one another to find a race with any of them.
+struct Pairing {
+  Stamp first, second;
+};
+enum Sharing { plain_reads, atomic_reads, atomic_writes, sharings };
+
+struct Object : Memory {
+  // Shared memory has a cell for each `1 << shift` bytes, as fine as its accesses need.
+  unsigned shift;
+  size_t plain_size;  // Of a cell, while there are plain reads and no atomic writes.
+  Stamp* writes;
+  Pairing* shared[sharings];  // Null until there is such an access.
+  unsigned writer;            // The site of a write.
+  unsigned char* written;     // For each byte of a local that starts unset.
+}* objects;
+
+struct Thread {
+  Stamp synced[2];  // By space: its last simdgroup_barrier.
+  Stamp wrote[16];  // Its last write at some sites.
+  Stamp fenced, released;
+  bool acquired, excused;
+  unsigned strays;                        // Its accesses out of bounds.
+  unsigned site;                          // Of the barrier or SIMD call that it waits at.
+  unsigned skips, skip_first, skip_last;  // The barriers that it went round since its last.
+} threads[max_threads];
+
+// What a group did before `released` is handed over to whoever then looks at an atomic.
+struct Past {
+  Stamp start, released, fenced;
+}* past;
+
+Stamp now, group_start;
+Stamp barrier_at[2];  // By space: the last barrier that named it.
+Stamp any_simd_barrier_at, any_barrier_at;
+unsigned any_barrier;  // The site of the last.
+
+// Read by listener.py.
+enum Fault : unsigned {
+  out_of_bounds,
+  read_only,
+  out_of_row,
+  misaligned,
+  race_between_groups,
+  race_in_group,
+  race_in_simd_group,
+  race_of_same_value,
+  race_past_atomic,
+  different_barriers,
+  skipped_barrier,
+  exited_before_barrier,
+  inactive_lane,
+  unset_read,
+};
+
+constexpr unsigned max_examples = 32;
+
+struct Example {
+  size_t group, other_group;
+  unsigned thread, other_thread;
+  long offset;
+};
+
+struct Record {
+  Fault fault;
+  unsigned object, site, other_site;
+  size_t count;
+  size_t size;           // Of the first access.
+  unsigned barrier;      // The site of one that lay between, but named other memory.
+  short too_early;       // Whether a read came before the first write.
+  short endless;         // Whether the check stopped here.
+  unsigned arrived[32];  // By SIMD group, a bit for each lane.
+  Example examples[max_examples];
+};
+
+Table<Record> faults;
+bool stopped;  // A thread was cut short, so what the others then do says nothing.
+
+size_t group_of(Stamp stamp) {
+  size_t low = 0, high = groups_begun;
+  while (high - low > 1) (past[(low + high) / 2].start <= stamp ? low : high) = (low + high) / 2;
+  return low;
+}
+
+__WB_INLINE Stamp stamp_of(unsigned site, unsigned thread) {
+  return now | site << 12 | thread << 2;
+}
+
+// `other` is the access or the thread that `stamp` conflicts with.
+RARE Record& log(Fault fault, const Object& object, long offset, size_t size, Stamp stamp,
+                 Stamp other) {
+  static Record ignored;
+  if (stopped) return ignored;
+  unsigned long number = &object - objects;
+  unsigned site = site_of(stamp), other_site = site_of(other);
+  Record& record = faults[((number << 18 | site) << 18 | other_site) << 4 | fault];
+  if (!record.count) record = {fault, unsigned(number), site, other_site, 0, size};
+  if (record.count < max_examples) {
+    record.examples[record.count] = {group_of(stamp), group_of(other), thread_of(stamp),
+                                     thread_of(other), offset};
+  }
+  ++record.count;
+  return record;
+}
+
+}  // namespace

@@ -1,0 +1,234 @@
+// The listener behind `check`. rewriter.py writes the calls of `__wb_*`.
+#include "objects.h"
+#include "faults.h"
+#include "races.h"
+#include "unset.h"
+#include "bounds.h"
+#include "divergence.h"
+
+namespace {
+
+constexpr unsigned shuffles = 1u << 31;  // Added to the site of a SIMD call.
+
+bool poisoned;
+Silence silence;
+
+// Memory changes only just after a hook returns, so the next hook may finish a write's work.
+__WB_INLINE void settle() {
+  if (straddling.target) settle_straddle();
+  if (contested.object) settle_contest();
+}
+
+void begin_group(Group* group) {
+  if (!groups_begun) {
+    const unsigned* groups = group->place.groups;
+    past = pages<Past>(size_t(groups[0]) * groups[1] * groups[2]);
+  }
+  enter(*group, objects);
+  if (poisoned) silence.begin(*group);
+  group_start = barrier_at[device] = barrier_at[threadgroup] = now += tick;
+  past[groups_begun - 1].start = now;
+  for (Thread* thread = threads; thread < threads + group->threads; ++thread) {
+    thread->acquired = thread->excused = thread->skips = thread->strays = 0;
+  }
+}
+
+void end_group(Group* group) {
+  settle();
+  if (poisoned) silence.end(*group);
+}
+
+void barrier(Group* group) {
+  settle();
+  check_barrier(*group);
+  unsigned flags = 3;
+  bool acquired = false;
+  for (unsigned i = 0; i < group->threads; ++i) {
+    if (!has(group->at_barrier, i)) continue;
+    flags &= group->fibers[i].flags, any_barrier = threads[i].site;
+    acquired |= threads[i].acquired;
+  }
+  for (unsigned i = 0; acquired && i < group->threads; ++i) threads[i].acquired = true;
+  any_barrier_at = now += tick;
+  if (flags & 1) barrier_at[device] = now;
+  if (flags & 2) barrier_at[threadgroup] = now;
+}
+
+void simd(Group* group, unsigned simd_group, unsigned active) {
+  unsigned first = 32 * simd_group, leader = first + __builtin_ctz(active);
+  if (threads[leader].site & shuffles) {
+    for (unsigned rest = active; rest; rest &= rest - 1) {
+      threads[first + __builtin_ctz(rest)].site &= ~shuffles;
+    }
+    if (~active) check_shuffle(*group, first, active);
+  }
+  unsigned flags = group->fibers[leader].flags;
+  if (!flags) return;
+  settle();
+  any_simd_barrier_at = now += tick;
+  for (unsigned rest = active; rest; rest &= rest - 1) {
+    Thread& thread = threads[first + __builtin_ctz(rest)];
+    if (flags & 1) thread.synced[device] = now;
+    if (flags & 2) thread.synced[threadgroup] = now;
+  }
+}
+
+enum Mode { reading, writing, atomic_reading, atomic_storing, atomic_updating };
+
+template <Mode mode>
+__attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t size, unsigned site,
+                                       unsigned alignment) {
+  if (is_address(root)) return reinterpret_cast<char*>(pointer);
+  settle();
+  constexpr bool writes = mode != reading && mode != atomic_reading;
+  unsigned number = object_of(root), thread = running_thread();
+  Object& object = objects[number];
+  long offset = offset_in(number, pointer);
+  Stamp stamp = stamp_of(site, thread);
+  if (!size) return spare_target;
+  if (!number && !writes) return read_nothing(size, stamp);
+  if (!object.holds(offset, size) || (writes && !object.writable)) {
+    if (mode != writing) __builtin_memset(spare_target, 0, 8);
+    return writes ? write_outside(object, offset, size, stamp)
+                  : read_outside(object, offset, size, stamp);
+  }
+  if (!alignment) {
+    log(out_of_row, object, offset, size, stamp, 0);
+  } else if (offset & alignment - 1) {
+    misalign(object, offset, alignment, stamp);
+    if (mode >= atomic_reading) return spare_target;  // The host would fault.
+  }
+  if (object.space == local) {
+    if (!writes) return read_local(object, offset, size, stamp);
+    write_local(object, offset, size, thread);
+    return object.at(offset, thread);
+  }
+  char* address = object.base + offset;
+  if (!object.writable) return address;
+  fit(object, offset, size);
+  if constexpr (mode == writing) {
+    overwrite(object, offset, size, stamp);
+  } else if constexpr (mode == reading) {
+    bool written = overlap(object, offset, size, stamp, plain_reads);
+    if (!written && object.unset) return read_unset_shared(object, offset, size, stamp);
+  } else {
+    if (mode != atomic_storing && object.unset && !is_written(object, offset >> object.shift)) {
+      char* value = read_unset_shared(object, offset, size, stamp);
+      writes ? void(__builtin_memcpy(address, value, size)) : void(address = value);
+    }
+    bool had_acquired = threads[thread].acquired;
+    synchronise(object, offset >> object.shift, thread, writes);
+    // What it acquires orders only the accesses after it.
+    bool acquired = threads[thread].acquired;
+    threads[thread].acquired = had_acquired;
+    overlap(object, offset, size, stamp, writes ? atomic_writes : atomic_reads);
+    threads[thread].acquired = mode == atomic_storing ? had_acquired : acquired;
+    if (writes) object.writer = site;
+  }
+  return address;
+}
+
+__attribute__((noinline)) char* reread(const Object& object, size_t cell, size_t offset,
+                                       unsigned site) {
+  remember(object, object.shared[plain_reads][cell], stamp_of(site, running_thread()));
+  return object.base + offset;
+}
+
+}  // namespace
+
+#define HOOK(name, mode)                                                           \
+  extern "C" char* name(Pointer root, Pointer pointer, size_t size, unsigned site, \
+                        unsigned alignment) {                                      \
+    return access<mode>(root, pointer, size, site, alignment);                     \
+  }
+HOOK(__wb_write, writing)
+HOOK(__wb_atomic_read, atomic_reading)
+HOOK(__wb_atomic_write, atomic_storing)
+HOOK(__wb_atomic_update, atomic_updating)
+
+// Most reads are of an input, or of one cell that was written before the group's last barrier.
+extern "C" char* __wb_read(Pointer root, Pointer pointer, size_t size, unsigned site,
+                           unsigned alignment) {
+  const Object& object = objects[root >> 48];
+  size_t offset = offset_in(root >> 48, pointer);
+  if (offset < object.size && offset + size <= object.size && !(offset & alignment - 1)) {
+    if (!object.writable) return object.base + offset;
+    size_t cell = offset >> object.shift;
+    if (size == object.plain_size && !(offset & size - 1)) {
+      Stamp write = object.writes[cell];
+      if (write >= group_start && write < barrier_at[object.space]) {
+        return reread(object, cell, offset, site);
+      }
+    }
+  }
+  return access<reading>(root, pointer, size, site, alignment);
+}
+
+extern "C" {
+
+void __wb_place(unsigned object, char* address) { objects[object].base = address; }
+
+void __wb_declare(unsigned number) {
+  settle();
+  Object& object = objects[number];
+  __builtin_memset(object.at(0, running_thread()), 0, object.size);
+  if (object.unset)
+    __builtin_memset(object.written + running_thread() * object.size, 0, object.size);
+}
+
+void __wb_at(unsigned site) { threads[running_thread()].site = site; }
+
+void __wb_skip(bool skipping, unsigned first, unsigned last) {
+  if (!skipping) return;
+  Thread& thread = threads[running_thread()];
+  thread.skip_first = thread.skips ? min(thread.skip_first, first) : first;
+  thread.skip_last = thread.skips ? max(thread.skip_last, last) : last;
+  ++thread.skips;
+}
+
+void __wb_fenced() {
+  settle();
+  threads[running_thread()].fenced = now += tick;
+}
+
+}  // extern "C"
+
+EXPORT const Hooks __wb_hooks = {begin_group, end_group, barrier, simd};
+
+EXPORT const char* wb_configure(const char* data, long size, long*) {
+  objects = configure<Object>(data, size);
+  for (Object* object = objects; object < objects + settings.objects; ++object) {
+    object->shift = 4;
+    note_plain_size(*object);
+    if (object->space == local) {
+      if (object->unset) object->written = pages<unsigned char>(object->size * max_threads);
+    } else if (object->writable) {
+      object->writes = pages<Stamp>(cells(*object));
+    }
+  }
+  poisoned = stopped = false;
+  for (unsigned site = 0; site < settings.sites; ++site) poisoned |= poisons[site];
+  before = pages<char>(spare_size);
+  __builtin_memset(threads, 0, sizeof threads);
+  now = any_barrier_at = any_simd_barrier_at = 0;
+  faults.clear();
+  return nullptr;
+}
+
+EXPORT const char* wb_records(const char*, long, long* length) { return faults.send(length); }
+
+// For an object and the size of its elements: the site of a write to it, and then a bit for each
+// element that was not wholly written.
+EXPORT const char* wb_unwritten(const char* data, long, long* length) {
+  const unsigned* asked = reinterpret_cast<const unsigned*>(data);
+  const Object& object = objects[asked[0]];
+  size_t size = asked[1], count = object.size / size;
+  char* answer = pages<char>(*length = 4 + (count + 7) / 8);
+  *reinterpret_cast<unsigned*>(answer) = object.writer;
+  for (size_t i = 0; i < count; ++i) {
+    for (size_t cell = i * size >> object.shift; cell << object.shift < (i + 1) * size; ++cell) {
+      if (!is_written(object, cell)) answer[4 + i / 8] |= 1 << i % 8;
+    }
+  }
+  return answer;
+}

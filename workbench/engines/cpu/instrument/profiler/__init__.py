@@ -1,0 +1,1 @@
+"""The listener that counts memory traffic."""

@@ -1,0 +1,184 @@
+"""Builds a kernel with a listener, and runs it on private copies of a launch's arguments."""
+
+import json
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from workbench.core import cache as store
+from workbench.core.arguments import Table
+from workbench.core.deadline import Deadline
+from workbench.core.launch import Launch, Size
+from workbench.engines import engine_for
+from workbench.engines.cpu.dispatch import Dispatch
+from workbench.engines.cpu.engine import CpuEngine
+from workbench.engines.cpu.instrument.objects import SPACES, Object, Site
+from workbench.engines.cpu.instrument.rewriter import Instrumented
+from workbench.engines.cpu.llvm import build, lockstep
+from workbench.engines.cpu.llvm.ir import Module
+from workbench.engines.cpu.program import Program, program
+from workbench.engines.worker.transfer import Placed, Transfer
+
+Listener = Literal["checker", "profiler"]
+
+
+class Built:
+    def __init__(
+        self, code: Program, listener: Listener, groups: lockstep.Shapes = (), pointees: int = 0
+    ) -> None:
+        self._code, self._listener, self._variant = code, listener, (groups, pointees)
+        tools = store.fingerprint(build.FOLDER), code.target.flags
+        self._key = store.digest(
+            listener, code.lowered.preamble, code.lowered.text, tools, self._variant
+        )
+        tables = self._stored()
+        self.objects = [Object(*row)._replace(shape=tuple(row[4])) for row in tables["objects"]]
+        self.sites = [Site(a, tuple(map(tuple, frames)), c) for a, frames, c in tables["sites"]]
+        self.polls = tables["polls"]
+        self._code_key = store.digest(tables["code"])
+        self._path: Path | None = None
+
+    def library(self, verify: bool) -> Path:
+        if verify or self._path is None:
+            target = self._code.target
+            listener = build.native(Path(__file__).parent / self._listener / "hooks.cpp", target)
+            # Groups of most sizes need the same meetings, and so the same code.
+            self._path = build.library(
+                self._code_key, lambda: Module(self._stored()["code"]), [listener], "-O1", target
+            )
+        return self._path
+
+    def _stored(self) -> Any:
+        def instrument() -> str:
+            made = Instrumented(self._code, self._listener == "profiler", *self._variant)
+            tables = {"objects": made.objects, "sites": made.sites, "polls": made.polls}
+            return json.dumps({**tables, "code": str(made.module)})
+
+        return json.loads(store.text(self._key, instrument))
+
+
+_built = lru_cache(maxsize=32)(Built)
+
+
+class Run:
+    """A launch that has run under a listener, which can still be asked what it saw."""
+
+    def __init__(self, launch: Launch, listener: Listener, transfer: Transfer) -> None:
+        engine = engine_for("cpu")
+        assert isinstance(engine, CpuEngine)
+        self.launch, self.transfer, self.runner = launch, transfer, engine.runner
+        self.code = program(launch.source, launch.entry, launch.constants)
+        shape = self.code.shape(launch)
+        pointees = [address for argument in launch.arguments for address in argument.addresses]
+        built = _built(self.code, listener, self.code.groups(launch), len(pointees))
+        self.sites, self.objects, self._polls = built.sites, list(built.objects), built.polls
+        self._places = [place for place in transfer.places if place is not None]
+        self._dispatch = Dispatch(
+            engine.runner, launch, built.library, shape, self._places, self.code.prints
+        )
+        self._dispatch.pointers = []  # Structs get watched pointers instead.
+        for _, target, itemsize in pointees:
+            name = launch.arguments[target].name
+            self.objects[target + 1] = self.objects[target + 1]._replace(
+                name=name, itemsize=itemsize
+            )
+        pairs = zip(launch.arguments, self._places, strict=True)
+        for number, (argument, place) in enumerate(pairs, 1):
+            size = place.nbytes if isinstance(place, Placed) else len(place)
+            found = self.objects[number]
+            writable = (
+                place.writable
+                if isinstance(place, Placed)
+                else type(argument) is Table and argument.may_change
+            )
+            self.objects[number] = found._replace(
+                size=size,
+                shape=found.shape and (size // found.itemsize,),
+                writable=found.writable and writable,
+                unset=argument.is_unset,
+            )
+        sizes = dict(launch.threadgroup_memory)
+        for number, declared in enumerate(self.code.lowered.threadgroups, len(self._places) + 1):
+            found, size = self.objects[number], sizes.get(declared.slot, 0)
+            self.objects[number] = found._replace(size=size, shape=(size // found.itemsize,))
+
+    def start(self, poisons: Mapping[int, int], budget: int, aliases: bool) -> float:
+        # A kernel that waits for another group would wait for ever for one that is passed over.
+        budget = 0 if self._polls else budget
+        counts = len(self.objects), len(self._places), len(self.code.lowered.threadgroups)
+        parts, masks = [struct.pack("4IQ", *counts, len(self.sites), budget)], ""
+        for number, item in enumerate(self.objects):
+            same_as = self._same_as(number) if aliases else number
+            facts = SPACES.index(item.space), item.writable, item.unset, same_as
+            where = len(masks), len(item.mask)
+            parts.append(struct.pack("2Q6I", item.size, self.origin(number), *facts, *where))
+            masks += item.mask
+        parts += (
+            bytes(poisons.get(site, 0) for site in range(len(self.sites))),
+            bytes(map(int, masks)),
+        )
+        self._fill_tables(aliases)
+        self.ask("configure", b"".join(parts))
+        return self._dispatch.run()
+
+    def ask(self, question: str, data: bytes = b"") -> bytes:
+        return self._dispatch.invoke(f"wb_{question}", data)
+
+    def records(self, dtype: np.dtype) -> np.ndarray:
+        return np.frombuffer(self.ask("records"), dtype)
+
+    def origin(self, number: int) -> int:
+        """How far into an object the kernel's pointer points."""
+        place = self._places[number - 1] if 0 < number <= len(self._places) else None
+        return place.origin if isinstance(place, Placed) else 0
+
+    def written(self) -> list[np.ndarray]:
+        """The bytes of all that the kernel may write."""
+        return [p.block.bytes[: p.nbytes] for p in self._places if type(p) is Placed and p.writable]
+
+    def position(self, group: int, thread: int) -> Size:
+        """In the grid, of a thread that is numbered within a numbered group."""
+        place = []
+        for extent, width in zip(self.launch.grid, self.launch.threadgroup, strict=True):
+            group, along = divmod(int(group), -(-extent // width))
+            thread, within = divmod(int(thread), min(width, extent - along * width))
+            place.append(along * width + within)
+        return place[0], place[1], place[2]
+
+    def _fill_tables(self, aliases: bool) -> None:
+        numbers = (self._same_as(n) if aliases else n for n in range(1, len(self._places) + 1))
+        pointers = [(number << 48 | 1 << 47) + self.origin(number) for number in numbers]
+        for index, argument in enumerate(self.launch.arguments):
+            if type(argument) is Table:
+                self._places[index] = argument.filled(pointers)
+
+    def _same_as(self, number: int) -> int:
+        """Memory that is given twice is one object, or races through its names would be missed."""
+        blocks = [None, *(place.block if type(place) is Placed else None for place in self._places)]
+        if number >= len(blocks) or blocks[number] is None:
+            return number
+        same = (n for n, b in enumerate(blocks) if b is blocks[number] and self.objects[n].writable)
+        return next(same, number)
+
+
+@contextmanager
+def watched(
+    launch: Launch, listener: Listener, poisons: Mapping[int, int] = {}, budget: int = 0
+) -> Iterator[tuple[Run, float]]:
+    """Runs it, and gives the seconds that took.
+
+    ``poisons`` is the byte that each of some sites reads where nothing was written. ``budget`` is
+    the work past which a profile samples.
+    """
+    transfer = Transfer(launch, private=True)
+    with Deadline(launch.name, launch.timeout).enforced():
+        run = Run(launch, listener, transfer)
+    with run.runner.worker.lock:
+        yield run, run.start(poisons, budget, aliases=listener == "checker")
+        run.ask("release")
+    transfer.close()
