@@ -85,9 +85,10 @@ def test_there_is_no_loose_module_at_the_top():
     assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "__main__", "errors"}
 
 
-def test_only_the_engines_know_of_a_gpus_engine():
-    gpus = ("engines", "metal"), ("engines", "cuda")
-    assert {ours[0] for ours, theirs in imports(PACKAGE) if theirs[:2] in gpus} == {"engines"}
+@pytest.mark.parametrize("kind", ["metal", "cuda", "cpu"])
+def test_nothing_outside_the_engines_imports_one(kind):
+    inside = (ours for ours, theirs in imports(PACKAGE) if theirs[:2] == ("engines", kind))
+    assert {ours[0] for ours in inside} == {"engines"}
 
 
 def test_only_the_ui_loads_notebook_libraries():

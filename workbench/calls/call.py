@@ -16,7 +16,9 @@ from workbench.calls.options import Options
 from workbench.core.arguments import Argument
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch
+from workbench.engines import engine_for
 from workbench.engines.base import Engine, Staged
+from workbench.engines.listeners import Listener, Result
 from workbench.errors import LaunchError, WorkbenchWarning
 
 Interceptor = Callable[["Call"], list[mx.array]]
@@ -71,6 +73,10 @@ class Call(NamedTuple):
     def stage(self) -> Staged:
         """On private copies of its arguments, with the code that many calls would get."""
         return self.engine.stage(self.with_threads()._replace(hot=True))
+
+    def watch(self, listener: Listener[Result]) -> Result:
+        """On private copies of its arguments, and on the CPU, since no GPU can be watched."""
+        return engine_for("cpu").watch(self.with_threads(), listener)
 
     def changed(self, **fields: Any) -> "Call":
         """With other values for some of its launch's fields."""

@@ -101,6 +101,12 @@ class Launch(NamedTuple):
         return len(self.arguments) - sum([len(argument.addresses) for argument in self.arguments])
 
     @property
+    def groups(self) -> Size:
+        """How many threadgroups it has along each axis."""
+        x, y, z = (-(-n // size) for n, size in zip(self.grid, self.threadgroup, strict=True))
+        return x, y, z
+
+    @property
     def inputs(self) -> list[mx.array]:
         """Its MLX arrays, which may not be evaluated yet."""
         return [argument.array for argument in self.arguments if type(argument) is Input]

@@ -10,6 +10,8 @@ import mlx.core as mx
 from workbench.core.arguments import Storage
 from workbench.core.launch import Constants, Launch, Parameter, Source
 from workbench.core.members import DataType
+from workbench.engines.listeners import Listener, Result
+from workbench.errors import LaunchError
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,10 @@ class Engine(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for the queued launches, announce them, and raise any fault."""
+
+    def watch(self, launch: Launch, listener: Listener[Result]) -> Result:
+        """Run on private copies of the arguments, and return what the listener made of it."""
+        raise LaunchError(f"a launch cannot be watched on {self.device}.")
 
     def adopt(self, array: Any) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
         """A copy of another library's array, if that need not pass through the host."""

@@ -70,16 +70,16 @@ class Dispatch(Job):
         self._path = str(library(False))
         self._queued_by: threading.Thread | None = None
 
-    def run(self, repeats: int = 1) -> float:
-        """Returns the seconds that the kernel ran."""
+    def run(self, repeats: int = 1, silent: bool = False) -> float:
+        """Returns the seconds that the kernel ran. ``silent`` drops what it prints."""
         worker, timeout = self._runner.worker, self._launch.timeout
         with worker.lock:
             request = self._request(repeats)
             try:
                 return float(worker.call(request, self, timeout)[1])
             finally:
-                if self._prints:
-                    self._log.flush(self._launch)
+                if self._prints and (text := self._log.take_printed(self._launch)) and not silent:
+                    print(text, end="")
 
     def queue(self) -> None:
         with self._runner.worker.lock:

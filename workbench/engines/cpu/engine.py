@@ -25,14 +25,18 @@ from workbench.core.launch import (
 from workbench.core.members import DataType
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
+from workbench.engines.cpu.instrument.checker.listener import check
+from workbench.engines.cpu.instrument.profiler.listener import profile
 from workbench.engines.cpu.llvm import build
 from workbench.engines.cpu.program import Program, program
+from workbench.engines.listeners import Checker, Listener, Profiler, Result
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
 from workbench.errors import LaunchError, unfinished
 from workbench.msl import struct_layout
 from workbench.msl.lowering.lower import kernel_names
 
+_LISTENERS: dict[type, Callable[..., Any]] = {Checker: check, Profiler: profile}
 _MAX_RECENT = 64
 _NOTABLE_BYTES = 1 << 20  # Smaller copies would only clutter a timeline.
 
@@ -100,6 +104,9 @@ class CpuEngine(Engine):
     def stage(self, launch: Launch) -> Staged:
         transfer = Transfer(launch, private=True, stagger=True)
         return CpuStaged(self._dispatch(launch, transfer)[0], transfer)
+
+    def watch(self, launch: Launch, listener: Listener[Result]) -> Result:
+        return _LISTENERS[type(listener)](self.runner, launch, listener)
 
     def allocate(self, nbytes: int) -> Storage:
         return CpuStorage(self, nbytes)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import re
 import struct
 import warnings
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from workbench.engines.cpu.llvm import (
     reconvergence,
     spins,
 )
+from workbench.engines.cpu.llvm.accesses import is_volatile
 from workbench.engines.cpu.llvm.ir import Function, Module
 from workbench.errors import CompileError, WorkbenchWarning
 from workbench.msl.lint import rules
@@ -36,6 +36,11 @@ LOOPS_SECONDS = 0.25
 _ZEROED = "-ftrivial-auto-var-init=zero", "-ftrivial-auto-var-init-max-size=1024"
 # Tiles that are neighbours in y share pages and cache lines too, so rows of them run together.
 _BAND = 16
+_OUT_OF_STEP = (
+    "the CPU engine cannot keep lanes in step past a branch in '{}', which is recursive or called"
+    " through a pointer and may write threadgroup or volatile memory. If lanes there share data"
+    " with no barrier, results may differ from a GPU's. Use a loop, or call it by its name."
+)
 _SAME_IN_ANY_GROUP = {
     "grid_origin",
     "grid_size",
@@ -63,32 +68,36 @@ class Program:
     ) -> None:
         self.lowered = lower(source, entry, constants)
         self.target = target
-        self._key = store.digest(self.lowered.preamble, self.lowered.text)
+        tools = store.fingerprint(build.FOLDER), target.flags
+        self.key = store.digest(self.lowered.preamble, self.lowered.text, tools)  # For the cache.
         self._libraries: dict[Variant, Path] = {}
         with rules.enforced(self.lowered):
             module = self.translate()
         used = module.reachable(["__wb_thread"])
         passes.refuse_undefined(module, used)
-        self.parameters = self.lowered.parameters(passes.reflection(module))
+        self.reflection = passes.reflection(module)
+        self.parameters = self.lowered.parameters(self.reflection)
         self.variables = passes.threadgroup_variables(module, used)
         self.threadgroup_bytes = sum(variable.size for variable in self.variables)
         self.prints = "__wb_print" in used
         self.seconds = 0.0  # How long it has run.
         self._shares = bool(self.variables or self.lowered.threadgroups)
-        self._shares |= lockstep.uses_volatile(module, used)
+        self._shares |= any(is_volatile(each) for f in module.among(used) for each in f)
         self._meetings: dict[lockstep.Shapes, tuple[int, ...]] = {}
         # Whether it waits for a change in a way that shows only once it is flattened.
         self._spins = spins.may_spin(module, used) and _polls(self.flatten(self.translate())[0])
-        self._needs_fibers = (
-            self.prints or self._spins or reconvergence.polls_in_a_loop(module, used)
-        )
+        self._needs_fibers = self.prints or self._spins or spins.polls_in_a_loop(module, used)
         self._waits = self._needs_fibers or not used.isdisjoint(
             ("__wb_barrier", "__wb_meet", "__wb_index")
         )
-        self._has_own_loop = _has_own_loop(module, used)
+        self._has_own_loop = any(
+            f.loop_spans()
+            for f in module.among(used)
+            if " hidden " not in f.head  # See target.h.
+        )
         # Other cores may then change memory under a thread, on purpose.
         self._communicates = self._spins or not used.isdisjoint(("__wb_poll", "__wb_fence"))
-        attributes = re.findall(r"^_ZN4__wb9attribute\d+([a-z_]+)5along", "\n".join(used), re.M)
+        attributes = {name.partition("__thread_attribute_")[2] for name in used} - {""}
         self._any_group_will_do = _SAME_IN_ANY_GROUP.issuperset(attributes) and not (
             self._waits or self._shares
         )
@@ -98,12 +107,13 @@ class Program:
         return self.seconds >= LOOPS_SECONDS
 
     def translate(self, flags: Sequence[str] = _ZEROED) -> Module:
-        return build.translate(self.lowered, flags, self.target)
+        module = build.translate(self.lowered, flags, self.target)
+        passes.skip_constructors(module)
+        return module
 
     def flatten(self, module: Module) -> tuple[Module, list[Function]]:
         """A translation with the kernel in one function. Then that, and any that stay apart."""
         passes.define_behaviour(module)
-        passes.skip_constructors(module)
         module, functions = inlining.flatten(module, self.target, wholly=self._shares)
         spins.add_polls(module, functions)
         return module, functions
@@ -118,9 +128,11 @@ class Program:
             return json.dumps(lockstep.meetings(module, kernel, groups, self.target))
 
         if groups and groups not in self._meetings:
-            tools = store.fingerprint(build.FOLDER), self.target.flags
-            key = store.digest("meetings", self._key, tools, groups)
+            key = store.digest("meetings", self.key, groups)
             self._meetings[groups] = tuple(json.loads(store.text(key, find)))
+            if lockstep.IN_CALLS in self._meetings[groups]:
+                for name in lockstep.out_of_step(*self.flatten(self.translate())):
+                    warnings.warn(_OUT_OF_STEP.format(name), WorkbenchWarning, stacklevel=1)
         return self._meetings.get(groups, ())
 
     def variant(self, launch: Launch, apart: bool) -> Variant:
@@ -145,7 +157,7 @@ class Program:
         if verify or variant not in self._libraries:
             make = partial(self.module, variant)
             try:
-                path = build.library((self._key, variant), make, target=self.target)
+                path = build.library((self.key, variant), make, target=self.target)
             except (CompileError, LookupError, ValueError) as error:
                 if not variant.sizes:
                     raise
@@ -178,7 +190,7 @@ class Program:
         used = module.reachable(["__wb_thread"])
         if "__wb_meet" in used:
             reconvergence.mark(module, used)
-        passes.skip_constructors(module)
+        passes.weaken_alignments(module)
         passes.share(module, self.variables)
         passes.export(module, "__wb_thread")
         passes.inline(module, "__wb_thread")
@@ -208,32 +220,29 @@ class Program:
     def uses_threadgroup(self, number: int) -> bool:
         """Whether the optimised kernel still refers to one of its `[[threadgroup(n)]]`."""
 
-        def optimised() -> str:
+        def find() -> str:
             passes.export(module := self.translate(), "__wb_simulated")
             passes.inline(module, "__wb_simulated")
-            return "\n".join(build.simplify(module, self.target).functions["__wb_simulated"].lines)
+            kernel = build.simplify(module, self.target).functions["__wb_simulated"]
+            used = {value for each in kernel for value in each.uses}
+            calls = (each for each in kernel if each.callee == "__wb_threadgroup")
+            return " ".join(each.operands[0] for each in calls if each.result in used)
 
-        code = store.text(
-            store.digest("used", self._key, store.fingerprint(build.FOLDER)), optimised
-        )
-        pointer = re.findall(rf"(%\S+) = .*@__wb_threadgroup\(i32 {number}\)", code)[0]
-        uses = (line for line in code.splitlines() if "#dbg_" not in line)
-        return sum(pointer in re.findall(r"%[\w.]+", line) for line in uses) > 1
+        return str(number) in store.text(store.digest("used", self.key), find).split()
 
     def _in_step(self, variant: Variant) -> Module:
         module = self.translate()
         if not (variant.meetings or self._spins):
             passes.define_behaviour(module)
             return module
-        module, (kernel, *_) = self.flatten(module)
-        lockstep.add_meetings(module, kernel, variant.meetings)
+        module, functions = self.flatten(module)
+        lockstep.add_meetings(module, functions, variant.meetings)
         return module
 
     def _without_turns(self, variant: Variant) -> Module:
         module = self._in_step(variant)
-        passes.skip_constructors(module)
-        if poll := module.functions.get("__wb_poll"):
-            poll.lines = ["entry:", "  ret void"]
+        passes.weaken_alignments(module)
+        passes.drop_calls(module, "__wb_poll")
         return module
 
 
@@ -244,15 +253,8 @@ def program(source: Source, entry: str, constants: Constants) -> Program:
 
 def _polls(module: Module) -> bool:
     used = module.reachable(["__wb_thread"])
-    is_recursive = passes.call_order(module, used & module.functions.keys()) is None
-    return reconvergence.polls_in_a_loop(module, used) or (is_recursive and "__wb_poll" in used)
-
-
-def _has_own_loop(module: Module, used: set[str]) -> bool:
-    own = (
-        name for name in used & module.functions.keys() if not re.match("_ZNK?(5metal|4__wb)", name)
-    )
-    return any(reconvergence.loops(module.functions[name].blocks()) for name in own)
+    is_recursive = module.call_order(used) is None
+    return spins.polls_in_a_loop(module, used) or (is_recursive and "__wb_poll" in used)
 
 
 def _regrouped(grid: Size, group: Size, cores: int, most: int) -> Size:

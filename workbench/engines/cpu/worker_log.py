@@ -1,7 +1,6 @@
 """What the worker leaves in shared memory, where it outlasts a crash: faults and printed text."""
 
 import struct
-import sys
 
 from workbench.core.launch import Launch
 from workbench.engines.worker import arena
@@ -38,8 +37,8 @@ class WorkerLog:
             return f"went out of bounds, to {where}, in no buffer.{_ADVICE}"
         return "ran an illegal instruction, as a failed assertion does." if kind else None
 
-    def flush(self, launch: Launch) -> None:
-        """Print what the kernel printed, with its thread before each line."""
+    def take_printed(self, launch: Launch) -> str:
+        """What the kernel printed, with its thread before each line."""
         memory = self.block.bytes
         *_, printed, dropped = _HEAD.unpack_from(memory.data)
         records = memory[_HEAD.size : _HEAD.size + min(printed, _TEXT_BYTES)].tobytes()
@@ -58,4 +57,4 @@ class WorkerLog:
                     del unfinished[thread]
         if dropped:
             lines.append([f"[{dropped:,} more calls of printf are not shown: the limit is 64 KB]"])
-        sys.stdout.write("".join("".join(line) + "\n" for line in lines))
+        return "".join("".join(line) + "\n" for line in lines)

@@ -147,13 +147,18 @@ __WB_INLINE unsigned parts(const unsigned (&size)[3], unsigned width) {
   return (size[0] * size[1] * size[2] + width - 1) / width;
 }
 
-#define __WB_ATTRIBUTE(name, value)                                            \
-  struct name : entry::Binder {                                                \
-    static __WB_INLINE unsigned along(const Place& p, int d) { return value; } \
-    template <class P, int>                                                    \
-    static __WB_INLINE P bind(const Place& p, void* const*, void* const*) {    \
-      return entry::Position<P>::of(along(p, 0), along(p, 1), along(p, 2));    \
-    }                                                                          \
+// An engine tells which attributes a kernel uses by the names of these functions.
+#define __WB_ATTRIBUTE(name, value)                                                  \
+  extern "C" __WB_INLINE unsigned __thread_attribute_##name(const Place& p, int d) { \
+    return value;                                                                    \
+  }                                                                                  \
+  struct name : entry::Binder {                                                      \
+    template <class P, int>                                                          \
+    static __WB_INLINE P bind(const Place& p, void* const*, void* const*) {          \
+      return entry::Position<P>::of(__thread_attribute_##name(p, 0),                 \
+                                    __thread_attribute_##name(p, 1),                 \
+                                    __thread_attribute_##name(p, 2));                \
+    }                                                                                \
   };
 __WB_ATTRIBUTE(dispatch_quadgroups_per_threadgroup, parts(p.threadgroup, 4))
 __WB_ATTRIBUTE(dispatch_simdgroups_per_threadgroup, parts(p.threadgroup, 32))

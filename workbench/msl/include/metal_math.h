@@ -23,8 +23,12 @@
   __WB_LIFT(name, n, real, __VA_ARGS__)
 #define __WB_REAL(name, n, ...) \
   __WB_SCALARS(name, n, __VA_ARGS__) __WB_VECTORS(name, n, __impl::element<T>)
-#define __WB_UNARY(name) __WB_REAL(name, 1, __wb::math::name(x))
-#define __WB_BINARY(name) __WB_REAL(name, 2, __wb::math::name(x, y))
+// An engine finds its own maths by the names of these functions.
+#define __WB_ENGINES(name, n, marker, ...)                                                \
+  extern "C" __WB_INLINE float marker(__WB_PARAMETERS_##n(float)) { return __VA_ARGS__; } \
+  __WB_REAL(name, n, marker(__WB_FLOATS_##n))
+#define __WB_UNARY(name) __WB_ENGINES(name, 1, __wb_math_##name, __wb::math::name(x))
+#define __WB_BINARY(name) __WB_ENGINES(name, 2, __wb_math_##name, __wb::math::name(x, y))
 
 // A function of both floats and integers.
 #define __WB_NUMERIC(name, n, of_floats, ...)                   \
@@ -217,7 +221,7 @@ using metal::cos, metal::divide, metal::exp, metal::exp2, metal::log, metal::log
 
 namespace fast {
 __WB_SHARED
-#define __WB_FAST(name) __WB_REAL(name, 1, __wb::math::fast::name(x))
+#define __WB_FAST(name) __WB_ENGINES(name, 1, __wb_math_fast_##name, __wb::math::fast::name(x))
 __WB_FAST(cos) __WB_FAST(exp) __WB_FAST(exp2) __WB_FAST(log) __WB_FAST(log2) __WB_FAST(rsqrt)
 __WB_FAST(sin) __WB_FAST(sqrt) __WB_REAL(divide, 2, __wb::math::fast::divide(x, y))
 }  // namespace fast
@@ -234,6 +238,7 @@ __WB_FAST(sin) __WB_FAST(sqrt) __WB_REAL(divide, 2, __wb::math::fast::divide(x, 
 #undef __WB_SCALARS
 #undef __WB_VECTORS
 #undef __WB_REAL
+#undef __WB_ENGINES
 #undef __WB_UNARY
 #undef __WB_BINARY
 #undef __WB_NUMERIC

@@ -12,8 +12,9 @@
 #else
 typedef _Float16 half;
 typedef __bf16 bfloat;
-// No debug lines of its own, so that what it does is blamed on the line that called it.
-#define __WB_INLINE inline __attribute__((always_inline, nodebug))
+// No debug lines of its own, so that what it does is blamed on the line that called it. Being
+// hidden tells it from the user's functions.
+#define __WB_INLINE inline __attribute__((always_inline, nodebug, visibility("hidden")))
 #define __WB_THREADGROUP static thread_local
 #endif
 
@@ -111,5 +112,33 @@ __WB_UNARY(rsqrt) __WB_UNARY(sin) __WB_UNARY(sqrt) __WB_BINARY(divide)
 #undef __WB_UNARY
 #undef __WB_BINARY
 }  // namespace math
+
+// What each `Op` does, and the value that leaves another as it is.
+template <Op op, class T>
+__WB_INLINE T apply(T a, T b) {
+  if constexpr (op == Op::add) return T(a + b);
+  if constexpr (op == Op::multiply) return T(a * b);
+#ifdef __CUDACC_RTC__  // One instruction there.
+  if constexpr (op == Op::min && same<T, float>) return ::fminf(a, b);
+  if constexpr (op == Op::max && same<T, float>) return ::fmaxf(a, b);
+#endif
+  if constexpr (op == Op::min) return (b < a) | (a != a) ? b : a;
+  if constexpr (op == Op::max) return (b > a) | (a != a) ? b : a;
+  if constexpr (op == Op::bit_and) return T(a & b);
+  if constexpr (op == Op::bit_or) return T(a | b);
+  if constexpr (op == Op::bit_xor) return T(a ^ b);
+}
+
+template <Op op, class T>
+__WB_INLINE constexpr T identity() {
+  if constexpr (op != Op::min && op != Op::max) {
+    return op == Op::multiply ? T(1) : op == Op::bit_and ? T(-1) : T(0);
+  } else if constexpr (T(0.5f) != 0) {
+    return op == Op::min ? __builtin_huge_valf() : -__builtin_huge_valf();
+  } else {
+    constexpr T lowest = T(-1) < 0 ? T(1ul << (8 * sizeof(T) - 1)) : T(0);
+    return op == Op::min ? T(~lowest) : lowest;
+  }
+}
 
 }  // namespace __wb

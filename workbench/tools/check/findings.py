@@ -6,8 +6,7 @@ from typing import Literal
 
 from workbench.core.launch import Launch, Size
 from workbench.core.units import counted
-from workbench.engines.cpu.instrument.checker.listener import Example, Fault
-from workbench.engines.cpu.instrument.objects import Object, Site
+from workbench.engines.listeners import Example, Fault, Object, Site
 
 Kind = Literal["out-of-bounds", "misaligned", "race", "divergence", "uninitialized", "unwritten"]
 Severity = Literal["error", "warning"]

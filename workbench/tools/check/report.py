@@ -9,7 +9,7 @@ import mlx.core as mx
 from workbench.calls.call import Call, returned
 from workbench.core.launch import Size, Source
 from workbench.core.units import counted
-from workbench.engines.cpu.instrument.checker import listener
+from workbench.engines.listeners import Checker
 from workbench.msl.includes import text_of
 from workbench.tools.check.findings import Finding, findings_of
 
@@ -52,8 +52,8 @@ class Report:
 
 
 def check(call: Call) -> Report:
-    launch = call.with_threads()
-    faults, results = listener.check(launch)
+    launch = call.launch
+    faults, results = call.watch(Checker())
     findings = findings_of(faults, launch)
     files = {file for finding in findings for file in (finding.file, finding.other_file) if file}
     files.update(file for finding in findings for file, _ in finding.callers)

@@ -1,5 +1,6 @@
 """`k.profile`: counts each line's memory traffic, as a model of a SIMD group would make it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,7 @@ from typing import NamedTuple
 
 from workbench.calls.call import Call
 from workbench.core.launch import SIMD_WIDTH, Size
-from workbench.engines.cpu.instrument.objects import Object
-from workbench.engines.cpu.instrument.profiler import listener
-from workbench.engines.cpu.instrument.profiler.listener import Count
+from workbench.engines.listeners import Count, Object, Profiler
 from workbench.errors import LaunchError, did_you_mean
 from workbench.tools.check.report import texts_of
 
@@ -123,8 +122,8 @@ class _Lines(dict[int, Line]):
 
 
 def profile(call: Call, sample: bool = True) -> Profile:
-    launch = call.with_threads()
-    counts, groups, groups_run = listener.profile(launch, sample)
+    launch = call.launch
+    counts, groups_run = call.watch(Profiler(sample))
     places: dict[str, dict[int, list[Count]]] = {}
     for count in counts:
         frames = count.site.frames
@@ -138,7 +137,7 @@ def profile(call: Call, sample: bool = True) -> Profile:
     }
     ranked = sorted(_advice(counts, main), key=lambda advice: -advice[0])
     advice = tuple(dict.fromkeys(text for _, text in ranked))[:_MAX_ADVICE]
-    facts = groups, groups_run, counts, texts
+    facts = math.prod(launch.groups), groups_run, counts, texts
     return Profile(launch.name, files[main], files, _line(counts), advice, *facts)
 
 

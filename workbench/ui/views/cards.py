@@ -93,12 +93,10 @@ def place(device: Device) -> str:
 
 
 def geometry(launch: Launch) -> dict[str, str]:
-    pairs = zip(launch.grid, launch.threadgroup, strict=True)
-    groups = math.prod(-(-threads // each) for threads, each in pairs)
     return {
         "grid": _threads(launch.grid),
         "threadgroup": _threads(launch.threadgroup),
-        "groups": f"{groups:,}",
+        "groups": f"{math.prod(launch.groups):,}",
     }
 
 

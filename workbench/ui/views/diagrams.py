@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from workbench.core.launch import SIMD_WIDTH, Size
-from workbench.engines.cpu.instrument.checker.listener import Fault
+from workbench.engines.listeners import Fault
 from workbench.tools.check.findings import Finding, thread_name
 from workbench.ui.views.html import Html, tag
 

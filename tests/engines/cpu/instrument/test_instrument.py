@@ -5,13 +5,15 @@ import pytest
 from conformance_launches import launches_of
 
 import workbench as wb
+from workbench.calls.call import Call
 from workbench.cli import selftest
 from workbench.engines import engine_for
-from workbench.engines.cpu.instrument.profiler import listener
+from workbench.engines.cpu.instrument.checker.rewriter import CheckRewriter
 from workbench.engines.cpu.instrument.session import Built
 from workbench.engines.cpu.llvm import build
 from workbench.engines.cpu.program import Program
-from workbench.tools.check.report import check_launch
+from workbench.engines.listeners import Profiler
+from workbench.tools.check.report import check
 
 
 @pytest.mark.parametrize(
@@ -20,11 +22,12 @@ from workbench.tools.check.report import check_launch
 def test_the_conformance_suite_computes_the_same_and_has_no_error(name):
     (case,) = selftest.cases([name])
     for launch in launches_of(case):
-        report = check_launch(launch)
+        report = check(Call(engine_for("cpu"), launch))
         assert report.ok, report
-        for got, want in zip(report.outputs, engine_for("cpu").run(launch), strict=True):
+        for output, want in zip(launch.outputs, engine_for("cpu").run(launch), strict=True):
+            got = report.results[output.name]
             np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
-        assert any(count.bytes for count in listener.profile(launch, sample=False).counts)
+        assert any(count.bytes for count in engine_for("cpu").watch(launch, Profiler(False)).counts)
 
 
 SOURCE = """using namespace metal;
@@ -45,7 +48,7 @@ def test_it_builds_for_a_mac_with_the_same_objects_and_lines():
     arrays = np.zeros((2, 384), np.float32)
     launch = wb.compile(SOURCE).k._bind(*arrays, grid=32, device="cpu")[1]
     mac = Program(launch.source, "k", (), build.Target("arm64-apple-macos13", "apple-m1"))
-    built = Built(mac, "checker")
+    built = Built(mac, CheckRewriter)
     assert {(item.name, item.space) for item in built.objects[1:]} >= {
         *(("x", "device"), ("out", "device"), ("taps", "constant")),
         *(("tile", "threadgroup"), ("sum", "local")),

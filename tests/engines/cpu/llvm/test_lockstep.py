@@ -7,7 +7,7 @@ from cpu_kernels import body, run
 
 import workbench as wb
 from workbench.engines.cpu import program
-from workbench.engines.cpu.llvm import lockstep
+from workbench.engines.cpu.llvm import lockstep, passes
 
 X = (np.arange(64, dtype=np.int32) * 7 + 3) % 41
 T = np.arange(64)
@@ -233,8 +233,9 @@ def test_lanes_that_share_nothing_between_barriers_do_not_meet(name, monkeypatch
 
 RECURSIVE = """
 int find(threadgroup int* s, int n) { return n ? s[n - 1] + find(s, n - 1) : 0; }
-void fill(threadgroup int* s, int n) { if (n) { s[n] = s[n - 1]; fill(s, n - 1); } }
-void put(threadgroup int* s, int n) { s[n] = n; }
+void swap(threadgroup int* s, int n) { s[n] = s[n ^ 1]; }
+void mirror(threadgroup int* s, int n) { s[n] = s[31 - n]; }
+void fold(threadgroup int* s, int n, int d) { if (d) { s[n] += s[n ^ d]; fold(s, n, d / 2); } }
 """
 
 
@@ -243,10 +244,30 @@ def test_recursion_may_read_what_lanes_share():
     assert set(run(source, X[:32], RECURSIVE)) == {X[:32].sum()}
 
 
-@pytest.mark.parametrize("call", ["fill(s, t)", "(x[i] ? put : fill)(s, t)"])
-def test_writes_that_cannot_be_kept_in_step_are_refused(call):
-    with pytest.raises(wb.CompileError, match=r"cannot keep lanes in step.* is recursive"):
-        run(f"threadgroup int s[32]; {call}; out[i] = s[0];", X[:32], RECURSIVE)
+def through(call):
+    return body(f"threadgroup int s[32]; s[t] = x[i]; {call}; out[i] = s[t];", header=RECURSIVE)
+
+
+@pytest.mark.filterwarnings("error")
+def test_lanes_stay_in_step_in_a_function_that_is_called_through_a_pointer():
+    kernel, x = through("(x[0] < x[1] ? mirror : swap)(s, t)"), np.arange(32, dtype=np.int32)
+    assert kernel(x).tolist() == kernel.check(x).outputs.tolist() == x[::-1].tolist()
+
+
+def test_recursion_that_writes_runs_with_a_warning():
+    with pytest.warns(wb.WorkbenchWarning, match="in step past a branch in 'fold'"):
+        assert set(through("fold(s, t, 16)")(X[:32]).tolist()) == {X[:32].sum()}
+
+
+@pytest.mark.filterwarnings("error")
+def test_lanes_stay_in_step_in_a_function_too_vast_to_inline(monkeypatch):
+    monkeypatch.setattr(passes, "MAX_INLINED", 30)
+    header = """void vast(threadgroup int* s, uint t) {
+      if (t % 2) s[t] = s[t - 1] + 1;
+      for (uint d = 16; d; d /= 2) s[t] += s[t ^ d];
+    }"""
+    source = "threadgroup int s[32]; s[t] = x[i]; vast(s, t); out[i] = s[t];"
+    assert set(run(source, X[:32], header)) == {2 * X[:32:2].sum() + 16}
 
 
 @pytest.mark.parametrize(

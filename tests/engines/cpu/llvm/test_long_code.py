@@ -17,7 +17,7 @@ def longest_block(monkeypatch):
 
     def watched(module):
         options = tame(module)
-        blocks = (block for f in module.functions.values() for block in f.blocks().values())
+        blocks = (block for f in module.functions.values() for block in f.blocks.values())
         assert max(map(len, blocks)) <= 2 * long_code.PIECE
         return options
 

@@ -99,6 +99,6 @@ def test_a_large_launch_or_a_long_run_earns_the_pass(use, monkeypatch):
 
 def test_if_the_pass_fails_the_kernel_still_runs(use, monkeypatch):
     use("loops")
-    monkeypatch.setattr(program.Program, "in_loops", lambda *_: "this is not LLVM")
+    monkeypatch.setattr(program.Program, "in_loops", lambda *_: program.Module("this is not LLVM"))
     with pytest.warns(wb.WorkbenchWarning, match="runs this kernel a slower way"):
         assert run("BARRIER; out[i] = x[i] + 23;", np.zeros(8, np.int32))[0] == 23

@@ -10,7 +10,7 @@ from cpu_kernels import body, engine, run
 from workbench.core import cache
 from workbench.engines.cpu import program
 from workbench.engines.cpu.llvm import build, vectoriser
-from workbench.engines.cpu.llvm.ir import Module, innermost_loops
+from workbench.engines.cpu.llvm.flow import innermost_loops
 from workbench.msl import toolchain
 
 X = np.arange(1024, dtype=np.int32)
@@ -146,9 +146,4 @@ def test_loops_still_vectorise(source, vector_load, monkeypatch, tmp_path):
 
 def test_only_innermost_loops_are_listed():
     edges = {"a": "b", "b": "c", "c": "de", "d": "e", "e": "cf", "f": "bg", "g": "gh", "h": ""}
-    text = "".join(
-        f"{block}:\n  br {' '.join(f'label %{to}' for to in targets)}\n"
-        for block, targets in edges.items()
-    )
-    blocks = Module(f"define void @f() {{\n{text}}}").functions["f"].blocks()
-    assert sorted(innermost_loops(blocks)) == [["%c", "%d", "%e"], ["%g"]]
+    assert innermost_loops(edges) == {"c": {"c", "d", "e"}, "g": {"g"}}

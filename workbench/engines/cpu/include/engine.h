@@ -62,7 +62,16 @@ __WB_PRIMITIVE void __wb_print(const char* format, const unsigned long* argument
   self->group->print(self, format, arguments, count);
 }
 
-// Only the passes call the rest.
+// Markers, by which the passes find the templates that call them.
+__WB_PRIMITIVE void __wb_combines() {}
+__WB_PRIMITIVE void __wb_takes_buffers() {}
+
+// Only the passes call the rest. A step is a meeting that adds nothing to the fiber's path.
+__WB_FOR_PASSES void __wb_step() {
+  __wb_self()->flags = __wb::in_step;
+  __wb_self()->group->wait(__wb_self(), __wb::Wait::simd);
+}
+
 __WB_FOR_PASSES char* __wb_shared(unsigned offset) { return __wb_self()->group->memory + offset; }
 
 __WB_FOR_PASSES unsigned __wb_depth() { return __wb_self()->path_length; }
@@ -131,7 +140,7 @@ __WB_INLINE T atomic_fetch(volatile T* object, T value) {
     T old, next;
     __atomic_load(place, &old, __ATOMIC_RELAXED);
     do {
-      next = cpu::apply<op>(old, value);
+      next = apply<op>(old, value);
     } while (!__atomic_compare_exchange(place, &old, &next, true, order, __ATOMIC_RELAXED));
     return old;
   } else if constexpr (op == Op::add) {

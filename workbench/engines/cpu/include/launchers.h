@@ -10,6 +10,7 @@ namespace __wb::cpu {
 template <class... Pointer>
 __attribute__((noinline, nodebug)) void each_thread(const Group& group,
                                                     Pointer __restrict... pointers) {
+  __wb_takes_buffers();
   void* const buffers[] = {pointers..., nullptr};
   Place place = group.place;
   const unsigned width = place.group_size[0], height = place.group_size[1];

@@ -7,31 +7,6 @@
 namespace __wb {
 namespace cpu {
 
-template <Op op, class T>
-__WB_INLINE T apply(T a, T b) {
-  if constexpr (op == Op::add) return T(a + b);
-  if constexpr (op == Op::multiply) return T(a * b);
-  if constexpr (op == Op::min) return (b < a) | (a != a) ? b : a;
-  if constexpr (op == Op::max) return (b > a) | (a != a) ? b : a;
-  if constexpr (op == Op::bit_and) return T(a & b);
-  if constexpr (op == Op::bit_or) return T(a | b);
-  if constexpr (op == Op::bit_xor) return T(a ^ b);
-}
-
-template <Op op, class T>
-constexpr T identity() {
-  if constexpr (op == Op::min || op == Op::max) {
-    if constexpr (__is_same(T, float)) {
-      return op == Op::min ? __builtin_inff() : -__builtin_inff();
-    } else {
-      constexpr T lowest = T(-1) < 0 ? T(1ul << (8 * sizeof(T) - 1)) : T(0);
-      return op == Op::min ? T(~lowest) : lowest;
-    }
-  } else {
-    return op == Op::multiply ? T(1) : op == Op::bit_and ? T(-1) : T(0);
-  }
-}
-
 template <class T>
 __WB_INLINE unsigned word_of(T value, unsigned half) {
   if constexpr (sizeof(T) == 4) return __builtin_bit_cast(unsigned, value);
@@ -76,6 +51,7 @@ __WB_INLINE void fold(T* values) {
 
 template <Op op, unsigned width, class T>
 __WB_COMBINE void combine_reduce(unsigned* words, unsigned active) {
+  __wb_combines();
   T values[32];
   gather<op>(values, words, active);
   for (unsigned first = 0; first < 32; first += width) {
@@ -86,6 +62,7 @@ __WB_COMBINE void combine_reduce(unsigned* words, unsigned active) {
 
 template <Op op, unsigned width, bool inclusive, class T>
 __WB_COMBINE void combine_prefix(unsigned* words, unsigned active) {
+  __wb_combines();
   constexpr T start = identity<op, T>();
   T values[32];
   gather<op>(values, words, active);
@@ -102,13 +79,13 @@ __WB_COMBINE void combine_prefix(unsigned* words, unsigned active) {
   }
 }
 
-__WB_COMBINE void combine_ballot(unsigned* words, unsigned active) {
+extern "C" __WB_COMBINE void __wb_combine_ballot(unsigned* words, unsigned active) {
   unsigned votes = 0;
   for (unsigned i = 0; i < 32; ++i) votes |= words[i] << i & 1u << i;
   for (unsigned i = 0; i < 32; ++i) answer(words, i, votes & active);
 }
 
-__WB_COMBINE void combine_shuffle(unsigned* words, unsigned active) {
+extern "C" __WB_COMBINE void __wb_combine_shuffle(unsigned* words, unsigned active) {
 #pragma unroll 4
   for (unsigned i = 0; i < 32; ++i) {
     unsigned from = words[row_length + i] % 32;
@@ -116,7 +93,7 @@ __WB_COMBINE void combine_shuffle(unsigned* words, unsigned active) {
   }
 }
 
-__WB_COMBINE void combine_matrices(unsigned* words, unsigned active) {
+extern "C" __WB_COMBINE void __wb_combine_matrices(unsigned* words, unsigned active) {
   typedef float Row __attribute__((ext_vector_type(8)));
   auto row_of = [](unsigned lane) { return (lane / 4 & 4) + lane / 2 % 4; };
   auto column_of = [](unsigned lane) { return (lane / 4 & 2) * 2 + lane % 2 * 2; };
@@ -151,12 +128,12 @@ __WB_COMBINE void combine_matrices(unsigned* words, unsigned active) {
 __WB_INLINE unsigned lane() { return __wb_index() % 32; }
 
 __WB_INLINE unsigned ballot(bool vote) {
-  return cpu::exchange<unsigned>(cpu::combine_ballot, vote);
+  return cpu::exchange<unsigned>(cpu::__wb_combine_ballot, vote);
 }
 
 __WB_INLINE unsigned shuffle(unsigned word, unsigned from) {
   __wb_put(1, from);
-  return cpu::exchange(cpu::combine_shuffle, word);
+  return cpu::exchange(cpu::__wb_combine_shuffle, word);
 }
 
 template <Op op, unsigned width, class T>
@@ -175,7 +152,7 @@ __WB_INLINE Pair multiply_accumulate(Pair a, Pair b, Pair d) {
   __wb_put(3, cpu::word_of(b.second, 0));
   __wb_put(4, cpu::word_of(d.first, 0));
   __wb_put(5, cpu::word_of(d.second, 0));
-  float first = cpu::exchange(cpu::combine_matrices, a.first);
+  float first = cpu::exchange(cpu::__wb_combine_matrices, a.first);
   return {first, cpu::from_words<float>(__wb_take(result_row + 1), 0)};
 }
 

@@ -9,7 +9,6 @@
 #include "abi.h"
 #include "system.h"
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
 #define RARE __attribute__((noinline, cold))
 
 using namespace __wb;
@@ -21,7 +20,7 @@ constexpr Pointer middle = 1ul << 47;
 
 enum Space : unsigned { device, threadgroup, constant, local };
 
-// Packed by objects.py. Object 0 is nowhere; then come the buffers and the [[threadgroup(n)]].
+// Packed by session.py. Object 0 is nowhere; then come the buffers and the [[threadgroup(n)]].
 struct Declared {
   size_t size, origin;
   Space space;
@@ -61,15 +60,6 @@ T* pages(size_t count) {
 void release() {
   while (mapping_count--) munmap(mappings[mapping_count].start, mappings[mapping_count].size);
   mapping_count = 0;
-}
-
-template <class T>
-T min(T a, T b) {
-  return a < b ? a : b;
-}
-template <class T>
-T max(T a, T b) {
-  return a < b ? b : a;
 }
 
 unsigned first_stack;  // Of the group's, which follow one another.
@@ -157,17 +147,6 @@ void enter(Group& group, Object* objects) {
   }
 }
 
-// Keeps a run that only repeats the user's from printing again.
-struct Silence {
-  decltype(Group::print) print;
-
-  void begin(Group& group) {
-    print = group.print;
-    group.print = [](Fiber*, const char*, const unsigned long*, unsigned) {};
-  }
-  void end(Group& group) { group.print = print; }
-};
-
 // Records by key, in the order in which they first came up.
 template <class Record>
 struct Table {
@@ -198,6 +177,22 @@ struct Table {
   }
 };
 
+enum Mode { reading, writing, atomic_reading, atomic_storing, atomic_updating };
+
+// Each listener's own. It returns the address to use.
+template <Mode mode>
+char* access(Pointer root, Pointer pointer, size_t size, unsigned site, unsigned alignment);
+
 }  // namespace
+
+#define HOOK(name, mode)                                                           \
+  extern "C" char* name(Pointer root, Pointer pointer, size_t size, unsigned site, \
+                        unsigned alignment) {                                      \
+    return access<mode>(root, pointer, size, site, alignment);                     \
+  }
+HOOK(__wb_write, writing)
+HOOK(__wb_atomic_read, atomic_reading)
+HOOK(__wb_atomic_write, atomic_storing)
+HOOK(__wb_atomic_update, atomic_updating)
 
 EXPORT const char* wb_release(const char*, long, long*) { return release(), nullptr; }

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,28 +14,28 @@ from workbench.core import cache as store
 from workbench.core.arguments import Table
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch, Size
-from workbench.engines import engine_for
-from workbench.engines.cpu.dispatch import Dispatch
-from workbench.engines.cpu.engine import CpuEngine
-from workbench.engines.cpu.instrument.objects import SPACES, Object, Site
-from workbench.engines.cpu.instrument.rewriter import Instrumented
+from workbench.engines.cpu.dispatch import Dispatch, Runner
+from workbench.engines.cpu.instrument.objects import start_of
+from workbench.engines.cpu.instrument.rewriter import Instrumented, Rewriter
 from workbench.engines.cpu.llvm import build, lockstep
 from workbench.engines.cpu.llvm.ir import Module
 from workbench.engines.cpu.program import Program, program
+from workbench.engines.listeners import Object, Site
 from workbench.engines.worker.transfer import Placed, Transfer
 
-Listener = Literal["checker", "profiler"]
+_SPACES = "device", "threadgroup", "constant", "local"  # As in objects.h.
 
 
 class Built:
     def __init__(
-        self, code: Program, listener: Listener, groups: lockstep.Shapes = (), pointees: int = 0
-    ) -> None:
-        self._code, self._listener, self._variant = code, listener, (groups, pointees)
-        tools = store.fingerprint(build.FOLDER), code.target.flags
-        self._key = store.digest(
-            listener, code.lowered.preamble, code.lowered.text, tools, self._variant
-        )
+        self,
+        code: Program,
+        rewriter: type[Rewriter],
+        groups: lockstep.Shapes = (),
+        pointees: int = 0,
+    ):
+        self._code, self._rewriter, self._variant = code, rewriter, (groups, pointees)
+        self._key = store.digest(code.key, rewriter.__name__, self._variant)
         tables = self._stored()
         self.objects = [Object(*row)._replace(shape=tuple(row[4])) for row in tables["objects"]]
         self.sites = [Site(a, tuple(map(tuple, frames)), c) for a, frames, c in tables["sites"]]
@@ -46,7 +46,7 @@ class Built:
     def library(self, verify: bool) -> Path:
         if verify or self._path is None:
             target = self._code.target
-            listener = build.native(Path(__file__).parent / self._listener / "hooks.cpp", target)
+            listener = build.native(self._rewriter.source, target)
             # Groups of most sizes need the same meetings, and so the same code.
             self._path = build.library(
                 self._code_key, lambda: Module(self._stored()["code"]), [listener], "-O1", target
@@ -55,7 +55,7 @@ class Built:
 
     def _stored(self) -> Any:
         def instrument() -> str:
-            made = Instrumented(self._code, self._listener == "profiler", *self._variant)
+            made = Instrumented(self._code, self._rewriter, *self._variant)
             tables = {"objects": made.objects, "sites": made.sites, "polls": made.polls}
             return json.dumps({**tables, "code": str(made.module)})
 
@@ -66,40 +66,37 @@ _built = lru_cache(maxsize=32)(Built)
 
 
 class Run:
-    """A launch that has run under a listener, which can still be asked what it saw."""
+    """A launch under a listener, on private copies. In `watching`, it can be asked what it saw."""
 
-    def __init__(self, launch: Launch, listener: Listener, transfer: Transfer) -> None:
-        engine = engine_for("cpu")
-        assert isinstance(engine, CpuEngine)
-        self.launch, self.transfer, self.runner = launch, transfer, engine.runner
-        self.code = program(launch.source, launch.entry, launch.constants)
-        shape = self.code.shape(launch)
+    def __init__(self, runner: Runner, launch: Launch, rewriter: type[Rewriter]) -> None:
+        self.launch, self._runner, self.transfer = launch, runner, Transfer(launch, private=True)
+        self._places = [place for place in self.transfer.places if place is not None]
         pointees = [address for argument in launch.arguments for address in argument.addresses]
-        built = _built(self.code, listener, self.code.groups(launch), len(pointees))
+        with Deadline(launch.name, launch.timeout).enforced():
+            self.code = code = program(launch.source, launch.entry, launch.constants)
+            shape, built = (
+                code.shape(launch),
+                _built(code, rewriter, code.groups(launch), len(pointees)),
+            )
+            self._dispatch = Dispatch(
+                runner, launch, built.library, shape, self._places, code.prints
+            )
         self.sites, self.objects, self._polls = built.sites, list(built.objects), built.polls
-        self._places = [place for place in transfer.places if place is not None]
-        self._dispatch = Dispatch(
-            engine.runner, launch, built.library, shape, self._places, self.code.prints
-        )
+        self._merges_aliases = rewriter.merges_aliases
         self._dispatch.pointers = []  # Structs get watched pointers instead.
         for _, target, itemsize in pointees:
-            name = launch.arguments[target].name
-            self.objects[target + 1] = self.objects[target + 1]._replace(
-                name=name, itemsize=itemsize
-            )
+            name, found = launch.arguments[target].name, self.objects[target + 1]
+            self.objects[target + 1] = found._replace(name=name, itemsize=itemsize)
         pairs = zip(launch.arguments, self._places, strict=True)
         for number, (argument, place) in enumerate(pairs, 1):
             size = place.nbytes if isinstance(place, Placed) else len(place)
             found = self.objects[number]
-            writable = (
-                place.writable
-                if isinstance(place, Placed)
-                else type(argument) is Table and argument.may_change
-            )
+            may_change = type(argument) is Table and argument.may_change
             self.objects[number] = found._replace(
                 size=size,
                 shape=found.shape and (size // found.itemsize,),
-                writable=found.writable and writable,
+                writable=found.writable
+                and (place.writable if type(place) is Placed else may_change),
                 unset=argument.is_unset,
             )
         sizes = dict(launch.threadgroup_memory)
@@ -107,24 +104,29 @@ class Run:
             found, size = self.objects[number], sizes.get(declared.slot, 0)
             self.objects[number] = found._replace(size=size, shape=(size // found.itemsize,))
 
-    def start(self, poisons: Mapping[int, int], budget: int, aliases: bool) -> float:
+    @contextmanager
+    def watching(
+        self, poisons: Mapping[int, int] = {}, budget: int = 0, silent: bool = True
+    ) -> Iterator[float]:
+        """Runs it, and gives the seconds that took. ``poisons`` is the byte that each of some sites
+        reads where nothing was written. ``budget`` is the work past which a profile samples.
+        """
         # A kernel that waits for another group would wait for ever for one that is passed over.
         budget = 0 if self._polls else budget
         counts = len(self.objects), len(self._places), len(self.code.lowered.threadgroups)
         parts, masks = [struct.pack("4IQ", *counts, len(self.sites), budget)], ""
         for number, item in enumerate(self.objects):
-            same_as = self._same_as(number) if aliases else number
-            facts = SPACES.index(item.space), item.writable, item.unset, same_as
+            facts = _SPACES.index(item.space), item.writable, item.unset, self._same_as(number)
             where = len(masks), len(item.mask)
             parts.append(struct.pack("2Q6I", item.size, self.origin(number), *facts, *where))
             masks += item.mask
-        parts += (
-            bytes(poisons.get(site, 0) for site in range(len(self.sites))),
-            bytes(map(int, masks)),
-        )
-        self._fill_tables(aliases)
-        self.ask("configure", b"".join(parts))
-        return self._dispatch.run()
+        parts.append(bytes(poisons.get(site, 0) for site in range(len(self.sites))))
+        self._fill_tables()
+        with self._runner.worker.lock:
+            self.ask("configure", b"".join(parts) + bytes(map(int, masks)))
+            yield self._dispatch.run(silent=silent)
+            self.ask("release")
+        self.transfer.close()
 
     def ask(self, question: str, data: bytes = b"") -> bytes:
         return self._dispatch.invoke(f"wb_{question}", data)
@@ -144,41 +146,23 @@ class Run:
     def position(self, group: int, thread: int) -> Size:
         """In the grid, of a thread that is numbered within a numbered group."""
         place = []
-        for extent, width in zip(self.launch.grid, self.launch.threadgroup, strict=True):
-            group, along = divmod(int(group), -(-extent // width))
+        axes = self.launch.grid, self.launch.threadgroup, self.launch.groups
+        for extent, width, groups in zip(*axes, strict=True):
+            group, along = divmod(int(group), groups)
             thread, within = divmod(int(thread), min(width, extent - along * width))
             place.append(along * width + within)
         return place[0], place[1], place[2]
 
-    def _fill_tables(self, aliases: bool) -> None:
-        numbers = (self._same_as(n) if aliases else n for n in range(1, len(self._places) + 1))
-        pointers = [(number << 48 | 1 << 47) + self.origin(number) for number in numbers]
+    def _fill_tables(self) -> None:
+        numbers = map(self._same_as, range(1, len(self._places) + 1))
+        pointers = [start_of(number) + self.origin(number) for number in numbers]
         for index, argument in enumerate(self.launch.arguments):
             if type(argument) is Table:
                 self._places[index] = argument.filled(pointers)
 
     def _same_as(self, number: int) -> int:
-        """Memory that is given twice is one object, or races through its names would be missed."""
         blocks = [None, *(place.block if type(place) is Placed else None for place in self._places)]
-        if number >= len(blocks) or blocks[number] is None:
+        if not self._merges_aliases or number >= len(blocks) or blocks[number] is None:
             return number
         same = (n for n, b in enumerate(blocks) if b is blocks[number] and self.objects[n].writable)
         return next(same, number)
-
-
-@contextmanager
-def watched(
-    launch: Launch, listener: Listener, poisons: Mapping[int, int] = {}, budget: int = 0
-) -> Iterator[tuple[Run, float]]:
-    """Runs it, and gives the seconds that took.
-
-    ``poisons`` is the byte that each of some sites reads where nothing was written. ``budget`` is
-    the work past which a profile samples.
-    """
-    transfer = Transfer(launch, private=True)
-    with Deadline(launch.name, launch.timeout).enforced():
-        run = Run(launch, listener, transfer)
-    with run.runner.worker.lock:
-        yield run, run.start(poisons, budget, aliases=listener == "checker")
-        run.ask("release")
-    transfer.close()

@@ -4,15 +4,11 @@ import re
 from functools import cache
 
 from workbench.core import cache as store
-from workbench.engines.cpu.llvm import build, passes, reconvergence
-from workbench.engines.cpu.llvm.ir import NAME, TARGET, Function, Module
+from workbench.engines.cpu.llvm import build, passes
+from workbench.engines.cpu.llvm.ir import Function, Instruction, Module, parse
 from workbench.msl import toolchain
 
 MAX_ROUNDS = 4
-
-# The engine's own functions, which stay calls.
-_OWN = re.compile(r"__wb_|_ZN4__wb4math|_ZN4__wb3cpu\d+combine_")
-_GUARDED = re.compile(rf"  br i1 %wb\.onward\S*, (label %{NAME}), label %{NAME}(.*)")
 
 
 def flatten(module: Module, target: build.Target, wholly: bool) -> tuple[Module, list[Function]]:
@@ -24,14 +20,15 @@ def flatten(module: Module, target: build.Target, wholly: bool) -> tuple[Module,
     kernel = module.functions[launcher].calls()[-1]
     plain = re.findall(r" #\d+ ", module.functions["__wb_thread"].head)[-1]
     passes.export(module, *(name for name in module.functions if name.startswith("__wb_")))
-    called = module.reachable([kernel]) & module.functions.keys()
+    own = {name for name, function in module.functions.items() if _is_the_engines(function)}
+    called = module.reachable([kernel], own)
     apart = _not_inlinable(module, called)
     if not wholly:
         passes.inline(module, kernel)
+    for function in module.among(called):
+        _hold_order(function)
     for name, function in module.functions.items():
-        if name in called and not _OWN.match(name):
-            _hold_order(function)
-        if name == kernel or _OWN.match(name):
+        if name == kernel or name in own:
             function.head = re.sub(r"( alwaysinline)* #\d+ ", plain, function.head)
         elif wholly and name in called and name not in apart:
             function.head = re.sub(r" #\d+ ", f" alwaysinline{plain}", function.head)
@@ -39,14 +36,18 @@ def flatten(module: Module, target: build.Target, wholly: bool) -> tuple[Module,
     for _ in range(MAX_ROUNDS):
         module = run_only(module, target, "mem2reg", "always-inline")
         # Inlining turns a call through a pointer that a caller passed into a direct one.
-        direct = called.intersection(module.functions[kernel].calls()) - apart
-        if not wholly or all(map(_OWN.match, direct)):
+        direct = module.among(called.intersection(module.functions[kernel].calls()) - apart)
+        if not (wholly and direct):
             break
-    used = module.reachable([kernel]) - {kernel}
-    others = [f for name, f in module.functions.items() if name in used and not _OWN.match(name)]
     for function in module.functions.values():
         _release_order(function)
+    others = module.among(module.reachable([kernel], own) - {kernel})
     return module, [module.functions[kernel], *others]
+
+
+def _is_the_engines(function: Function) -> bool:
+    """Such a function stays a call."""
+    return function.name.startswith("__wb_") or "__wb_combines" in function.calls()
 
 
 def run_only(module: Module, target: build.Target, *names: str) -> Module:
@@ -68,14 +69,10 @@ def _command(target: build.Target, names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _not_inlinable(module: Module, names: set[str]) -> set[str]:
     """The functions that are recursive, or that would be vast with their calls inlined."""
-    found: set[str] = set()
-    if passes.call_order(module, names) is None:
-        found = {name for name in names if name in module.reachable(module.functions[name].calls())}
-    sizes: dict[str, int] = {}
-    for name in passes.call_order(module, names - found) or ():
-        function = module.functions[name]
-        sizes[name] = len(function.lines) + sum(sizes.get(call, 0) for call in function.calls())
-    return found | {name for name, size in sizes.items() if size > passes.MAX_INLINED_LINES}
+    if (order := module.call_order(names)) is not None:
+        return passes.vast(order)
+    found = {function.name for function in module.among(names) if module.is_recursive(function)}
+    return found | passes.vast(module.call_order(names - found) or [])
 
 
 def _hold_order(function: Function) -> None:
@@ -84,47 +81,37 @@ def _hold_order(function: Function) -> None:
     It would join a block to the only one that leads to it, move the block that returns to the end,
     and make two loops of one that has two ways back.
     """
-    blocks = function.blocks()
-    if len(blocks) == 1:
-        return
-    labels = list(blocks)
+    blocks, labels = function.blocks, list(function.blocks)
     latches: dict[str, list[str]] = {}  # The headers whose only way back follows a block.
-    for first, last in reversed(reconvergence.loops(blocks).items()):
+    for first, last in reversed(function.loop_spans().items()):
         header, inside = labels[first], labels[first : last + 1]
-        ends = [label for label in inside if header in TARGET.findall(blocks[label][-1])]
+        ends = [label for label in inside if header in blocks[label][-1].targets]
         if len(ends) > 1:
             latches.setdefault(labels[last], []).append(header)
             for label in ends:
-                way = rf"label {re.escape(header)}(?![-\w$.])"
-                blocks[label][-1] = re.sub(way, f"label %wb.latch{first}", blocks[label][-1])
+                blocks[label][-1] = blocks[label][-1].renamed({header: f"%wb.latch{first}"})
     ordered, returns = {}, {}
     for number, (label, block) in enumerate(blocks.items()):
         ordered[label] = block
-        if block[-1].startswith("  ret ") and label != labels[-1]:
+        if block[-1].op == "ret" and label != labels[-1]:
             returns[f"%wb.return{number}"] = [block[-1]]
-            block[-1] = f"  br label %wb.return{number}"
+            block[-1] = Instruction("", f"br label %wb.return{number}")
         for header in latches.get(label, ()):
-            ordered[f"%wb.latch{labels.index(header)}"] = [f"  br label {header}"]
+            ordered[f"%wb.latch{labels.index(header)}"] = parse([f"br label {header}"])
     ordered |= returns
     position = {label: number for number, label in enumerate(ordered)}
-    held = {}
+    function.blocks = {}
     for number, (label, block) in enumerate(ordered.items()):
-        held[label] = block
-        if block[-1].startswith("  br label "):
-            target = TARGET.findall(block[-1])[0]
-            if position[target] > number + 1:
-                ways = f"i1 %wb.onward{number}, label {target}, label %wb.never{number}"
-                test = f"  %wb.onward{number} = call i1 @__wb_onward()"
-                block[-1:] = test, block[-1].replace(f"label {target}", ways)
-                held[f"%wb.never{number}"] = ["  unreachable"]
-    function.set_blocks(held)
+        function.blocks[label], jump = block, block[-1]
+        if jump.text.startswith("br label ") and position[jump.targets[0]] > number + 1:
+            ways = f"br i1 %wb.onward{number}, {jump.parts[0]}, label %wb.never{number}"
+            test = Instruction(f"%wb.onward{number}", "call i1 @__wb_onward()")
+            block[-1:] = test, jump.with_text(ways)
+            function.blocks[f"%wb.never{number}"] = parse(["unreachable"])
 
 
 def _release_order(function: Function) -> None:
-    if "__wb_onward" not in function.calls():
-        return
-    blocks = {k: v for k, v in function.blocks().items() if not k.startswith("%wb.never")}
-    for block in blocks.values():
-        if guarded := _GUARDED.match(block[-1]):
-            block[-2:] = [f"  br {guarded[1]}{guarded[2]}"]
-    function.set_blocks(blocks)
+    function.blocks = {k: v for k, v in function.blocks.items() if not k.startswith("%wb.never")}
+    for block in function.blocks.values():
+        if block[-1].text.startswith("br i1 %wb.onward"):
+            block[-2:] = [block[-1].with_text(f"br {block[-1].parts[1]}")]

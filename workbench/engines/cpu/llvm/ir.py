@@ -1,45 +1,197 @@
-"""Reads LLVM's text as clang writes it, as far as the passes need: one instruction a line."""
+"""LLVM's text as clang writes it: a module, its functions and their instructions."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from workbench.core.launch import round_up
+from workbench.engines.cpu.llvm import flow
 
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 GLOBAL = re.compile(rf"@({NAME})")
 LOCAL = re.compile(rf"%{NAME}")
-LABEL = re.compile(rf"({NAME}):")
-TARGET = re.compile(rf"label (%{NAME})")
-CALL = re.compile(rf"\s*(?:%{NAME} = )?(?:\w*tail )?call [^@]*@({NAME})\(")
 
+_LINE = re.compile(rf"\s*(?:(%{NAME}) = )?(?:\w*tail )?(.*)")
+_LABEL = re.compile(rf"({NAME}):")
+_CALL = re.compile(rf"(call .*?(?:@({NAME})|%{NAME})\()(.*)(\)[^)]*)")
+_FLAGS = r"(?:(?!(?:half|bfloat|float|double|ptr|void|label) )[a-z_]+ )*"
+_ORDERING = r"(?: (?:monotonic|acquire|release|acq_rel|seq_cst))*"
+_OTHER = re.compile(rf"(\w+ ?{_FLAGS})(.*?)((?: to [^()]+|{_ORDERING}, align \d+)?)")
+_VALUE = re.compile(
+    rf"(?:^| )([%@]{NAME}|(?:getelementptr|\w+to\w+|splat)[a-z ]*\(.*\)|<(?!\d+ x ).*>|\S+)$"
+)
+_TYPE = re.compile(r"\b(?:i\d+|half|bfloat|float|double|ptr)\b|[<{[%]")
 _SWITCH = re.compile(r"\[\n((?:    .*\n)*)  \]")
 _PIECE = re.compile(r'"[^"]*"|[][(){}<>,]')
 _BYTES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "ptr": 8}
 
 
-@dataclass
+@dataclass(eq=False)
+class Instruction:
+    """A pass never changes one, but puts another in its place."""
+
+    result: str  # Or "".
+    text: str  # After the `=`, and before the metadata.
+    metadata: str = ""  # With its comma.
+
+    def __post_init__(self) -> None:
+        self.op = self.text.partition(" ")[0]
+        call = _CALL.fullmatch(self.text) if self.op == "call" else None
+        self.callee: str = (call and call[2]) or ""  # Of a direct call.
+
+    @classmethod
+    def parse(cls, line: str) -> "Instruction":
+        code, comma, metadata = line.partition(", !")
+        match = _LINE.match(code)
+        assert match
+        return cls(match[1] or "", match[2], comma + metadata)
+
+    def __str__(self) -> str:
+        return f"  {self.result}{' = ' * bool(self.result)}{self.text}{self.metadata}"
+
+    def with_text(self, text: str) -> "Instruction":
+        return self if text == self.text else Instruction(self.result, text, self.metadata)
+
+    def with_operand(self, number: int, value: str) -> "Instruction":
+        start, (*parts,), end = self._pieces
+        parts[number] = parts[number].removesuffix(self.operands[number]) + value
+        return self.with_text(start + ", ".join(parts) + end)
+
+    def renamed(self, names: dict[str, str]) -> "Instruction":
+        """With other names for some of the values and labels that it uses."""
+        return self.with_text(LOCAL.sub(lambda match: names.get(match[0], match[0]), self.text))
+
+    @cached_property
+    def _pieces(self) -> tuple[str, list[str], str]:
+        match = _CALL.fullmatch(self.text) or _OTHER.fullmatch(self.text)
+        assert match
+        start, *_, middle, end = match.groups()
+        return start, split(middle), end
+
+    @property
+    def flags(self) -> list[str]:
+        """The words after ``op``: such as `volatile`, a predicate, or an atomic's operation."""
+        return self._pieces[0].split()[1:]
+
+    @property
+    def parts(self) -> list[str]:
+        """What its commas separate, or a call's arguments: mostly a type and a value."""
+        return self._pieces[1]
+
+    @cached_property
+    def operands(self) -> list[str]:
+        """The value that each part ends in."""
+        return [_VALUE.findall(part)[0] for part in self.parts]
+
+    @cached_property
+    def uses(self) -> list[str]:
+        """Its local values, and also its labels and named types."""
+        return LOCAL.findall(self.text)
+
+    @cached_property
+    def targets(self) -> list[str]:
+        return re.findall(rf"label (%{NAME})", self.text)
+
+    @property
+    def cases(self) -> list[str]:
+        """The value for each target but the first. A `br` is a switch whose default is `true`."""
+        return re.findall(r" i\d+ (\S+), label", self.parts[1]) if self.op == "switch" else ["0"]
+
+    @property
+    def incoming(self) -> dict[str, str]:
+        """A phi's value for each predecessor."""
+        pairs = (part.removeprefix(self.type).strip()[1:-1] for part in self.parts)
+        return {label: value for value, label in map(split, pairs)}
+
+    @property
+    def bits(self) -> int:
+        """The width of its first operand if that is an integer, and else 0."""
+        width = re.match(r"i(\d+) ", self.parts[0]) if self.parts else None
+        return int(width[1]) if width else 0
+
+    @property
+    def type(self) -> str:
+        """Of its result, or of what it stores. It is "" where the text does not show it."""
+        (start, parts, end), op = self._pieces, self.op
+        if op == "call":
+            found = _TYPE.search(start := re.sub(r"\w+\([^)]*\)", "", start.partition("@")[0]))
+            return leading_type(start[found.start() :]) if found else ""
+        first = leading_type(parts[op in ("select", "atomicrmw")])
+        if op in ("icmp", "fcmp"):
+            return re.sub(r"\w+(>?)$", r"i1\1", first)
+        if op == "extractelement":
+            return first.partition(" x ")[2][:-1]
+        if op == "extractvalue" and first[0] == "{" and len(parts) == 2:
+            return split(first[1:-1])[int(parts[1])]
+        if op in ("extractvalue", "shufflevector", "cmpxchg"):
+            return ""
+        return "ptr" if op == "getelementptr" else end.partition(" to ")[2] or first
+
+    def alignment(self, number: int) -> int:
+        """What it promises of the pointer that is this operand."""
+        found = re.search(r"\balign (\d+)", self.parts[number] + self._pieces[2])
+        return int(found[1]) if found else 1
+
+
+Code = Iterable[Instruction | str]
+
+
+def parse(code: Code) -> list[Instruction]:
+    return [Instruction.parse(each) if isinstance(each, str) else each for each in code]
+
+
+@dataclass(eq=False)
 class Function:
     name: str
     head: str  # The `define` line.
-    lines: list[str]  # Labels, and instructions, which are indented.
+    blocks: dict[str, list[Instruction]]  # By label, with its `%`, in the order of the text.
 
-    def blocks(self) -> dict[str, list[str]]:
-        """The instructions under each label (with its ``%``), in the order of the text."""
-        blocks: dict[str, list[str]] = {}
-        for line in self.lines:
-            if label := LABEL.match(line):
-                block = blocks["%" + label[1]] = []
-            else:
-                block.append(line)
-        return blocks
+    def __iter__(self) -> Iterator[Instruction]:
+        return (each for block in self.blocks.values() for each in block)
 
-    def set_blocks(self, blocks: dict[str, list[str]]) -> None:
-        self.lines = [line for label, block in blocks.items() for line in (f"{label[1:]}:", *block)]
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks.values()))
+
+    def __str__(self) -> str:
+        lines = (line for label, block in self.blocks.items() for line in (f"{label[1:]}:", *block))
+        return "\n".join((self.head, *map(str, lines), "}"))
+
+    def rewrite(self, change: Callable[[Instruction], Code]) -> None:
+        """Put what ``change`` gives in the place of each instruction."""
+        for block in self.blocks.values():
+            block[:] = parse(new for each in block for new in change(each))
+
+    def prepend(self, code: Code) -> None:
+        next(iter(self.blocks.values()))[:0] = parse(code)
 
     def calls(self) -> list[str]:
         """The function that each direct call names."""
-        return [name for line in self.lines if (name := callee(line))]
+        return [each.callee for each in self if each.callee]
+
+    def references(self) -> list[str]:
+        return GLOBAL.findall("\n".join(each.text for each in self))
+
+    def successors(self) -> dict[str, list[str]]:
+        return {label: block[-1].targets for label, block in self.blocks.items()}
+
+    def loop_spans(self) -> dict[int, int]:
+        return flow.loop_spans(self.successors())
+
+
+class Global(NamedTuple):
+    """A variable outside functions."""
+
+    name: str
+    qualifiers: list[str]
+    type: str
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether it is the C++ ABI's record that another has been constructed."""
+        return self.name.lstrip('"').startswith("_ZGV")
 
 
 class Module:
@@ -58,8 +210,12 @@ class Module:
         lines = iter(_SWITCH.sub(lambda m: f"[ {' '.join(m[1].split())} ]", text).split("\n"))
         for line in lines:
             if line.startswith("define "):
-                body = [part for part in iter(lines.__next__, "}") if part]
-                self.functions[_named(line)] = Function(_named(line), line, body)
+                function = self.functions[_named(line)] = Function(_named(line), line, {})
+                for part in filter(None, iter(lines.__next__, "}")):
+                    if label := _LABEL.match(part):
+                        block = function.blocks["%" + label[1]] = []
+                    else:
+                        block.append(Instruction.parse(part))
             elif line.startswith("declare "):
                 self.declarations[_named(line)] = line
             elif line.startswith("@"):
@@ -73,45 +229,62 @@ class Module:
                     self.types[name] = definition
 
     def __str__(self) -> str:
-        functions = ("\n".join((f.head, *f.lines, "}")) for f in self.functions.values())
         declarations = (d for name, d in self.declarations.items() if name not in self.functions)
+        functions = map(str, self.functions.values())
         parts = *self.preface, *self.globals.values(), *declarations, *functions, *self.rest
         return "\n".join(parts) + "\n"
 
-    def reachable(self, roots: Iterable[str]) -> set[str]:
-        """The functions and variables that the roots refer to, however indirectly, and they."""
-        seen, queue = set(), list(roots)
+    def variables(self) -> Iterator[Global]:
+        for name, line in self.globals.items():
+            if found := re.match(rf"@{NAME} = ([\w ()]*?)\b(?:global|constant) (.*)", line):
+                yield Global(name, found[1].split(), leading_type(found[2]))
+
+    def among(self, names: Iterable[str]) -> list[Function]:
+        """The functions that have these names."""
+        return [self.functions[name] for name in sorted(self.functions.keys() & names)]
+
+    def reachable(self, roots: Iterable[str], barred: Iterable[str] = ()) -> set[str]:
+        """The roots, and the functions and variables that they lead to but for ``barred`` ones."""
+        seen, queue = set(barred), list(roots)
         while queue:
             if (name := queue.pop()) in seen:
                 continue
             if name in self.functions:
-                queue += GLOBAL.findall("\n".join(self.functions[name].lines))
+                queue += self.functions[name].references()
             elif name in self.globals:
                 queue += GLOBAL.findall(self.globals[name].partition(' c"')[0])
             elif name not in self.declarations:
                 continue
             seen.add(name)
-        return seen
-
-    def keep(self, roots: Iterable[str]) -> None:
-        """Drop all that the roots cannot reach."""
-        used = self.reachable(roots)
-        for table in (self.functions, self.globals, self.declarations):
-            for name in table.keys() - used:
-                del table[name]
+        return seen.difference(barred)
 
     def callers_of(self, names: Iterable[str]) -> set[str]:
         """The functions that may lead to a call of one of these, and they."""
-        callers: dict[str, list[str]] = {}
-        for function in self.functions.values():
-            for name in function.calls():
-                callers.setdefault(name, []).append(function.name)
-        return spread(names, callers, set())
+        calls = {name: function.calls() for name, function in self.functions.items()}
+        return flow.spread(names, flow.reverse(calls), set())
+
+    def call_order(self, names: set[str]) -> list[Function] | None:
+        """These functions, each after those of them that it calls. None if any is recursive."""
+        graph = {f.name: sorted(names.intersection(f.calls())) for f in self.among(names)}
+        try:
+            return [
+                self.functions[n] for n in TopologicalSorter(graph).static_order() if n in graph
+            ]
+        except CycleError:
+            return None
+
+    def is_recursive(self, function: Function) -> bool:
+        return function.name in self.reachable(function.calls())
+
+    def pointed_to(self, used: set[str]) -> list[str]:
+        """The functions and variables whose addresses those in ``used`` take."""
+        texts = [self.globals[name] for name in used & self.globals.keys()]
+        texts += (each.text for function in self.among(used) for each in function)
+        return re.findall(rf"@({NAME})(?=[ ,)\]\n]|$)", "\n".join(texts))
 
     def attributes(self, line: str) -> str:
         """The function attributes of a definition, a declaration or a call."""
-        numbers = re.findall(r" (#\d+)", line)
-        starts = tuple(f"attributes {number} " for number in numbers)
+        starts = tuple(f"attributes {number} " for number in re.findall(r" (#\d+)", line))
         return " ".join(group for group in self.rest if group.startswith(starts))
 
     def layout(self, type: str) -> tuple[int, int]:
@@ -122,19 +295,28 @@ class Module:
             size *= int(sequence[2])
             return (size, alignment) if sequence[1] == "[" else (1 << (size - 1).bit_length(),) * 2
         if type.endswith(("}", "}>")):
-            end, widest = 0, 1
-            for member in split(type.strip("<>")[1:-1]):
-                size, alignment = self.layout(member)
-                alignment = 1 if type[0] == "<" else alignment
-                end, widest = round_up(end, alignment) + size, max(widest, alignment)
-            return round_up(end, widest), widest
+            members = self.members(type)
+            widest = max((member.alignment for member in members), default=1)
+            return round_up(members[-1].end if members else 0, widest), widest
         size = _BYTES.get(type) or 1 << ((int(type[1:]) - 1) // 8).bit_length()
         return size, size
 
+    def members(self, type: str) -> list["Member"]:
+        """Of a struct. Any other type has none."""
+        body, end, members = self.types.get(type, type), 0, []
+        for member in split(body.strip("<>")[1:-1]) if body.endswith(("}", "}>")) else ():
+            size, alignment = self.layout(member)
+            alignment = 1 if body[0] == "<" else alignment
+            start = round_up(end, alignment)
+            members.append(Member(member, start, end := start + size, alignment))
+        return members
 
-def callee(line: str) -> str | None:
-    call = "call " in line and CALL.match(line)
-    return call[1] if call else None
+
+class Member(NamedTuple):
+    type: str
+    start: int
+    end: int
+    alignment: int
 
 
 def split(text: str) -> list[str]:
@@ -147,48 +329,8 @@ def split(text: str) -> list[str]:
 def leading_type(text: str) -> str:
     """The type that ``text`` starts with."""
     if text[0] in "[{<":
-        return text[: closing(text) + 1]
-    word = re.match(rf"%?{NAME}", text)
-    assert word
-    return word[0]
-
-
-def closing(text: str) -> int:
-    """Where the first bracket of ``text`` is closed."""
-    return next(at for at, piece, depth in _pieces(text) if piece in "])}>" and not depth)
-
-
-def spread(starts: Iterable[str], edges: Mapping[str, list[str]], seen: set[str]) -> set[str]:
-    """Add to ``seen`` all that the edges reach from the starts, without passing through it."""
-    queue = list(starts)
-    while queue:
-        if (node := queue.pop()) not in seen:
-            seen.add(node)
-            queue += edges.get(node, ())
-    return seen
-
-
-def innermost_loops(blocks: Mapping[str, list[str]]) -> Iterator[list[str]]:
-    """The labels in each loop that has no other inside it, its header first."""
-    successors = {label: TARGET.findall(block[-1]) for label, block in blocks.items()}
-    entry = next(iter(blocks))
-    predecessors: dict[str, list[str]] = {entry: []}
-    latches: dict[str, list[str]] = {}
-    path = {entry: iter(successors[entry])}  # Of a depth-first search.
-    while path:
-        label = next(reversed(path))
-        if (target := next(path[label], None)) is None:
-            del path[label]
-            continue
-        if target in path:
-            latches.setdefault(target, []).append(label)
-        elif target not in predecessors:
-            path[target] = iter(successors[target])
-        predecessors.setdefault(target, []).append(label)
-    for header, ends in latches.items():
-        body = spread(ends, predecessors, {header}) - {header}
-        if body.isdisjoint(latches):
-            yield [header, *sorted(body)]
+        return text[: next(at for at, _, depth in _pieces(text) if not depth) + 1]
+    return re.findall(rf"^%?{NAME}", text)[0]
 
 
 def _pieces(text: str) -> Iterator[tuple[int, str, int]]:
@@ -199,6 +341,4 @@ def _pieces(text: str) -> Iterator[tuple[int, str, int]]:
 
 
 def _named(line: str) -> str:
-    name = GLOBAL.search(line)
-    assert name
-    return name[1]
+    return GLOBAL.findall(line)[0]

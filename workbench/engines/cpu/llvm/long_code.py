@@ -5,9 +5,8 @@ length or a block's. So long ones are cut by a jump that no pass removes and no 
 and the longer the code, the less is asked of the optimiser.
 """
 
-import re
-
-from workbench.engines.cpu.llvm.ir import NAME, Function, Module, innermost_loops
+from workbench.engines.cpu.llvm.flow import innermost_loops
+from workbench.engines.cpu.llvm.ir import Function, Instruction, Module
 
 # Lengths are in instructions, of which a load or a store counts as several.
 ACCESS = 3
@@ -19,14 +18,10 @@ MAX_VECTOR_LOOPS = 300
 MAX_FUNCTION = 15_000  # For the better register allocator.
 MAX_UNOPTIMISED = 25_000  # Of a function, for the passes that compare all its accesses.
 
-_INCOMING = re.compile(rf"(?<=, )%{NAME}(?= \])")
-_LEADING = re.compile(rf"  %{NAME} = (?:phi|alloca) ")
-_ACCESS = re.compile(rf"  (?:store|%{NAME} = load) ")
-
 
 def simplification(module: Module) -> list[str]:
     """LLVM's options for simplifying unoptimised code."""
-    if all(len(function.lines) <= MAX_UNOPTIMISED for function in module.functions.values()):
+    if all(len(function) <= MAX_UNOPTIMISED for function in module.functions.values()):
         return []
     return ["-mllvm", "-opt-disable=dse,gvn,indvars,licm,loop-idiom,simple-loop-unswitch"]
 
@@ -35,9 +30,9 @@ def tame(module: Module) -> list[str]:
     """Cut what is long in simplified code. Returns LLVM's options for the rest of its build."""
     options = set()
     for function in module.functions.values():
-        blocks = function.blocks()
-        lengths = {label: sum(map(_length, block)) for label, block in blocks.items()}
-        loops = [(loop, sum(map(lengths.__getitem__, loop))) for loop in innermost_loops(blocks)]
+        lengths = {label: sum(map(_length, block)) for label, block in function.blocks.items()}
+        bodies = innermost_loops(function.successors()).values()
+        loops = [(body, sum(map(lengths.__getitem__, body))) for body in bodies]
         long = {label for label, length in lengths.items() if length > MAX_WHOLE}
         if long or sum(lengths.values()) > MAX_FUNCTION:
             options.add("-optimize-regalloc=false")
@@ -53,25 +48,22 @@ def tame(module: Module) -> list[str]:
     return [word for option in sorted(options) for word in ("-mllvm", option)]
 
 
-def _length(line: str) -> int:
-    return ACCESS if _ACCESS.match(line) else 1
+def _length(each: Instruction) -> int:
+    return ACCESS if each.op in ("load", "store") else 1
 
 
 def _cut(function: Function, long: set[str]) -> None:
-    pieces: dict[str, list[str]] = {}
+    pieces: dict[str, list[Instruction]] = {}
     last_piece, length = {}, 0
-    for label, block in function.blocks().items():
+    for label, block in function.blocks.items():
         piece = pieces[label] = []
-        leading = max((n for n, line in enumerate(block) if _LEADING.match(line)), default=-1)
-        for number, line in enumerate(block):
-            length += _length(line) if label in long else 0
+        leading = max((n for n, x in enumerate(block) if x.op in ("phi", "alloca")), default=-1)
+        for number, each in enumerate(block):
+            length += _length(each) if label in long else 0
             if length > PIECE and number > leading:
                 last_piece[label] = following = f"%wb.piece{len(pieces)}"
-                piece.append(f'  callbr void asm "", ""() to label {following} []')
+                piece.append(Instruction("", f'callbr void asm "", ""() to label {following} []'))
                 piece, length = pieces.setdefault(following, []), 0
-            piece.append(line)
-    for piece in pieces.values():
-        for number, line in enumerate(piece):
-            if " = phi " in line:
-                piece[number] = _INCOMING.sub(lambda m: last_piece.get(m[0], m[0]), line)
-    function.set_blocks(pieces)
+            piece.append(each)
+    function.blocks = pieces
+    function.rewrite(lambda each: [each.renamed(last_piece) if each.op == "phi" else each])

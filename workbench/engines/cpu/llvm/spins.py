@@ -2,66 +2,56 @@
 
 from collections.abc import Sequence
 
-from workbench.engines.cpu.llvm import passes, reconvergence
-from workbench.engines.cpu.llvm.accesses import Memory
-from workbench.engines.cpu.llvm.ir import Function, Module, spread
-from workbench.engines.cpu.llvm.loops.graph import Instruction
+from workbench.engines.cpu.llvm import reconvergence
+from workbench.engines.cpu.llvm.accesses import Memory, is_volatile
+from workbench.engines.cpu.llvm.flow import spread
+from workbench.engines.cpu.llvm.ir import Function, Instruction, Module
 
-_POLL = "  call void @__wb_poll()"
 _STEERS = "steers"  # Stands for a branch, and for places that a value cannot be followed past.
+
+
+def polls_in_a_loop(module: Module, used: set[str]) -> bool:
+    """Whether a thread may be waiting for another to change memory."""
+    return reconvergence.in_a_loop(module, used, lambda each: each.callee == "__wb_poll")
 
 
 def may_spin(module: Module, used: set[str]) -> bool:
     """Whether `add_polls` may find anything once the kernel is flattened."""
-    names = used & module.functions.keys()
-    if not any(_looks(line) for name in names for line in module.functions[name].lines):
+    if not any(_looks(each) for function in module.among(used) for each in function):
         return False
-    return passes.call_order(module, names) is None or reconvergence.in_a_loop(module, used, _looks)
+    return module.call_order(used) is None or reconvergence.in_a_loop(module, used, _looks)
 
 
-def add_polls(module: Module, functions: Sequence[Function]) -> bool:
+def add_polls(module: Module, functions: Sequence[Function]) -> None:
     """Poll before each atomic update and volatile read that may decide whether a loop goes on.
 
-    ``functions`` are a flattened kernel and those that it calls. Returns whether there was one.
+    ``functions`` are a flattened kernel and those that it calls.
     """
-    found = False
-    for function in functions:
-        if not any(map(_looks, function.lines)):
-            continue
-        blocks, memory = function.blocks(), Memory(module, function)
-        bodies = list(blocks.values())
-        spans = reconvergence.loops(blocks) if function is functions[0] else {0: len(bodies)}
+    polled: set[Instruction] = set()
+    for function in (function for function in functions if any(map(_looks, function))):
+        bodies, memory = list(function.blocks.values()), Memory(module, function)
+        spans = function.loop_spans() if function is functions[0] else {0: len(bodies)}
         for first, last in spans.items():
-            inside = bodies[first : last + 1]
-            lines = [line for body in inside for line in body]
-            polled = _steering(lines, memory) if any(map(_looks, lines)) else set()
-            for body in inside:
-                for number in reversed(range(len(body))):
-                    if body[number] in polled and body[number - 1] != _POLL:
-                        body.insert(number, _POLL)
-                        found = True
-        function.set_blocks(blocks)
-    return found
+            inside = [each for body in bodies[first : last + 1] for each in body]
+            polled.update(_steering(inside, memory) if any(map(_looks, inside)) else ())
+        function.rewrite(lambda each: ["call void @__wb_poll()"] * (each in polled) + [each])
 
 
-def _looks(line: str) -> bool:
-    return " = atomicrmw " in line or " = load volatile " in line or "@__wb_volatile(" in line
+def _looks(each: Instruction) -> bool:
+    return each.op == "atomicrmw" or (each.op != "store" and is_volatile(each))
 
 
-def _steering(lines: list[str], memory: Memory) -> set[str]:
-    """The lines that look at shared memory, and whose results may reach a branch among these."""
-    sources: dict[str, list[str]] = {}
-    looks = {}
-    for line in lines:
-        each = Instruction.parse(line.partition(", !")[0])
-        roots = {memory.origin(value)[0] for value in each.uses}
-        is_private = not roots.isdisjoint(memory.locals)
+def _steering(code: list[Instruction], memory: Memory) -> list[Instruction]:
+    """Those that look at shared memory, and whose results may reach a branch among these."""
+    sources: dict[str, list[str]] = {_STEERS: []}
+    looks = []
+    for each in code:
+        is_private = any(memory.origin(value)[0] in memory.locals for value in each.uses)
         is_call = each.op == "call" and not each.callee.startswith("llvm.")
         if each.op in ("br", "switch", "ret") or is_call or (each.op == "store" and is_private):
-            sources.setdefault(_STEERS, []).extend(each.uses)
-        if each.result:
-            sources[each.result] = each.uses
-        if _looks(line) and not is_private:
-            looks[line] = each.result or _STEERS
+            sources[_STEERS] += each.uses
+        sources[each.result] = each.uses
+        if _looks(each) and not is_private:
+            looks.append(each)
     steering = spread([_STEERS], sources, set())
-    return {line for line, result in looks.items() if result in steering}
+    return [each for each in looks if not each.result or each.result in steering]

@@ -55,11 +55,6 @@ struct {
 Seat* seats[max_seats];
 unsigned seat_count;
 
-template <class T>
-T min(T a, T b) {
-  return a < b ? a : b;
-}
-
 void run_groups(Group& group, size_t first, size_t count) {
   const Shape& shape = *launch.shape;
   Place& place = group.place;
@@ -225,8 +220,6 @@ bool add_seats(unsigned count) {
 }
 
 }  // namespace
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
 
 // `mappings` is how many buffers and seats may be mapped at once.
 EXPORT bool wb_start(int file, long report_offset, size_t mappings) {

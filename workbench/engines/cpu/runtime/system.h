@@ -2,7 +2,18 @@
 // building it needs no system headers.
 #pragma once
 
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
 using size_t = unsigned long;
+
+template <class T>
+T min(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+T max(T a, T b) {
+  return a < b ? b : a;
+}
 
 #ifdef __APPLE__
 constexpr int SIGBUS = 10, MAP_ANONYMOUS = 0x1000, MAP_NORESERVE = 0x40, MAP_POPULATE = 0;

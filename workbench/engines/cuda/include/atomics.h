@@ -77,7 +77,7 @@ __WB_INLINE T atomic_fetch(volatile T* object, T value) {
     return ::atomicAdd((float*)object, value);
   } else if constexpr (sizeof(T) < 4 || same<T, float> || op == Op::multiply ||
                        (same<T, long> && (op == Op::min || op == Op::max))) {
-    return cuda::update(object, [=](T old) { return cuda::apply<op>(old, value); });
+    return cuda::update(object, [=](T old) { return apply<op>(old, value); });
   } else if constexpr (op == Op::add) {
     return T(::atomicAdd((B*)object, B(value)));
   } else if constexpr (op == Op::min && same<T, int>) {

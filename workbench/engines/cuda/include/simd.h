@@ -4,31 +4,6 @@
 namespace __wb {
 namespace cuda {
 
-template <Op op, class T>
-__WB_INLINE T apply(T a, T b) {
-  if constexpr (op == Op::add) return T(a + b);
-  if constexpr (op == Op::multiply) return T(a * b);
-  if constexpr (op == Op::min && same<T, float>) return ::fminf(a, b);
-  if constexpr (op == Op::max && same<T, float>) return ::fmaxf(a, b);
-  if constexpr (op == Op::min) return b < a ? b : a;
-  if constexpr (op == Op::max) return b > a ? b : a;
-  if constexpr (op == Op::bit_and) return T(a & b);
-  if constexpr (op == Op::bit_or) return T(a | b);
-  if constexpr (op == Op::bit_xor) return T(a ^ b);
-}
-
-template <Op op, class T>
-__WB_INLINE T identity() {
-  if constexpr (op != Op::min && op != Op::max) {
-    return op == Op::multiply ? T(1) : op == Op::bit_and ? T(-1) : T(0);
-  } else if constexpr (same<T, float>) {
-    return ::__uint_as_float(op == Op::min ? 0x7f800000 : 0xff800000);
-  } else {
-    constexpr T lowest = T(-1) < 0 ? T(1ul << (8 * sizeof(T) - 1)) : T(0);
-    return op == Op::min ? T(~lowest) : lowest;
-  }
-}
-
 // What a scan of `span` lanes, ending at lane `last`, holds there. Inactive lanes cannot pass a
 // running value on, so each lane works all of it out for itself.
 template <Op op, unsigned span, class T>
@@ -72,7 +47,7 @@ __WB_INLINE T reduce(T value) {
   if (active == cuda::everyone) {
 #pragma unroll
     for (unsigned distance = width / 2; distance; distance /= 2) {
-      value = cuda::apply<op>(value, ::__shfl_xor_sync(cuda::everyone, value, distance));
+      value = apply<op>(value, ::__shfl_xor_sync(cuda::everyone, value, distance));
     }
     return value;
   }
@@ -83,7 +58,7 @@ __WB_INLINE T reduce(T value) {
   for (unsigned distance = width / 2; distance; distance /= 2) {
     const unsigned holders = peers & alike << ((lane() ^ distance) & (2 * distance - 1));
     const T theirs = ::__shfl_sync(active, value, ::__ffs(holders) - 1);
-    value = cuda::apply<op>(value, holders ? theirs : cuda::identity<op, T>());
+    value = apply<op>(value, holders ? theirs : identity<op, T>());
     alike |= alike << distance;
   }
   return value;
@@ -100,11 +75,11 @@ __WB_INLINE T prefix(T value) {
 #pragma unroll
   for (unsigned distance = 1; distance < width; distance *= 2) {
     const T below = ::__shfl_up_sync(cuda::everyone, value, distance);
-    if (place >= distance) value = cuda::apply<op>(value, below);
+    if (place >= distance) value = apply<op>(value, below);
   }
   if constexpr (inclusive) return value;
   const T below = ::__shfl_up_sync(cuda::everyone, value, 1);
-  return place ? below : cuda::identity<op, T>();
+  return place ? below : identity<op, T>();
 }
 
 __WB_INLINE Pair multiply_accumulate(Pair a, Pair b, Pair d) {

@@ -10,9 +10,6 @@ namespace {
 
 constexpr unsigned shuffles = 1u << 31;  // Added to the site of a SIMD call.
 
-bool poisoned;
-Silence silence;
-
 // Memory changes only just after a hook returns, so the next hook may finish a write's work.
 __WB_INLINE void settle() {
   if (straddling.target) settle_straddle();
@@ -25,7 +22,6 @@ void begin_group(Group* group) {
     past = pages<Past>(size_t(groups[0]) * groups[1] * groups[2]);
   }
   enter(*group, objects);
-  if (poisoned) silence.begin(*group);
   group_start = barrier_at[device] = barrier_at[threadgroup] = now += tick;
   past[groups_begun - 1].start = now;
   for (Thread* thread = threads; thread < threads + group->threads; ++thread) {
@@ -33,10 +29,7 @@ void begin_group(Group* group) {
   }
 }
 
-void end_group(Group* group) {
-  settle();
-  if (poisoned) silence.end(*group);
-}
+void end_group(Group*) { settle(); }
 
 void barrier(Group* group) {
   settle();
@@ -72,8 +65,6 @@ void simd(Group* group, unsigned simd_group, unsigned active) {
     if (flags & 2) thread.synced[threadgroup] = now;
   }
 }
-
-enum Mode { reading, writing, atomic_reading, atomic_storing, atomic_updating };
 
 template <Mode mode>
 __attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t size, unsigned site,
@@ -136,16 +127,6 @@ __attribute__((noinline)) char* reread(const Object& object, size_t cell, size_t
 
 }  // namespace
 
-#define HOOK(name, mode)                                                           \
-  extern "C" char* name(Pointer root, Pointer pointer, size_t size, unsigned site, \
-                        unsigned alignment) {                                      \
-    return access<mode>(root, pointer, size, site, alignment);                     \
-  }
-HOOK(__wb_write, writing)
-HOOK(__wb_atomic_read, atomic_reading)
-HOOK(__wb_atomic_write, atomic_storing)
-HOOK(__wb_atomic_update, atomic_updating)
-
 // Most reads are of an input, or of one cell that was written before the group's last barrier.
 extern "C" char* __wb_read(Pointer root, Pointer pointer, size_t size, unsigned site,
                            unsigned alignment) {
@@ -206,8 +187,7 @@ EXPORT const char* wb_configure(const char* data, long size, long*) {
       object->writes = pages<Stamp>(cells(*object));
     }
   }
-  poisoned = stopped = false;
-  for (unsigned site = 0; site < settings.sites; ++site) poisoned |= poisons[site];
+  stopped = false;
   before = pages<char>(spare_size);
   __builtin_memset(threads, 0, sizeof threads);
   now = any_barrier_at = any_simd_barrier_at = 0;

@@ -1,16 +1,15 @@
-"""What the checker saw, as plain data."""
+"""Runs a launch under the checker, and reads its log."""
 
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
-import mlx.core as mx
 import numpy as np
 
-from workbench.core.launch import Launch, Size
-from workbench.engines.cpu.instrument.objects import Object, Site
-from workbench.engines.cpu.instrument.session import Run, watched
+from workbench.core.launch import Launch
+from workbench.engines.cpu.dispatch import Runner
+from workbench.engines.cpu.instrument.checker.rewriter import CheckRewriter
+from workbench.engines.cpu.instrument.session import Run
+from workbench.engines.listeners import Checked, Checker, Example, Fault
 from workbench.errors import KernelFault
 
 # As in faults.h.
@@ -35,35 +34,8 @@ _POISONS = 0xFF, 0x7B, 0xFB
 _MAX_TRIALS = 8
 
 
-class Example(NamedTuple):
-    thread: Size
-    other_thread: Size
-    offset: int  # In bytes, from the kernel's pointer. A shuffle's is the lane that it read.
-
-
-@dataclass(frozen=True)
-class Fault:
-    """All that went wrong in one way, at one site."""
-
-    name: str  # One of `_FAULTS`, "dropped_read" (an "unset_read" to no effect) or "unwritten".
-    object: Object
-    site: Site
-    count: int
-    examples: Sequence[Example]
-    size: int = 0  # Of the access, or the alignment that it needs, or of the group.
-    other_site: Site | None = None
-    barrier: Site | None = None  # One that lies between two accesses, but names other memory.
-    flags: np.ndarray | None = None  # Which threads arrived, or which elements are unwritten.
-    endless: bool = False  # Whether the check stopped here.
-
-
-class Checked(NamedTuple):
-    faults: list[Fault]
-    results: dict[str, mx.array]
-
-
-def check(launch: Launch) -> Checked:
-    with watched(launch, "checker") as (run, seconds):
+def check(runner: Runner, launch: Launch, listener: Checker) -> Checked:
+    with (run := Run(runner, launch, CheckRewriter)).watching(silent=False) as seconds:
         records, results = run.records(_RECORD), run.transfer.results()
         unset = records["fault"] == _FAULTS.index("unset_read")
         faults = [_fault(run, record) for record in records[~unset]]
@@ -77,7 +49,7 @@ def check(launch: Launch) -> Checked:
     for record in reads:
         lines.setdefault(run.sites[record["site"]].frames[:1], []).append(int(record["site"]))
     patient = launch._replace(timeout=2 + 20 * seconds)
-    harmful = _harmful(patient, list(lines.values()), outcome) if lines else []
+    harmful = _harmful(runner, patient, list(lines.values()), outcome) if lines else []
     for record in reads:
         fault = _fault(run, record)
         if record["site"] in harmful:
@@ -123,13 +95,14 @@ def _outcome(run: Run, records: np.ndarray) -> object:
     return faults, [part.tobytes() for part in run.written()]
 
 
-def _harmful(launch: Launch, lines: list[list[int]], outcome: object) -> list[int]:
+def _harmful(runner: Runner, launch: Launch, lines: list[list[int]], outcome: object) -> list[int]:
     """Of the sites that read what nothing wrote, by line, those whose values make a difference."""
 
     def matter(sites: list[int]) -> bool:
         for poison in _POISONS:
+            run = Run(runner, launch, CheckRewriter)
             try:
-                with watched(launch, "checker", dict.fromkeys(sites, poison)) as (run, _):
+                with run.watching(dict.fromkeys(sites, poison)):
                     changed = _outcome(run, run.records(_RECORD)) != outcome
             except KernelFault:
                 changed = True

@@ -43,7 +43,6 @@ struct Record {
 };
 
 Table<Record> counts;
-Silence silence;
 
 // A sampled group stands for `weight` groups: itself and those that are passed over after it.
 size_t weight, next_group, groups_run, work;
@@ -161,7 +160,6 @@ void begin_group(Group* group) {
   const unsigned* groups = group->place.groups;
   size_t left = size_t(groups[0]) * groups[1] * groups[2] - groups_begun;
   if (!groups_begun) kernel = group->thread;
-  silence.begin(*group);
   if (groups_begun < next_group) {
     ++groups_begun;
     group->thread = [](Fiber*) {};
@@ -177,10 +175,10 @@ void begin_group(Group* group) {
   enter(*group, objects);
 }
 
-void end_group(Group* group) { silence.end(*group); }
-
 // Bad accesses are the checker's business. Here they go nowhere, and count for nothing.
-__WB_INLINE char* access(Pointer root, Pointer pointer, size_t size, unsigned site, bool writes) {
+template <Mode mode>
+char* access(Pointer root, Pointer pointer, size_t size, unsigned site, unsigned) {
+  constexpr bool writes = mode != reading && mode != atomic_reading;
   unsigned number = object_of(root), index = running_thread();
   const Memory& object = objects[number];
   long offset = offset_in(number, pointer);
@@ -195,15 +193,7 @@ __WB_INLINE char* access(Pointer root, Pointer pointer, size_t size, unsigned si
 
 }  // namespace
 
-#define HOOK(name, writes)                                                                     \
-  extern "C" char* name(Pointer root, Pointer pointer, size_t size, unsigned site, unsigned) { \
-    return access(root, pointer, size, site, writes);                                          \
-  }
-HOOK(__wb_read, false)
-HOOK(__wb_write, true)
-HOOK(__wb_atomic_read, false)
-HOOK(__wb_atomic_write, true)
-HOOK(__wb_atomic_update, true)
+HOOK(__wb_read, reading)
 
 extern "C" {
 
@@ -217,7 +207,7 @@ void __wb_at(unsigned site) { threads[running_thread()].site = site; }
 
 }  // extern "C"
 
-EXPORT const Hooks __wb_hooks = {begin_group, end_group, barrier, simd};
+EXPORT const Hooks __wb_hooks = {begin_group, nullptr, barrier, simd};
 
 EXPORT const char* wb_configure(const char* data, long size, long*) {
   objects = configure<Memory>(data, size);

@@ -1,14 +1,15 @@
-"""What the profiler counted, as plain data."""
+"""Runs a launch under the profiler, and reads its counts."""
 
 import math
 import struct
-from typing import NamedTuple
 
 import numpy as np
 
-from workbench.core.launch import Launch, Size
-from workbench.engines.cpu.instrument.objects import Object, Site
-from workbench.engines.cpu.instrument.session import watched
+from workbench.core.launch import Launch
+from workbench.engines.cpu.dispatch import Runner
+from workbench.engines.cpu.instrument.profiler.rewriter import ProfileRewriter
+from workbench.engines.cpu.instrument.session import Run
+from workbench.engines.listeners import Count, Counted, Profiler
 
 BUDGET = 16_000_000  # Of lanes' accesses and blocks: about a second's work.
 
@@ -24,30 +25,9 @@ _RECORD = np.dtype(
 )
 
 
-class Count(NamedTuple):
-    """Of one site and one object. A block or a barrier has no object."""
-
-    site: Site
-    object: Object | None
-    requests: int  # How often a SIMD group came here; at a barrier, a threadgroup.
-    lanes: int
-    bytes: int
-    used: int  # Bytes, counted once in a request.
-    lines: int  # Of 128 bytes.
-    conflicts: int
-    worst: int  # The most passes through the banks that one request took.
-    stride: int | None  # Bytes between neighbouring lanes, most often.
-    samples: list[tuple[int, Size, int]]  # The first threads, by number and position, and offsets.
-
-
-class Counted(NamedTuple):
-    counts: list[Count]
-    groups: int
-    groups_run: int
-
-
-def profile(launch: Launch, sample: bool) -> Counted:
-    with watched(launch, "profiler", budget=BUDGET * sample) as (run, _):
+def profile(runner: Runner, launch: Launch, listener: Profiler) -> Counted:
+    run = Run(runner, launch, ProfileRewriter)
+    with run.watching(budget=BUDGET * listener.sample):
         records, (groups_run,) = run.records(_RECORD), struct.unpack("Q", run.ask("groups_run"))
     counts, width = [], math.prod(launch.threadgroup)
     for record in records:
@@ -57,5 +37,4 @@ def profile(launch: Launch, sample: bool) -> Counted:
         stride = int(record["stride"]) if record["votes"] else None
         place = run.sites[record["site"]], run.objects[number] if number else None
         counts.append(Count._make((*place, *(int(record[n]) for n in _TOTALS), stride, samples)))
-    sizes = zip(launch.grid, launch.threadgroup, strict=True)
-    return Counted(counts, math.prod(-(-extent // width) for extent, width in sizes), groups_run)
+    return Counted(counts, groups_run)

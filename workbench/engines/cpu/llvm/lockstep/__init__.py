@@ -6,27 +6,19 @@ between. `meetings` finds such accesses to threadgroup memory and to buffers tha
 `volatile`, and `add_meetings` makes the lanes wait for each other before them.
 """
 
-import re
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Collection, Sequence
+from itertools import count, product
 
 from workbench.core.launch import Launch, Size
-from workbench.engines.cpu.llvm import build, inlining, passes, reconvergence
-from workbench.engines.cpu.llvm.accesses import Access, Memory
-from workbench.engines.cpu.llvm.ir import Function, Module, callee
-from workbench.engines.cpu.llvm.lockstep.sharing import Sharing, is_volatile
+from workbench.engines.cpu.llvm import build, inlining, passes, reconvergence, symbols
+from workbench.engines.cpu.llvm.accesses import Memory
+from workbench.engines.cpu.llvm.ir import Code, Function, Instruction, Module
+from workbench.engines.cpu.llvm.lockstep.sharing import Sharing, outward
 from workbench.engines.cpu.llvm.lockstep.simulation import Simulation
-
-__all__ = ["Shapes", "add_meetings", "meetings", "shapes", "uses_volatile"]
 
 Shapes = tuple[Size, ...]  # The threadgroup as dispatched, then each size that a group really has.
 
-_DEBUG_VERSION = re.compile(r'(?<="Debug Info Version", i32 )\d+')
-
-
-def uses_volatile(module: Module, used: set[str]) -> bool:
-    functions = (module.functions[name] for name in used & module.functions.keys())
-    return any(is_volatile(line) for function in functions for line in function.lines)
+IN_CALLS = 0  # Among the meetings, stands for every access in the functions that stay apart.
 
 
 def shapes(launch: Launch) -> Shapes:
@@ -36,62 +28,85 @@ def shapes(launch: Launch) -> Shapes:
 
 
 def meetings(module: Module, kernel: Function, groups: Shapes, target: build.Target) -> list[int]:
-    """The numbers of the lines of a flattened kernel that lanes must meet before.
+    """The numbers, from 1, of a flattened kernel's instructions that lanes must meet before.
 
     A negative number is for a copy, and asks for a meeting between its read and its write.
     """
     sharing = Sharing(_for_simulation(module, kernel, target))
-    found: set[int] = set()
+    found = {IN_CALLS, *sharing.writing_calls} if sharing.writing_calls else set()
     for size in groups[1:] if sharing.is_written else ():
         Simulation(sharing, groups[0], size, found).run()
     return sorted(found)
 
 
-def add_meetings(module: Module, kernel: Function, numbers: Sequence[int]) -> None:
-    accesses, wanted = Memory(module, kernel).accesses, set(numbers)
-    spares, lines = [], []
-    for number, line in enumerate(kernel.lines):
-        if number in wanted:
-            lines.append(reconvergence.STEP)
-        if number and -number in wanted:
-            read, write = accesses[number]
-            spare = f"%wb.copy{number}"
-            spares.append(f"  {spare} = alloca {{ [{read.size} x i8] }}, align 64")
-            lines += _redirected(line, write, spare), reconvergence.STEP
-            line = _redirected(line, read, spare)
-        lines.append(line)
-    kernel.head = kernel.head.replace(" noalias ", " ") if numbers else kernel.head
-    kernel.lines = [lines[0], *spares, *lines[1:]]
+def add_meetings(module: Module, functions: Sequence[Function], numbers: Sequence[int]) -> None:
+    """``functions`` are the flattened kernel and those that it calls."""
+    kernel, *others = functions
+    _meet_before(module, kernel, set(numbers), reconvergence.STEP)
+    if IN_CALLS in numbers:
+        pathless = _pathless(module, others)
+        for function in others:
+            shared = outward(module, function)
+            sites = [n for n, each in enumerate(function, 1) if each in shared or _leaves(each)]
+            step = "call void @__wb_step()" if function in pathless else reconvergence.STEP
+            _meet_before(module, function, {*sites, *(-site for site in sites)}, step)
 
 
-def _redirected(line: str, access: Access, pointer: str) -> str:
-    return line[: access.at] + pointer + line[access.at + len(access.pointer) :]
+def out_of_step(module: Module, functions: Sequence[Function]) -> list[str]:
+    """The names of those in which lanes meet, but do not join again after a branch."""
+    branching = (f for f in _pathless(module, functions[1:]) if len(f.blocks) > 1)
+    return [symbols.function_name(function.name) for function in branching]
+
+
+def _pathless(module: Module, functions: Sequence[Function]) -> list[Function]:
+    """Those that reconvergence.py cannot follow: recursive or called by pointer, or from such."""
+    pointed_to = module.pointed_to({*module.functions, *module.globals})
+    roots = (f.name for f in functions if f.name in pointed_to or module.is_recursive(f))
+    reached = module.reachable(roots)
+    return [function for function in functions if function.name in reached]
+
+
+def _meet_before(module: Module, function: Function, wanted: Collection[int], step: str) -> None:
+    accesses, numbers, spares = Memory(module, function).accesses, count(1), []
+
+    def met(each: Instruction) -> Code:
+        yield from [step] * ((number := next(numbers)) in wanted)
+        if -number in wanted and each.callee.startswith(("llvm.memcpy", "llvm.memmove")):
+            (read, write), spare = accesses[each], f"%wb.copy{number}"
+            if isinstance(read.size, int):
+                spares.append(f"{spare} = alloca {{ [{read.size} x i8] }}, align 64")
+                yield from (each.with_operand(write.operand, spare), step)
+                each = each.with_operand(read.operand, spare)
+        yield each
+
+    function.rewrite(met)
+    function.prepend(spares)
+    function.head = function.head.replace(" noalias ", " ") if wanted else function.head
 
 
 def _for_simulation(module: Module, kernel: Function, target: build.Target) -> Module:
     """A copy whose `__wb_simulated` is the kernel, with the members of its locals in registers.
 
-    A call of `__wb_site` with its line's number comes before all that may touch shared memory.
+    A call of `__wb_site` with its number comes before all that may touch shared memory.
     """
-    memory, lines = Memory(module, kernel), []
-    for number, line in enumerate(kernel.lines):
-        roots = {memory.origin(access.pointer)[0] for access in memory.accesses.get(number, ())}
-        if roots - memory.locals.keys() or _leaves(line):
-            lines.append(f"  call void @__wb_site(i32 {number})")
-        lines.append(line)
-    module = Module(str(module))
-    module.functions[kernel.name].lines = lines
-    module.add("declare void @__wb_site(i32)")
-    # LLVM strips the debug lines of a version that it does not know.
-    module.rest = [_DEBUG_VERSION.sub("0", line) for line in module.rest]
-    for function in module.functions.values():
-        function.lines = [line for line in function.lines if "@__wb_unset(" not in line]
+    module = Module(f"{module}declare void @__wb_site(i32)")
+    kernel, numbers = module.functions[kernel.name], count(1)
+    memory = Memory(module, kernel)
+
+    def numbered(each: Instruction) -> Code:
+        site = f"call void @__wb_site(i32 {next(numbers)})"
+        roots = {memory.origin(access.pointer)[0] for access in memory.accesses.get(each, ())}
+        return [site, each] if roots - memory.locals.keys() or _leaves(each) else [each]
+
+    kernel.rewrite(numbered)
+    passes.drop_calls(module, "__wb_unset")
+    passes.drop_debug_lines(module)
     # What is still a call must stay one: no site could be found for its accesses.
     module.rest = [line.replace(" alwaysinline ", " ") for line in module.rest]
     passes.export(module, "__wb_simulated")
-    passes.add_attribute(module.functions[kernel.name], "alwaysinline")
+    passes.add_attribute(kernel, "alwaysinline")
     return inlining.run_only(module, target, "always-inline", "sroa", "instsimplify")
 
 
-def _leaves(line: str) -> bool:
-    return " call " in line and not (callee(line) or "").startswith(("llvm.", "__wb_"))
+def _leaves(each: Instruction) -> bool:
+    return each.op == "call" and not each.callee.startswith(("llvm.", "__wb_"))

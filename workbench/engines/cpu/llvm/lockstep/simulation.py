@@ -6,18 +6,16 @@ run in the order of the text, as reconvergence.py has lanes run them.
 """
 
 import math
-import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.core.launch import Size, round_up
-from workbench.engines.cpu.llvm import reconvergence
-from workbench.engines.cpu.llvm.ir import TARGET, spread
-from workbench.engines.cpu.llvm.lockstep.sharing import Sharing, Touch, number_given
+from workbench.engines.cpu.llvm.flow import spread
+from workbench.engines.cpu.llvm.ir import Instruction
+from workbench.engines.cpu.llvm.lockstep.sharing import Sharing, Touch
 from workbench.engines.cpu.llvm.lockstep.values import Value, constant, formula, unsigned
-from workbench.engines.cpu.llvm.loops.graph import Instruction
 
 # A loop that goes round more often has its counters taken as unknown. One with a barrier is
 # followed as far as a tree over 1,024 threads needs.
@@ -26,7 +24,7 @@ MAX_ROUNDS, MAX_ROUNDS_WITH_BARRIER = 64, 12
 # lanes meet before every access.
 PATIENCE, MAX_STEPS = 60_000, 150_000
 
-_CASE = re.compile(r" i\d+ (\S+), label")
+_FOLLOWED = "__wb_site", "__wb_meet", "__wb_barrier"
 _NEVER = np.iinfo(np.int64).max
 _OTHERS = ~np.eye(32, dtype=bool)
 
@@ -76,9 +74,9 @@ class Simulation:
 
     def __init__(self, sharing: Sharing, dispatched: Size, size: Size, meetings: set[int]) -> None:
         self.sharing, self.meetings = sharing, meetings
-        self.labels = list(sharing.texts)
+        self.labels = list(sharing.function.blocks)
         self.position = {label: number for number, label in enumerate(self.labels)}
-        self.spans = reconvergence.loops(sharing.texts)
+        self.spans = sharing.function.loop_spans()
         self.threads = size[0] * size[1] * size[2]
         self.index = np.arange(round_up(self.threads, 32), dtype=np.uint64)
         self.values: dict[str, Value] = {}
@@ -93,15 +91,14 @@ class Simulation:
     def _read(self, place: dict[int, np.ndarray]) -> None:
         """Keep only the instructions that addresses and branches may be computed from."""
         sharing = self.sharing
-        every = [each for block in sharing.blocks for each in block]
         known = {name: np.array([base], np.uint64) for name, base in sharing.bases.items()}
         users: dict[str, list[str]] = {}
         formulas = {}
-        for each in every:
+        for each in sharing.function:
             if each.callee == "__wb_index":
                 known[each.result] = self.index
-            elif each.callee == "__wb_field" and number_given(each) in place:
-                known[each.result] = place[number_given(each)]
+            elif each.callee == "__wb_field" and int(each.operands[0]) in place:
+                known[each.result] = place[int(each.operands[0])]
             elif each.op == "phi":
                 users[each.result] = each.uses
             elif each.result and (found := formula(sharing.module, each)):
@@ -119,23 +116,18 @@ class Simulation:
             }
             for block in sharing.blocks
         ]
+        followed = {*sharing.touches, *(e for e in sharing.function if e.callee in _FOLLOWED)}
         self.blocks = [
-            [
-                (each, name)
-                for each in block
-                if (name := each.callee) in ("__wb_site", "__wb_meet", "__wb_barrier")
-                or each in sharing.touches
-                or each.result in self.formulas
-            ]
+            [each for each in block if each in followed or each.result in self.formulas]
             for block in sharing.blocks
         ]
         self.limits = {first: self._most_rounds(first) for first in self.spans}
 
     def _most_rounds(self, header: int) -> int:
         inside = [step for block in self.blocks[header : self.spans[header] + 1] for step in block]
-        if not any(each in self.sharing.touches for each, _ in inside):
+        if not any(each in self.sharing.touches for each in inside):
             return 0
-        waits = any(name == "__wb_barrier" for _, name in inside)
+        waits = any(each.callee == "__wb_barrier" for each in inside)
         return MAX_ROUNDS_WITH_BARRIER if waits else MAX_ROUNDS
 
     def run(self) -> None:
@@ -173,17 +165,17 @@ class Simulation:
             loop.rounds += 1
             loop.is_frayed |= bool(loop.blind_rounds or loop.left.any())
         self.steps += 2 + len(self.blocks[number])
-        for each, name in self.blocks[number]:
+        for each in self.blocks[number]:
             if found := self.formulas.get(each.result):
                 operands = [self._value(operand) for operand in found[1]]
                 is_known = all(operand is not None for operand in operands)
                 self.values[each.result] = found[0](*operands) if is_known else None
-            elif name == "__wb_site":
+            elif each.callee == "__wb_site":
                 self.site = 0
-            elif name in ("__wb_meet", "__wb_barrier"):
+            elif each.callee in ("__wb_meet", "__wb_barrier"):
                 self.time += 1
                 self._meet(way)
-                if name == "__wb_barrier":
+                if each.callee == "__wb_barrier":
                     self._close(way)
             else:
                 for touch in self.sharing.touches[each]:
@@ -199,13 +191,13 @@ class Simulation:
         self.waiting.pop(header, None)
         if self.loops.pop(header).is_frayed:
             for number in range(header, self.spans[header] + 1):
-                made = (each.result for each, _ in self.blocks[number] if each.result)
+                made = (each.result for each in self.blocks[number] if each.result)
                 self.values.update(dict.fromkeys([*self.phis[number], *made]))
         return False
 
     def _branch(self, number: int, way: Way) -> None:
         last = self.sharing.blocks[number][-1]
-        targets = [self.position[label] for label in TARGET.findall(last.text)]
+        targets = [self.position[label] for label in last.targets]
         if not targets:
             self.exited |= way.open
         for target, takes in zip(targets, self._sides(last, len(targets)), strict=True):
@@ -223,15 +215,9 @@ class Simulation:
 
     def _sides(self, branch: Instruction, count: int) -> list[Value]:
         """The threads that take each target."""
-        if count < 2:
+        if count < 2 or (test := self._value(branch.operands[0])) is None:
             return [None] * count
-        _, type, operand = branch.text.partition(",")[0].split()[:3]
-        if (test := self._value(operand)) is None:
-            return [None] * count
-        bits = int(type[1:])
-        # A `br` is a switch whose default is its first target.
-        cases = _CASE.findall(branch.text.partition("[")[2]) if branch.op == "switch" else ["0"]
-        sides = [unsigned(test, bits) == constant(case, bits) for case in cases]
+        sides = [unsigned(test, branch.bits) == constant(c, branch.bits) for c in branch.cases]
         return [~np.any(sides, axis=0), *sides]
 
     def _meet(self, way: Way) -> None:

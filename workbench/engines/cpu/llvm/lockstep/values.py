@@ -7,14 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.engines.cpu.llvm.accesses import indexing
-from workbench.engines.cpu.llvm.ir import Module, split
-from workbench.engines.cpu.llvm.loops.graph import Instruction
+from workbench.engines.cpu.llvm.ir import Instruction, Module
 
 Value = np.ndarray | None  # Unsigned, with an element for each thread or one for all. Or unknown.
 Formula = tuple[Callable[..., np.ndarray], list[str]]  # A function, and its operands.
 
-_WIDTH = re.compile(r" (?:i(\d+)|ptr) ")
-_FLAGS = re.compile(r"\b(?:nuw|nsw|nusw|inbounds|exact|disjoint|nneg|samesign) ")
 _UNSIGNED: dict[str, Callable[..., np.ndarray]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -57,27 +54,28 @@ def unsigned(value: np.ndarray, bits: int) -> np.ndarray:
 
 def formula(module: Module, each: Instruction) -> Formula | None:
     """How to compute an instruction's result. Bits above an operand's width may hold anything."""
-    text, op = _FLAGS.sub("", each.text), each.op
-    if op == "getelementptr":
-        return _address(module, text)
-    widths = [int(bits or 64) for bits in _WIDTH.findall(text + " ")]
-    if not widths or max(widths) > 64 or "<" in text:
+    if (op := each.op) == "getelementptr":
+        return _address(module, each)
+    is_wide = any(int(bits) > 64 for bits in re.findall(r" i(\d+)", each.text))
+    if op == "call" or "<" in each.text or is_wide:
         return None
-    bits, operands = widths[0], each.operands
+    if not (bits := each.bits or 64 * each.parts[0].startswith("ptr ")):
+        return None
+    operands = each.operands
     if op in _UNSIGNED:
         return lambda a, b: _UNSIGNED[op](unsigned(a, bits), unsigned(b, bits)), operands
     if op in _SIGNED:
         return lambda a, b: unsigned(_SIGNED[op](signed(a, bits), signed(b, bits)), 64), operands
     if op == "icmp":
-        predicate = text.split()[1]
+        predicate = each.flags[-1]
         relation, read = _RELATIONS[predicate[-2:]], signed if predicate[0] == "s" else unsigned
         return lambda a, b: unsigned(relation(read(a, bits), read(b, bits)), 1), operands
     if op == "select":
         return _selected, operands
     if op in ("zext", "trunc", "freeze"):
-        return lambda a: unsigned(a, bits), [text.split()[2]]
+        return lambda a: unsigned(a, bits), operands
     if op == "sext":
-        return lambda a: unsigned(signed(a, bits), 64), [text.split()[2]]
+        return lambda a: unsigned(signed(a, bits), 64), operands
     return None
 
 
@@ -85,11 +83,10 @@ def _selected(test: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.nda
     return np.where(unsigned(test, 1), first, second)
 
 
-def _address(module: Module, text: str) -> Formula | None:
-    type, base, *indices = split(text.removeprefix("getelementptr "))
-    if not all(index.startswith("i") for index in indices):
+def _address(module: Module, step: Instruction) -> Formula | None:
+    if not all(index.startswith("i") for index in step.parts[2:]):
         return None
-    offset, steps = indexing(module, type, indices)
+    offset, steps = indexing(module, step)
     scales = [(int(index.split()[0][1:]), scale) for index, scale in steps]
 
     def compute(start: np.ndarray, *values: np.ndarray) -> np.ndarray:
@@ -98,4 +95,4 @@ def _address(module: Module, text: str) -> Formula | None:
             total = total + signed(value, bits) * scale
         return total.view(np.uint64)
 
-    return compute, [base.removeprefix("ptr "), *(index.split()[-1] for index, _ in steps)]
+    return compute, [step.operands[1], *(index.split()[-1] for index, _ in steps)]

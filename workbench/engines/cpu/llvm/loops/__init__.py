@@ -20,7 +20,7 @@ from workbench.engines.cpu.llvm.loops.writer import Writer
 __all__ = ["Declined", "whole_group"]
 
 # Past these, compiling takes longer than fibers would.
-MAX_LINES = 8000
+MAX_INSTRUCTIONS = 8000
 MAX_STOPS = 128
 
 _HELPERS = "__wb_earliest", "__wb_combine", "__wb_shared", "__wb_part", "__wb_size"
@@ -46,7 +46,7 @@ def whole_group(
 ) -> Module:
     """A module whose `__wb_group` runs a group. A size that is not 0 is that of every group."""
     module = _simplify(module, variables, sizes, target)
-    if len(module.functions["__wb_one"].lines) > MAX_LINES:
+    if len(module.functions["__wb_one"]) > MAX_INSTRUCTIONS:
         raise Declined("it is long")
     reader = Reader(module, variables)
     regions = _partition(module, reader.graph)
@@ -63,8 +63,8 @@ def _simplify(
     for signature, attributes in _OPAQUE.items():
         module.functions.pop(re.findall(r"@(\w+)", signature)[0], None)
         module.add(f"declare {signature} {attributes}")
-    for name in module.callers_of(["__wb_barrier", "__wb_meet"]) & module.functions.keys():
-        passes.add_attribute(module.functions[name], _WAITS)
+    for function in module.among(module.callers_of(["__wb_barrier", "__wb_meet"])):
+        passes.add_attribute(function, _WAITS)
     constants = ", ".join(f"i32 {size}" for size in sizes)
     module.add(f"@__wb_sizes = internal constant [3 x i32] [{constants}]")
     for variable in variables:
@@ -86,8 +86,6 @@ def _partition(module: Module, graph: Graph) -> Regions:
     for label, wait in graph.waits.items():
         if wait.callee == "__wb_barrier" and label in divergence.split:
             raise Declined("threads may wait at different barriers")
-        if wait.uses:
-            raise Declined("two waits were merged")
     regions = Regions(graph, divergence, stops | headers)
     if len(regions.blocks) > MAX_STOPS:
         raise Declined("it waits in many places")

@@ -1,7 +1,8 @@
 """Which values may differ between a group's threads, and which blocks only some may reach."""
 
-from workbench.engines.cpu.llvm.ir import spread
-from workbench.engines.cpu.llvm.loops.graph import EXIT, Graph, Instruction, again
+from workbench.engines.cpu.llvm.flow import spread
+from workbench.engines.cpu.llvm.ir import Instruction
+from workbench.engines.cpu.llvm.loops.graph import EXIT, Graph, again
 from workbench.engines.cpu.llvm.loops.reader import POSITIONS
 
 
@@ -26,7 +27,7 @@ class Divergence:
                 if user.result:
                     self._queue.append(user.result)
                 elif user.op in ("br", "switch"):
-                    self._part(user.block)
+                    self._part(graph.block_of[user])
 
     def is_whole(self, label: str) -> bool:
         """Whether every thread of the group comes here together."""

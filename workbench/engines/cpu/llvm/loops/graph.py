@@ -1,87 +1,17 @@
 """One thread's code as a graph of blocks, with a new block at each barrier and SIMD call."""
 
 import heapq
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 
-from workbench.engines.cpu.llvm.ir import LOCAL, NAME, TARGET, callee, leading_type, split, spread
+from workbench.engines.cpu.llvm.flow import natural_loops, reverse, spread
+from workbench.engines.cpu.llvm.ir import Instruction
 
 EXIT = "%exit"  # Stands for the end of the thread. No block has this label.
 FIRST_TURN = 256  # Above any mem_flags. order.py passes a meeting its turn as a multiple of it.
 
-_RESULT = re.compile(rf"\s*(?:(%{NAME}) = )?(?:tail )?(.*)")
-_TYPE_START = re.compile(r"\b(?:i\d+|half|bfloat|float|double|ptr)\b|[<{[%]")
-_CASTS = re.compile(r"trunc|[sz]ext|fpext|fptrunc|fpto[su]i|[su]itofp|bitcast|ptrtoint|inttoptr")
-
 
 class Declined(Exception):
     """The kernel is left to fibers, for this reason."""
-
-
-@dataclass(eq=False)
-class Instruction:
-    result: str  # Or "".
-    text: str  # After the `=`.
-    block: str = ""
-    op: str = field(init=False)
-    uses: list[str] = field(init=False)  # Values, and also labels and named types.
-
-    def __post_init__(self) -> None:
-        self.op = self.text.partition(" ")[0]
-        self.uses = LOCAL.findall(self.text)
-
-    @classmethod
-    def parse(cls, line: str) -> "Instruction":
-        match = _RESULT.match(line)
-        assert match
-        return cls(match[1] or "", match[2])
-
-    @property
-    def callee(self) -> str:
-        return callee(self.text) or ""
-
-    @property
-    def operands(self) -> list[str]:
-        """The last word of each part between commas: for most instructions, their values."""
-        return [part.rpartition(" ")[2] for part in split(self.text)]
-
-    @property
-    def incoming(self) -> dict[str, str]:
-        """A phi's value for each predecessor."""
-        pairs = split(self.text[self.text.index(self.type) + len(self.type) :])
-        return {label: value for value, label in (split(pair[1:-1]) for pair in pairs)}
-
-    @property
-    def type(self) -> str:
-        parts, op = split(self.text), self.op
-        if op == "getelementptr":
-            return "ptr"
-        if _CASTS.fullmatch(op):
-            return self.text.rpartition(" to ")[2]
-        if op == "call":
-            return _first_type(re.sub(r"\w+\([^)]*\)", "", self.text.partition("@")[0]))
-        first = _first_type(parts[1] if op in ("select", "atomicrmw", "cmpxchg") else parts[0])
-        if op in ("icmp", "fcmp"):
-            return re.sub(r"\w+(>?)$", r"i1\1", first)
-        if op in ("extractelement", "extractvalue", "shufflevector", "cmpxchg"):
-            if op == "extractelement":
-                return first.partition(" x ")[2][:-1]
-            if op == "extractvalue" and first[0] == "{" and len(parts) == 2:
-                return split(first[1:-1])[int(parts[1])]
-            raise Declined(f"the result of {op} outlives a barrier")
-        return first
-
-
-def _first_type(text: str) -> str:
-    start = _TYPE_START.search(text)
-    assert start
-    return leading_type(text[start.start() :])
-
-
-def _turn(wait: Instruction) -> int:
-    flags = re.search(r"i32 (\d+)\)", wait.text)
-    return int(flags[1]) // FIRST_TURN if flags else 0
 
 
 def again(header: str) -> str:
@@ -96,17 +26,17 @@ class Graph:
 
     def __init__(self, blocks: dict[str, list[Instruction]], waits: Mapping[str, Instruction]):
         self.blocks = blocks
+        if any(wait.uses for wait in waits.values()):
+            raise Declined("two waits were merged")
         self.waits = waits  # The call that comes before a block.
         self.entry = next(iter(blocks))
-        self.successors = {
-            label: list(dict.fromkeys(TARGET.findall(block[-1].text)))
-            for label, block in blocks.items()
-        }
-        self.predecessors: dict[str, list[str]] = {label: [] for label in (*blocks, EXIT)}
-        for label, targets in self.successors.items():
-            for target in targets:
-                self.predecessors[target].append(label)
-        self.loops = self._find_loops()  # Their blocks, by header.
+        self.successors = {label: [*dict.fromkeys(b[-1].targets)] for label, b in blocks.items()}
+        self.predecessors = reverse(self.successors)
+        self.loops = natural_loops(self.successors)
+        if any(self.entry in body for body in self.loops.values()):
+            raise Declined("a loop has two ways in")
+        if not spread([self.entry], self.successors, set()).issuperset(blocks):
+            raise Declined("a block is unreachable")
         self.onward = {label: self._edges(label) for label in blocks}
         for header, body in self.loops.items():
             own = body | {again(inner) for inner in self.loops if inner in body}
@@ -119,10 +49,11 @@ class Graph:
     def index(self) -> None:
         """Call it after changing instructions."""
         self.definitions: dict[str, Instruction] = {}
+        self.block_of: dict[Instruction, str] = {}
         self.users: dict[str, list[Instruction]] = {}
         for label, block in self.blocks.items():
             for instruction in block:
-                instruction.block = label
+                self.block_of[instruction] = label
                 if instruction.result:
                     self.definitions[instruction.result] = instruction
                 for value in instruction.uses:
@@ -140,29 +71,10 @@ class Graph:
         return again(target) if source in self.loops.get(target, ()) else target
 
     def escapes(self, value: str, header: str) -> bool:
-        return any(user.block not in self.loops[header] for user in self.users.get(value, ()))
+        return not self.loops[header].issuperset(map(self.block_of.get, self.users.get(value, ())))
 
     def _edges(self, label: str) -> list[str]:
         return [self.node(label, target) for target in self.successors[label] if target != EXIT]
-
-    def _find_loops(self) -> dict[str, set[str]]:
-        loops: dict[str, set[str]] = {}
-        seen, path = {self.entry, EXIT}, {self.entry: iter(self.successors[self.entry])}
-        while path:
-            label = next(reversed(path))
-            target = next(path[label], None)
-            if target is None:
-                del path[label]
-            elif target in path:
-                body = loops.setdefault(target, {target})
-                if self.entry in spread([label], self.predecessors, body):
-                    raise Declined("a loop has two ways in")
-            elif target not in seen:
-                seen.add(target)
-                path[target] = iter(self.successors[target])
-        if not seen.issuperset(self.blocks):
-            raise Declined("a block is unreachable")
-        return loops
 
     def _sort(self) -> list[str]:
         """Blocks that lead to no wait come first, so that threads which are leaving are gone.
@@ -175,7 +87,7 @@ class Graph:
         for targets in self.onward.values():
             for target in targets:
                 missing[target] += 1
-        own = {label: _turn(wait) for label, wait in self.waits.items()}
+        own = {label: int(wait.operands[-1]) // FIRST_TURN for label, wait in self.waits.items()}
         turns = dict.fromkeys(self.onward, 0)
         order, ready = [], [(0, True, 0, self.entry)]
         while ready:

@@ -1,21 +1,19 @@
 """Reads `__wb_one` of launchers.h, once it is inlined and simplified, into a `Graph`."""
 
-import re
 from collections.abc import Sequence
 
 from workbench.core.launch import round_up
-from workbench.engines.cpu.llvm.ir import GLOBAL, LOCAL, TARGET, Module, split
-from workbench.engines.cpu.llvm.loops.graph import EXIT, Declined, Graph, Instruction
-from workbench.engines.cpu.llvm.passes import Variable
+from workbench.engines.cpu.llvm.ir import LOCAL, Instruction, Module
+from workbench.engines.cpu.llvm.loops.graph import EXIT, Declined, Graph
+from workbench.engines.cpu.llvm.passes import Variable, threadgroup_address
 
 X, Y, Z, INDEX = "%wb.x", "%wb.y", "%wb.z", "%wb.index"
 POSITIONS = X, Y, Z, INDEX
 ROW_LENGTH = 1024 + 16  # As in abi.h.
 MAX_LOCAL_BYTES = 16 << 10
 
-_METADATA = re.compile(r", !.*")
 _HINTS = "llvm.lifetime", "llvm.assume", "llvm.experimental.noalias", "__wb_pin", "__wb_hold"
-_PLAIN_UPDATE = re.compile(r"atomicrmw (add|sub|and|or|xor|fadd) ptr (\S+), (\w+) (\S+) ")
+_PLAIN_UPDATES = "add", "sub", "and", "or", "xor", "fadd"
 
 
 class Reader:
@@ -29,27 +27,22 @@ class Reader:
         self._module = module
         self._shared = {variable.name: number for number, variable in enumerate(variables)}
         function = module.functions["__wb_one"]
-        blocks = {
-            label: [Instruction.parse(_METADATA.sub("", line)) for line in lines]
-            for label, lines in function.blocks().items()
-        }
         self._names = {LOCAL.findall(function.head)[0]: "%wb.group"}
-        for label, block in blocks.items():
+        for label, block in function.blocks.items():
             self._names[label] = f"%b{len(self._names)}"
             for each in block:
                 if each.result:
                     self._names[each.result] = self._given(each) or f"%v{len(self._names)}"
-        self.graph = self._split(blocks)
+        self.graph = self._split(function.blocks)
 
     def _given(self, instruction: Instruction) -> str | None:
         name = instruction.callee
         if name == "__wb_index":
             return INDEX
         if name in ("__wb_position", "__wb_buffer"):
-            number = int(_arguments(instruction)[0])
+            number = int(instruction.operands[0])
             return POSITIONS[number] if name == "__wb_position" else f"%wb.buffer{number}"
-        if name.startswith("llvm.threadlocal"):
-            variable = GLOBAL.findall(instruction.text)[1]
+        if variable := threadgroup_address(instruction):
             return f"%wb.shared{self._shared[variable]}"
         return None
 
@@ -63,7 +56,7 @@ class Reader:
                 result = self._names.get(each.result, "")
                 if result.startswith("%wb.") or each.callee.startswith(_HINTS):
                     continue
-                each = Instruction(result, rename(each.text, self._names))
+                each = Instruction(result, each.renamed(self._names).text)
                 if each.callee in ("__wb_barrier", "__wb_meet"):
                     following = f"%w{len(waits)}"
                     blocks[label].append(Instruction("", f"br label {following}"))
@@ -79,11 +72,8 @@ class Reader:
         for label in empty:
             del blocks[label]
         for block in blocks.values():
-            for number, each in enumerate(block):
-                if each.op == "phi":
-                    block[number] = Instruction(each.result, rename(each.text, ends))
-                elif TARGET.search(each.text):
-                    block[number] = Instruction("", rename(each.text, empty))
+            block[:] = (each.renamed(ends) if each.op == "phi" else each for each in block)
+            block[-1] = block[-1].renamed(empty)
         graph = Graph(blocks, waits)
         _demote_atomics(graph)
         return graph
@@ -93,15 +83,14 @@ class Reader:
         if each.op == "ret":
             return [Instruction("", f"br label {EXIT}")]
         if each.op == "alloca":
-            type, alignment = split(each.text.removeprefix("alloca "))
-            size = round_up(self._module.layout(type)[0], int(alignment.split()[1]))
+            size = round_up(self._module.layout(each.type)[0], each.alignment(0))
             self.locals.append(size)
             if sum(self.locals) > MAX_LOCAL_BYTES:
                 raise Declined("its local arrays are large")
             array = f"ptr %wb.local{len(self.locals) - 1}, i32 {INDEX}"
             return [Instruction(each.result, f"getelementptr inbounds [{size} x i8], {array}")]
         if each.callee in ("__wb_put", "__wb_take"):
-            row, *word = _arguments(each)
+            row, *word = each.operands
             words = f"[{ROW_LENGTH} x i32], ptr %wb.words, i32 {row}, i32 {INDEX}"
             access = f"store i32 {word[0]}" if word else "load i32"
             return [
@@ -113,22 +102,11 @@ class Reader:
         return [each]
 
 
-def rename(text: str, names: dict[str, str]) -> str:
-    return LOCAL.sub(lambda match: names.get(match[0], match[0]), text)
-
-
-def _arguments(call: Instruction) -> list[str]:
-    inside = call.text[call.text.index("(", call.text.index("@")) + 1 : call.text.rindex(")")]
-    return [part.rpartition(" ")[2] for part in split(inside)]
-
-
 def _demote_atomics(graph: Graph) -> None:
     """A group has one core to itself, so an update of its own memory needs no lock."""
     for block in graph.blocks.values():
-        for each in [each for each in block if each.op == "atomicrmw"]:
-            if not (update := _PLAIN_UPDATE.match(each.text)):
-                continue
-            operation, pointer, type, value = update.groups()
+        for each in [e for e in block if e.op == "atomicrmw" and e.flags[0] in _PLAIN_UPDATES]:
+            operation, type, (pointer, value) = each.flags[0], each.type, each.operands
             root = pointer
             while root in graph.definitions and graph.definitions[root].op == "getelementptr":
                 root = graph.definitions[root].operands[1]

@@ -5,8 +5,9 @@ it, or where ways from two regions meet. All the threads that wait at a stop run
 after another, up to their next stops. The earliest stop is always served first.
 """
 
+from workbench.engines.cpu.llvm.ir import Instruction
 from workbench.engines.cpu.llvm.loops.divergence import Divergence
-from workbench.engines.cpu.llvm.loops.graph import EXIT, Graph, Instruction
+from workbench.engines.cpu.llvm.loops.graph import EXIT, Graph
 from workbench.engines.cpu.llvm.loops.reader import POSITIONS
 
 EXITED = 2**31 - 1
@@ -46,9 +47,9 @@ class Regions:
     def is_given(self, value: str, stop: str) -> bool:
         """Whether a value is there when the region starts."""
         made = self.graph.definitions.get(value)
-        if made is None or self.stop_of[made.block] != stop:
+        if made is None or self.stop_of[self.graph.block_of[made]] != stop:
             return True
-        return made.op == "phi" and made.block == stop
+        return made.op == "phi" and self.graph.block_of[made] == stop
 
     def body(self, label: str) -> list[Instruction]:
         """A stop's phis are left out: they are settled on the way to it."""

@@ -4,14 +4,10 @@ In ``for (j = t; j < n; j += 256) sum += x[j]`` neighbouring threads read neighb
 the loop over threads vectorises if it is the inner one. The choice only affects speed.
 """
 
-import re
-
-from workbench.engines.cpu.llvm.ir import Module, leading_type, split
+from workbench.engines.cpu.llvm.ir import Instruction, Module
 from workbench.engines.cpu.llvm.loops.divergence import Divergence
-from workbench.engines.cpu.llvm.loops.graph import Graph, Instruction
+from workbench.engines.cpu.llvm.loops.graph import Graph
 from workbench.engines.cpu.llvm.loops.reader import INDEX, X
-
-_FLAGS = re.compile(r"^getelementptr (?:inbounds |nusw |nuw )*")
 
 
 def worth_sharing(module: Module, graph: Graph, divergence: Divergence) -> set[str]:
@@ -26,10 +22,9 @@ def worth_sharing(module: Module, graph: Graph, divergence: Divergence) -> set[s
             continue
         steps: set[float | None] = set()
         for each in graph.instructions(body):
-            if each.op in ("load", "store") and not re.search("atomic|volatile", each.text):
+            if each.op in ("load", "store") and not each.flags:
                 stride = strides.get(each.operands[1], 0)
-                size = module.layout(leading_type(each.text.partition(" ")[2]))[0]
-                steps.add(stride and stride / size)
+                steps.add(stride and stride / module.layout(each.type)[0])
             elif "atomic" in each.text or each.op == "cmpxchg" or "@llvm.mem" in each.text:
                 steps.add(None)
         if steps - {0} == {1}:
@@ -60,7 +55,7 @@ def _stride(
     if each.op in ("mul", "shl") and operands[1].isdigit():
         return steps[0] * (int(operands[1]) if each.op == "mul" else 1 << int(operands[1]))
     if each.op == "getelementptr":
-        type, total = split(_FLAGS.sub("", each.text))[0], steps[1]
+        type, total = each.parts[0], steps[1]
         for step in steps[2:]:
             total += step * module.layout(type)[0]
             type = type.partition(" x ")[2][:-1] if type[0] == "[" else "i8"
@@ -70,14 +65,14 @@ def _stride(
 
 def _counter(graph: Graph, phi: Instruction) -> tuple[str, str, str, Instruction] | None:
     """For a phi that a loop only adds to: the way in, its first value, the way back, the sum."""
-    body, incoming = graph.loops.get(phi.block, set()), phi.incoming
-    if len(incoming) != 2 or len(split(phi.text)) != 2 or len(body & incoming.keys()) != 1:
+    body, incoming = graph.loops.get(graph.block_of[phi], set()), phi.incoming
+    if len(incoming) != 2 or len(phi.parts) != 2 or len(body & incoming.keys()) != 1:
         return None
     way_in, way_back = sorted(incoming, key=body.__contains__)
     step = graph.definitions.get(incoming[way_back])
     adds = step and step.op == "add" and phi.result in step.operands
     moves = step and step.op == "getelementptr" and step.operands[1:-1] == [phi.result]
-    if step and (adds or (moves and split(step.text)[-1].startswith("i64 "))):
+    if step and (adds or (moves and step.parts[-1].startswith("i64 "))):
         return way_in, incoming[way_in], way_back, step
     return None
 
@@ -96,8 +91,7 @@ def separate_counters(graph: Graph, headers: set[str], divergence: Divergence) -
             if step.op == "add":
                 total = f"add {type} {first}, {gone}"
             else:
-                element = split(_FLAGS.sub("", step.text))[0]
-                total = f"getelementptr {element}, ptr {first}, i64 {gone}"
+                total = f"getelementptr {step.parts[0]}, ptr {first}, i64 {gone}"
             block = graph.blocks[header]
             block.insert(len(graph.phis(header)), Instruction(phi.result, total))
             ways = f"[ zeroinitializer, {way_in} ], [ {gone}.on, {way_back} ]"

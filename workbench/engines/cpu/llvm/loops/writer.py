@@ -1,12 +1,11 @@
 """Writes the function that runs a whole group: a loop over its threads for each region."""
 
-import re
 from itertools import count
 
 from workbench.core.launch import round_up
 from workbench.engines.cpu.llvm.ir import Module
 from workbench.engines.cpu.llvm.loops.graph import EXIT, Declined
-from workbench.engines.cpu.llvm.loops.reader import INDEX, POSITIONS, X, Y, Z, rename
+from workbench.engines.cpu.llvm.loops.reader import INDEX, POSITIONS, X, Y, Z
 from workbench.engines.cpu.llvm.loops.regions import EXITED, Regions
 
 SCRATCH_BYTES = 32 << 20  # As in runtime.cpp.
@@ -29,6 +28,8 @@ class Writer:
         self._numbers = count()
         self._threads, self._used = threads, 0
         self._types = {value: made.type for value, made in regions.kept.items()}
+        if not all(self._types.values()):
+            raise Declined("a value of unknown type outlives a barrier")
         self._emit("%wb.rows = mul nuw nsw i32 %wb.height, %wb.depth")
         self._emit("%wb.threads = mul nuw nsw i32 %wb.rows, %wb.width")
         for variable in ("row", "column", "state"):
@@ -83,7 +84,7 @@ class Writer:
             if self.regions.is_recomputed(value):
                 for operand in made.uses:
                     self._fetch(operand, names)
-                names[value] = self._new(rename(made.text, names))
+                names[value] = self._new(made.renamed(names).text)
             elif self._types[value] == "i1" and not self.regions.is_uniform(value):
                 word = self._new(f"load i32, ptr {self._slot(value, names)}")
                 names[value] = self._new(f"trunc i32 {word} to i1")
@@ -149,9 +150,9 @@ class Writer:
     def _write_region(self, stop: str, state: str | None, together: bool) -> None:
         """For the threads in ``state``, or for all. ``together``, they go on to the same stop."""
         wait = self.graph.waits.get(stop)
-        if wait and (combine := re.search(r"@__wb_meet\(ptr [^@,]*(@[^,]*)", wait.text)):
+        if wait and (combine := wait.operands[0]).startswith("@"):
             chosen = f"ptr %wb.states, i32 {state}" if state else "ptr null, i32 0"
-            arguments = f"ptr {combine[1]}, ptr %wb.words, i32 %wb.threads, {chosen}"
+            arguments = f"ptr {combine}, ptr %wb.words, i32 %wb.threads, {chosen}"
             self._emit(f"call void @__wb_combine({arguments})")
         names: Names = {}
         for value in self.regions.needs(stop):
@@ -218,7 +219,7 @@ class Writer:
             *body, last = regions.body(label)
             self._label(names[label])
             for each in body:
-                text = rename(each.text, names)
+                text = each.renamed(names).text
                 self._emit(f"{names[each.result]} = {text}" if each.result else text)
             for each in body:
                 if each.result in regions.kept:
@@ -227,7 +228,7 @@ class Writer:
             early = [target for target in edges if self._may_settle_early(label, target)]
             for target in early:
                 self._settle(label, target, names)
-            self._emit(rename(last.text, names | edges | (known if label == stop else {})))
+            self._emit(last.renamed(names | edges | (known if label == stop else {})).text)
             for target, edge in edges.items():
                 self._label(edge)
                 if target not in early:
@@ -242,7 +243,7 @@ class Writer:
     def _settle(self, source: str, target: str, names: Names) -> None:
         for phi in self.graph.phis(target):
             if not self.regions.is_uniform(phi.result):
-                self._keep(phi.result, rename(phi.incoming[source], names), names)
+                self._keep(phi.result, names.get(value := phi.incoming[source], value), names)
 
     def _may_settle_early(self, source: str, target: str) -> bool:
         """Whether threads that go another way can spare the phis, so the stores need no mask."""
@@ -259,10 +260,9 @@ class Writer:
         """
         last = self.graph.blocks[stop][-1]
         test = self.graph.definitions.get(last.uses[0]) if last.op == "br" else None
-        found = test and re.fullmatch(r"icmp (?:samesign )?(\w+) i32 (\S+), (\S+)", test.text)
-        if not (test and found):
+        if not (test and test.op == "icmp" and test.bits == 32):
             return None
-        predicate, position, limit = found.groups()
+        predicate, (position, limit) = test.flags[-1], test.operands
         if limit in (X, INDEX):
             predicate, position, limit = predicate.translate(_MIRRORED), limit, position
         if limit == "0":
