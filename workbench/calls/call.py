@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import mlx.core as mx
 
 from workbench.calls import eager
+from workbench.calls.launch_rules import Scope
 from workbench.calls.options import Options
 from workbench.core.arguments import Argument
 from workbench.core.deadline import Deadline
@@ -115,6 +116,18 @@ class Bindable(ABC):
     @abstractmethod
     def _bind(self, /, *args: Any, **options: Any) -> Call:
         """The call that these arguments and launch options make, not yet run."""
+
+    @abstractmethod
+    def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
+        """The arguments by name, as rules see them. ``options`` hold the defaults too."""
+
+    @abstractmethod
+    def _scope(self, inputs: Options, options: Options) -> Scope:
+        """What the rules among these options may name."""
+
+    @abstractmethod
+    def with_options(self, **options: Any) -> Self:
+        """The same kernel, with these launch options as its defaults."""
 
 
 def returned(outputs: Sequence[mx.array]) -> Any:

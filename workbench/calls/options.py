@@ -1,12 +1,15 @@
 """Checks the launch options that both kernel forms share."""
 
 import math
+import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
+from types import CodeType, FunctionType
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
+from workbench.calls.fitted import Tuned
 from workbench.calls.values import MAX_INT, shown, to_dtype, to_ints
 from workbench.core.dtypes import BY_NAME
 from workbench.core.launch import MAX_THREADGROUP_BYTES, MAX_THREADS, SIMD_WIDTH, Constants, Size
@@ -54,13 +57,18 @@ def in_order(kernel: str, noun: str, names: tuple[str, ...], args: tuple, named:
     return args + tuple(named[name] for name in names[len(args) :])
 
 
+def is_function(value: Any) -> bool:
+    """A type, such as ``np.float32``, is a dtype."""
+    return callable(value) and not isinstance(value, type)
+
+
 def resolved(options: Mapping[str, Any], call: Callable[[Callable], Any]) -> dict[Any, Any]:
     """The options, with ``call(f)`` in place of each function ``f``, also inside their dicts."""
 
     def value_of(value: Any) -> Any:
         if isinstance(value, Mapping):
             return resolved(value, call)
-        return call(value) if callable(value) and not isinstance(value, type) else value
+        return call(value) if is_function(value) else value
 
     return {name: value_of(value) for name, value in options.items()}
 
@@ -90,7 +98,34 @@ def frozen(value: Any) -> object:
         return kind, tuple([(name, frozen(item)) for name, item in value.items()])
     if kind is float:
         return value.hex()
+    if kind is FunctionType and _is_self_contained(value):
+        return value.__code__  # A lambda in a loop is a new function each time.
+    if isinstance(value, Tuned):
+        return repr(value), *value.shapes.values()
+    if isinstance(value, np.dtype):
+        return kind, value
+    if callable(value) and kind.__weakrefoffset__:
+        return id(value), _Alive(value)
     return (kind, value.tobytes()) if isinstance(value, np.generic) else object()
+
+
+class _Alive(weakref.ref):
+    """Stands for a function without keeping it, or what it has captured, alive."""
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Alive) and self() is other() is not None
+
+
+def _is_self_contained(function: FunctionType) -> bool:
+    code = function.__code__
+    return (
+        not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
+        and function.__globals__.keys().isdisjoint(code.co_names)
+        and CodeType not in map(type, code.co_consts)
+    )
 
 
 def refuse(options: Options, names: Iterable[str], reason: str) -> None:

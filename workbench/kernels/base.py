@@ -4,15 +4,17 @@ import copy
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import mlx.core as mx
 
 from workbench import engines
+from workbench.calls import launch_rules as rules
 from workbench.calls.call import Bindable, Call, is_intercepted, returned
-from workbench.calls.options import Options, frozen, merged
+from workbench.calls.options import NAMES, Options, frozen, merged
 from workbench.core import events
 from workbench.engines.base import Engine
+from workbench.errors import LaunchError
 
 if TYPE_CHECKING:  # The tools load when they are first used.
     from workbench.tools.bench.timing import Timing
@@ -23,12 +25,22 @@ if TYPE_CHECKING:  # The tools load when they are first used.
 _MAX_REMEMBERED = 256
 
 
+class _Settled(NamedTuple):
+    """What the rules gave for one set of shapes."""
+
+    options: dict[str, Any]
+    warnings: tuple[str, ...]
+
+
 class BaseKernel(Bindable):
     """A kernel. Every method takes the kernel's arguments, then the launch options."""
 
     def __init__(self, name: str) -> None:
         self.name = self.__name__ = name
-        self._defaults = {}
+        self._set_defaults({})
+
+    def _set_defaults(self, options: Options) -> None:
+        self._defaults, self._has_rules = options, rules.follows_inputs(options)
         self._remembered: dict[Any, Any] = {}
         self._shortcuts: dict[Any, tuple[Engine, Callable[[Sequence], list[mx.array]]]] = {}
 
@@ -37,7 +49,67 @@ class BaseKernel(Bindable):
         """``options`` hold the defaults too, and are its own to change."""
 
     def _bind(self, /, *args: Any, **options: Any) -> Call:
+        if self._has_rules or (options and rules.follows_inputs(options)):
+            return self._bind_by_rules(args, options)
         return self._call(args, merged(self._defaults, options) if self._defaults else options)
+
+    def _bind_by_rules(self, args: tuple, given: dict[str, Any]) -> Call:
+        values, key = args, (*map(rules.kind, args),)
+        rest: dict[str, Any] = {}
+        if given:
+            ruled = {name: value for name, value in given.items() if name in rules.RULED}
+            rest = {name: value for name, value in given.items() if name not in ruled}
+            named = {name: value for name, value in rest.items() if name not in NAMES}
+            values = (*args, *named.values())
+            key += frozen(ruled), *named, *map(rules.kind, named.values())
+        # Only the numbers that a rule names belong in its key.
+        places = self._remembered.get(("numbers", key), ())
+        settled = self._remembered.get((key, *[repr(values[place]) for place in places]))
+        if settled is None:
+            options = merged(self._defaults, given)
+            scope = self._scope(self._inputs(args, options), options)
+            kept = {k: v for k, v in scope.resolved().items() if k in rules.RULED}
+            settled = _Settled({**self._defaults, **kept}, tuple(scope.warnings))
+            for name in rules.RULED - kept.keys():  # The call's grid= replaces groups=.
+                settled.options.pop(name, None)
+            order = [*[*scope.inputs][: len(args)], *(name for name in rest if name not in NAMES)]
+            numbers = {name for name in scope.used if type(scope.inputs[name]) is not rules.Shaped}
+            places = [place for place, name in enumerate(order) if name in numbers]
+            remember(self._remembered, (key, *[repr(values[place]) for place in places]), settled)
+            self._remembered["numbers", key] = places
+        try:
+            call = self._call(args, merged(settled.options, rest))
+        except LaunchError as error:
+            if settled.warnings:  # A size that was dropped may be the cause.
+                error.args = (f"{error} Here {settled.warnings[0]}",)
+            raise
+        if settled.warnings:
+            return call.changed(warnings=settled.warnings + call.launch.warnings)
+        return call
+
+    def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
+        return {}
+
+    def _scope(self, inputs: Options, options: Options) -> rules.Scope:
+        return rules.Scope(inputs, options, {})
+
+    def _fixed(self, args: tuple, options: Options) -> dict[str, Any]:
+        """The options of this call that would stay as they are on inputs of other shapes.
+
+        The rest follow the inputs by rules, or are not given. A dict keeps its fixed entries.
+        """
+        options = merged(self._defaults, options)
+        scope = self._scope(self._inputs(args, options), options)
+
+        def fixed(given: Options, values: Options) -> dict[str, Any]:
+            return {
+                name: fixed(value, values[name]) if isinstance(value, dict) else values[name]
+                for name, value in given.items()
+                if values[name] is not None
+                and (isinstance(value, dict) or not scope.depends_on_inputs(value))
+            }
+
+        return fixed({k: v for k, v in options.items() if k in NAMES}, scope.resolved())
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
         if self._shortcuts and not (events.listeners or is_intercepted()):
@@ -57,9 +129,9 @@ class BaseKernel(Bindable):
         return returned(await self._bind(*args, **options).run_async())
 
     def with_options(self, **options: Any) -> Self:
-        """The same kernel, with these launch options as its defaults."""
+        """The same kernel, with these launch options as its defaults. They may be rules."""
         twin = copy.copy(self)
-        twin._defaults = merged(self._defaults, options)
+        twin._set_defaults(merged(self._defaults, options))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
+from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Call
@@ -83,6 +84,18 @@ class Kernel(BaseKernel):
             given = self._by_output(name, options.get(name))
             options[name] = {output: v for output, v in given.items() if v is not None} or None
         return export(self._bare, self._default_t, options)
+
+    def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
+        names = self._bare.inputs
+        args = checked.in_order(self.name, "input", names, args, checked.split(options, names))
+        return {name: rules.seen(name, value) for name, value in zip(names, args, strict=True)}
+
+    def _scope(self, inputs: Options, options: Options) -> rules.Scope:
+        implied = {}
+        if self._default_t and inputs:
+            first = next(iter(inputs.values()))
+            implied["T"] = (first if type(first) is rules.Shaped else to_array(first, "T")).dtype
+        return rules.Scope(inputs, options, implied)
 
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         names = self._bare.inputs

@@ -4,12 +4,14 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
+from itertools import islice, product
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Call
@@ -26,6 +28,9 @@ from workbench.msl import includes
 
 Defines = tuple[tuple[str, str], ...]
 Folder = str | os.PathLike[str]
+
+_STAND_INS = {"defines": (32, "float"), "constants": (1, (1, 1), (1, 1, 1), (1, 1, 1, 1))}
+_MOST_GUESSES = 16
 
 
 class UnknownKernel(LaunchError, AttributeError, KeyError):
@@ -49,10 +54,14 @@ class FileKernel(BaseKernel):
     """Call it with its buffers in index order, and ``grid=`` or ``groups=``. It writes in place."""
 
     def __init__(
-        self, name: str, source_with: Callable[[Defines], Source], device: Device | str | None
+        self,
+        name: str,
+        source_with: Callable[[Defines], Source],
+        defines: Options,
+        device: Device | str | None,
     ) -> None:
         super().__init__(name)
-        self._source_with, self._device = source_with, device
+        self._source_with, self._defines, self._device = source_with, defines, device
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
@@ -68,6 +77,50 @@ class FileKernel(BaseKernel):
                 raise
             return f"{self.name}(..., grid=..., constants=...)"  # They decide its parameters.
         return f"{self.name}({''.join(f'{p.name}, ' for p in parameters)}grid=...)"
+
+    def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
+        named = {name: value for name, value in options.items() if name not in checked.NAMES}
+        engine = engine_of(options.get("device"), (*args, *named.values()), self._device)
+        names = self._names(engine, options)
+        args = checked.in_order(self.name, "argument", names, args, checked.split(named, names))
+        return {name: rules.seen(name, v, True) for name, v in zip(names, args, strict=True)}
+
+    def _scope(self, inputs: Options, options: Options) -> rules.Scope:
+        return rules.Scope(inputs, options, self._defines)
+
+    def _names(self, engine: Engine, options: Options) -> tuple[str, ...]:
+        """The parameters' names, which only a compiler can tell.
+
+        A define's rule needs them before it can run, and the file may need that define to compile.
+        So it is tried without the define, and then with stand-ins.
+        """
+        given = {option: rules.entries(options, option) for option in _STAND_INS}
+        waiting = [(o, k) for o in given for k, v in given[o].items() if checked.is_function(v)]
+        for option, name in waiting:
+            del given[option][name]
+        key = "names", engine, checked.frozen(given), *waiting
+        if key in self._remembered:
+            return self._remembered[key]
+        guesses = islice(product(*(_STAND_INS[option] for option, _ in waiting)), _MOST_GUESSES)
+        errors: list[Exception] = []
+        for guess in dict.fromkeys([(), *guesses]):
+            for (option, name), value in zip(waiting, guess, strict=False):
+                given[option][name] = value
+            try:
+                source = self._source_with(checked.defines(given["defines"]))
+                constants = checked.constants(given["constants"])
+                with Deadline(self.name, checked.timeout(options.get("timeout"))).enforced():
+                    found = engine.parameters(source, self.name, constants)
+                return remember(self._remembered, key, tuple(p.name for p in found))
+            except (CompileError, LaunchError) as error:
+                errors.append(error)
+        failure = errors[bool(waiting)]
+        if waiting and isinstance(failure, CompileError):
+            failure.hint = (
+                f"{failure.hint} Rules for {', '.join(name for _, name in waiting)} run only once"
+                " the file has compiled. If it needs them for that, give wb.compile some values."
+            ).strip()
+        raise failure
 
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         # A time-stepping loop makes one call again and again, with only Buffers and numbers.
@@ -215,7 +268,8 @@ def compile(
             " `kernel void`, or instantiate a template with [[host_name]]. For a function's body"
             " alone, use wb.kernel."
         )
-    return Library({name: FileKernel(name, source_with, device) for name in names})
+    values = rules.entries({"defines": defines}, "defines")
+    return Library({name: FileKernel(name, source_with, values, device) for name in names})
 
 
 def _folders(include: Any) -> list[str]:

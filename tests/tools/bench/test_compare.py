@@ -122,3 +122,15 @@ def test_across_devices():
 def test_bad_calls(args, options, message):
     with pytest.raises(wb.LaunchError, match=message):
         wb.compare(*args, **options)
+
+
+def test_rules_are_told_from_functions_of_the_size():
+    source = "uint2 p = thread_position_in_grid.xy; out[p.y * W + p.x] = x[p.y * W + W - 1 - p.x];"
+    flip = wb.kernel(source, "x", "out")
+    candidates = [
+        flip.with_options(grid=lambda x: (x.shape[1], len(x)), defines={"W": lambda x: x.shape[1]}),
+        flip.with_options(grid=lambda x: x[::-1], defines={"W": lambda W: W[1]}),
+        lambda x: x[:, ::-1],
+    ]
+    result = wb.compare(candidates, sizes=[(3, 5), (9, 4)], inputs=mx.random.normal, budget=0.001)
+    assert result.agree and not result.warnings

@@ -10,12 +10,13 @@ import mlx.core as mx
 import numpy as np
 
 from workbench import engines
+from workbench.calls import launch_rules as rules
 from workbench.calls.call import Bindable
-from workbench.calls.options import merged, resolved, split
+from workbench.calls.options import is_function, merged, resolved, split
 from workbench.calls.values import shown
 from workbench.core import units
 from workbench.engines.base import Engine, Staged
-from workbench.errors import LaunchError
+from workbench.errors import LaunchError, WorkbenchError
 from workbench.tools.bench import sampling, staging
 from workbench.tools.bench.peaks import launch_cost
 from workbench.tools.bench.timing import clock_name, percent, positive
@@ -141,8 +142,8 @@ def compare(
         wb.compare(add, mx.add, sizes=[2**10, 2**20], inputs=lambda n: (mx.ones(n), mx.ones(n)))
 
     The candidates come first: one by one, in a list, or in a dict by name. Each kernel runs on each
-    of ``devices``, with the launch ``options``, which may be functions of the size. ``budget`` is
-    the seconds for each candidate at each size.
+    of ``devices``, with the launch ``options``, which may be rules or functions of the size.
+    ``budget`` is the seconds for each candidate at each size.
     """
     candidates, args = _candidates(given)
     split(options, ())
@@ -225,13 +226,46 @@ def _runners(
         function = staging.Function(lambda: candidate(*map(staging.for_function, values)))
         yield _Candidate(name, None, lambda: function, function.results())
         return
-    options = resolved(merged(candidate._defaults, options), lambda make: make(size))
+    options = _at_size(candidate, args, merged(candidate._defaults, options), size)
     for place in places:
         call = candidate._bind(*args, **merged(options, {"device": place}))
         results, _, unwritten = staging.first_run(call)
         label = f"{name} on {place}" if len(places) > 1 else name
         problems = (*call.launch.warnings, *filter(None, [unwritten]))
         yield _Candidate(label, call.engine, partial(staging.stage, call), results, problems)
+
+
+def _at_size(kernel: Bindable, args: tuple, options: dict, size: Any) -> dict[str, Any]:
+    """The options, with values in place of the functions of the size. Rules stay."""
+    if not rules.follows_inputs(options):
+        return options
+    for name in rules.BY_KEY:
+        if is_function(options.get(name)):
+            options[name] = options[name](size)
+    try:
+        inputs = kernel._inputs(args, {k: v for k, v in options.items() if k != "device"})
+    except WorkbenchError:  # The call itself will say why.
+        inputs = {}
+    scope = kernel._scope(inputs, options)
+
+    def is_rule(function: Callable) -> bool:
+        names = rules.parameters(function)
+        if isinstance(function, rules.Rule) or len(names) > 1:
+            return True
+        if not names or (name := names[0]) not in scope:
+            return (size is None or not names) and not rules.accepts(function, size)
+        if name not in inputs:  # It names a define, which may be the one that it gives.
+            return function is not scope.given[name]
+        # Where either would do, a number's name stands for the size, and an array's for the array.
+        if size is not None and type(inputs[name]) is not rules.Shaped:
+            return not rules.accepts(function, size)
+        return rules.accepts(function, inputs[name]) or not rules.accepts(function, size)
+
+    ruled = {name: value for name, value in options.items() if name in rules.RULED}
+    others = {name: value for name, value in options.items() if name not in ruled}
+    return resolved(others, lambda f: f(size)) | resolved(
+        ruled, lambda f: f if is_rule(f) else f(size)
+    )
 
 
 def _mismatches(

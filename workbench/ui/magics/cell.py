@@ -58,7 +58,7 @@ class Cell:
             display(self._compile(list(found.values()), options))
         for name, kernel in found.items():
             forgotten = _SIZES + (_PER_KERNEL if chosen and kernel is not chosen else ())
-            kernel._defaults = {key: v for key, v in options.items() if key not in forgotten}
+            kernel._set_defaults({key: v for key, v in options.items() if key not in forgotten})
             if name.isidentifier() and not (launches and name in self.line.outputs):
                 self.namespace[name] = kernel
 
