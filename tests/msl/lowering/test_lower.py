@@ -353,3 +353,14 @@ def test_structs_of_every_form_compile_beside_a_derived_one():
     """
     statements = "Last v; v.a = 2; out[0] = v(0) + made(nullptr).a; out[1] = sizeof(Tight);"
     assert run(statements, header, 2) == [2, 5]
+
+
+@pytest.mark.parametrize("use", ["2 * twice", "(1 > twice) + 1", "max(1, pair[0])", "3 & twice"])
+def test_a_constant_is_required_through_a_global_that_only_seems_to_be_declared(use):
+    text = f"""
+        constant int n [[function_constant(0)]];
+        constant int twice = 2 * n;
+        constant int pair[] = {{n, n}};
+        kernel void k(device float* out) {{ *out = {use}; }}"""
+    with pytest.raises(wb.LaunchError, match="needs a value for the function constant n"):
+        launch(text)
