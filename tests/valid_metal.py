@@ -32,6 +32,15 @@ SAMPLES = {
         template [[host_name("l")]] kernel void other::f<float>(device float*, device float*);""",
         [2],
     ),
+    "kernel templates of one name": (
+        """
+        template <class T> kernel void f(device T* out, uint i [[thread_position_in_grid]]) {
+          *out = 2 + i;
+        }
+        template <class T, int N> kernel void f(device T* out, uint n [[threads_per_grid]]) {}
+        template [[host_name("k")]] kernel void ::f<float>(device float*, uint);""",
+        [2],
+    ),
     "swizzles in a macro's brackets": (
         kernel("""
         float4 v = 0; float2 w = float2(1, 2); int n = 0;
@@ -110,6 +119,99 @@ SAMPLES = {
           (void)s; out[0] = twice<false>(3, s);
         }""",
         [6],
+    ),
+    "one scalar in braces": (
+        kernel(
+            """
+            int n = 2; float4 a = {1}, b{n}, c, rows[2] = {{5}, {6}}; c = {n + 1};
+            Box box = {{7}, {8}}; int plain{n};
+            out[0] = total(a); out[1] = total(b); out[2] = total(c); out[3] = total(float4{4});
+            out[4] = total(rows[0] + rows[1]); out[5] = total(box.v) + box.n; out[6] = total({9});
+            out[7] = total(made<float4>()) + made<float>(); out[8] = total(fixed) + plain;
+            out[9] = total(float4{a}) + total(Filled{2}.v) + total(float4(1));""",
+            """
+            struct Box { float4 v; int n; };
+            struct Filled { float4 v; Filled(float4 v) : v{v} {} };
+            enum Only { ONE };
+            constant float4 fixed = {3};
+            float total(float4 v) { return v.x + v.y + v.z + v.w; }
+            template <class T> T made() { return {10}; }""",
+        ),
+        [1, 2, 3, 4, 11, 15, 9, 20, 5, 13],
+    ),
+    "braces as an argument": (
+        kernel("""
+        float2 v = float2(-1, 4); packed_float3 p = float3(1, 2, 3);
+        out[0] = max(v, {0, 1}).x; out[1] = metal::clamp(v.yx, {0, 0}, {1.5, 1}).x;
+        out[2] = dot({1, 0, 2}, p); out[3] = select(v, 2 * v, {false, true}).y;
+        out[4] = step(0.5, min(v, {1, 1})).y;"""),
+        [0, 1.5, 7, 8, 1],
+    ),
+    "a packed and a plain vector in a choice": (
+        kernel(
+            """
+            packed_float3 p = float3(1, 2, 3), q = p; float3 v = 9; Point s[1] = {{p, p}};
+            bool yes = out[0] == 0;
+            out[0] = (yes ? p : v).y; out[1] = length_squared(!yes ? v + 1 : s[0].at);
+            float3 w = !yes ? v : yes ? s->other : 2 * v; out[2] = w.z;
+            (yes ? p : q) = v; thread packed_float3& r = yes ? p : q; r.x = 4;
+            thread packed_float3* at = yes ? &p : 0; out[3] = at->x + (yes ? p.y : 0);""",
+            "using Stored = packed_float3; struct Point { packed_float3 at; Stored other; };",
+        ),
+        [2, 14, 3, 13],
+    ),
+    "volatile vectors": (
+        kernel("""
+        threadgroup int4 s[1]; volatile threadgroup int4* p = s;
+        p[0] = int4(1, 2, 3, 4); p[0] *= 3; p[0] -= p[0].xxxx; p->zw = p->wz; p[0].xy += 1;
+        p[0] <<= 1; p[0]++;
+        for (int c = 0; c < 4; ++c) out[c] = p[0][c];"""),
+        [3, 9, 19, 13],
+    ),
+    "bit-fields named like swizzles": (
+        kernel(
+            """
+            Bits b = {1, 2}; thread Bits* p = &b; uint4 v = uint4(1, 2, 3, 4);
+            b.xy += 8; p->rgb = v.xy.y + b.xy; v.rgb = b.rgb; ++p->xy;
+            out[0] = b.xy; out[1] = b.rgb; out[2] = v.rgb.z;""",
+            "struct Bits { uint xy : 3, rgb : 5; };",
+        ),
+        [2, 3, 3],
+    ),
+    "thread attributes on globals and members": (
+        """
+        uint3 position [[thread_position_in_grid]];
+        namespace ids { const uint width [[threads_per_simdgroup]]; }
+        struct Where {
+          uint count [[threads_per_grid]]; ushort lane [[thread_index_in_simdgroup]];
+        };
+        uint slot(void) { return position.xy.x; }
+        struct Writer {
+          device float* to;
+          template <int N> void put(float v, int step = 1) { to[slot() + N * step] = v; }
+        };
+        uint own(uint position) { return position + 1; }
+        template <class T> kernel void f(device T* out, Where where) {
+          Writer{out}.put<0>(ids::width); Writer{out}.put<1>(where.count + where.lane + own(2));
+        }
+        template [[host_name("k")]] kernel void f<float>(device float*, Where);""",
+        [32, 4],
+    ),
+    "traits that compare address spaces": (
+        kernel(
+            """
+            threadgroup float s[1];
+            out[0] = is_same_v<device float*, thread float*>;
+            out[1] = metal::is_same<Global, device float*>::value;
+            out[2] = is_same<Global, threadgroup float*>::value;
+            out[3] = is_global(&s[0]); out[4] = Kind<device float*>::value;""",
+            """
+            using Global = device float*;
+            template <class P> bool is_global(P) { return is_same_v<P, device float*>; }
+            template <class P> struct Kind : integral_constant<int, 1> {};
+            template <class T> struct Kind<device T*> : integral_constant<int, 2> {};""",
+        ),
+        [0, 1, 0, 0, 2],
     ),
     "a plain kernel beside tensor operations": (
         kernel(

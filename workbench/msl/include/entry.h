@@ -2,15 +2,20 @@
 //   using __wb_entry = __wb::Entry<&kernel, one binder for each parameter>;
 #pragma once
 
-// `.xy` where the text also declares a member of that name.
-#define __WB_MEMBER_OR_SWIZZLE(function, name, swizzle, ...)                                  \
-  template <class T>                                                                          \
-  __WB_INLINE constexpr auto function(T&& v) -> decltype((v.name)) {                          \
-    return v.name;                                                                            \
-  }                                                                                           \
-  template <class T>                                                                          \
-  __WB_INLINE constexpr auto function(T&& v) -> decltype(v.template swizzle<__VA_ARGS__>()) { \
-    return v.template swizzle<__VA_ARGS__>();                                                 \
+// `function(v).xy` is `v.xy` where the text also declares a member of that name.
+#define __WB_MEMBER_OR_SWIZZLE(function, name, swizzle, ...)                             \
+  template <class V>                                                                     \
+  struct function##_holder {                                                             \
+    V name;                                                                              \
+  };                                                                                     \
+  template <class T, class = decltype(metal::declval<T>().name)>                         \
+  __WB_INLINE constexpr T&& function(T&& v) {                                            \
+    return static_cast<T&&>(v);                                                          \
+  }                                                                                      \
+  template <class T>                                                                     \
+  __WB_INLINE constexpr auto function(T&& v)                                             \
+      -> function##_holder<decltype(v.template swizzle<__VA_ARGS__>())> {                \
+    return {v.template swizzle<__VA_ARGS__>()};                                          \
   }
 
 namespace __wb {
@@ -34,6 +39,41 @@ __WB_INLINE void initialize(T& variable, const T& value) {
 template <class T>
 using Via =
     metal::conditional_t<metal::is_same_v<T, half> || metal::is_same_v<T, bfloat>, float, T>;
+
+// The only element in the braces of what may be a vector, whose other lanes are then zero.
+template <class U>
+struct FirstLane {
+  U value;
+  template <class T>
+  __WB_INLINE constexpr operator T() const {
+    if constexpr (metal::__impl::lanes<T> > 1 && metal::__impl::lanes<U> == 0) {
+      return T(value, 0);
+    } else {
+      return T(value);
+    }
+  }
+};
+template <class U>
+__WB_INLINE constexpr FirstLane<U> first_lane(U value) {
+  return {value};
+}
+
+// Its type is that of the first vector among the arguments, or else of the last. Never called.
+template <class A, class... Rest>
+auto widest(A a, Rest... rest) {
+  if constexpr (metal::__impl::lanes<A> != 0 || sizeof...(Rest) == 0) {
+    return metal::__impl::operand<A>();
+  } else {
+    return widest(rest...);
+  }
+}
+
+// `(Unpack(), v)` is `v`, as a plain vector if it is a packed one.
+struct Unpack {};
+template <class T, int n>
+__WB_INLINE constexpr metal::vec<T, n> operator,(Unpack, const metal::__types::vec<T[n], true>& v) {
+  return v;
+}
 
 namespace entry {
 
@@ -183,6 +223,36 @@ __WB_ATTRIBUTE(threads_per_threadgroup, p.group_size[d])
 #undef __WB_ATTRIBUTE
 
 }  // namespace attribute
+
+// Attributes on global variables, which positions.py lowers.
+struct Whole : entry::Binder {
+  template <class P, int>
+  static __WB_INLINE P bind(const Place& place, void* const*, void* const*) {
+    return place;
+  }
+};
+template <class Attribute, class T>
+__WB_INLINE T global(const Place& place) {
+  return Attribute::template bind<metal::remove_cv_t<T>, 0>(place, nullptr, nullptr);
+}
+
+// A parameter that is a struct of attributes.
+template <class Attribute, auto member>
+struct Member {
+  template <class P>
+  static __WB_INLINE void fill(P& whole, const Place& place) {
+    whole.*member = global<Attribute, metal::remove_reference_t<decltype(whole.*member)>>(place);
+  }
+};
+template <class... M>
+struct Members : entry::Binder {
+  template <class P, int>
+  static __WB_INLINE P bind(const Place& place, void* const*, void* const*) {
+    P whole = {};
+    (M::fill(whole, place), ...);
+    return whole;
+  }
+};
 
 namespace entry {
 

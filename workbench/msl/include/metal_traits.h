@@ -64,6 +64,10 @@ template <class, class> constexpr bool is_same_v = false;
 template <class T> constexpr bool is_same_v<T, T> = true;
 template <class T, class U> struct is_same : bool_constant<is_same_v<T, U>> {};
 
+// What lowering puts for a comparison of types that differ in their address spaces.
+template <class, class> constexpr bool __never_is_same_v = false;
+template <class, class> struct __never_is_same : false_type {};
+
 template <class... B> struct _conjunction : bool_constant<(bool(B::value) && ...)> {};
 template <class... B> struct _disjunction : bool_constant<(bool(B::value) || ...)> {};
 

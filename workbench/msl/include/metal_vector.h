@@ -236,13 +236,36 @@ struct alignas(alignment<T, N, Packed>) vec<T[N], Packed> : storage<T, N>, opera
 
   // Sums in threadgroup memory are often written through a volatile pointer.
   __WB_INLINE volatile T& operator[](int i) volatile { return const_cast<vec&>(*this)[i]; }
-  template <class = void>
-  __WB_INLINE void operator+=(Value v) volatile {
+  template <int... I>
+  __WB_INLINE const auto __get() const volatile {
+    return vec(*this).template __get<I...>();
+  }
+  template <int... I>
+  __WB_INLINE swizzle<vec, I...> __ref() volatile {
     __wb::mark_volatile(this);
-    const_cast<vec&>(*this) += v;
+    return const_cast<vec&>(*this).template __ref<I...>();
+  }
+#define __WB_VOLATILE(op)                          \
+  template <class = void>                          \
+  __WB_INLINE void operator op(Value v) volatile { \
+    __wb::mark_volatile(this);                     \
+    const_cast<vec&>(*this) op v;                  \
+  }
+  // clang-format off
+  __WB_VOLATILE(+=) __WB_VOLATILE(-=) __WB_VOLATILE(*=) __WB_VOLATILE(/=) __WB_VOLATILE(%=)
+  __WB_VOLATILE(&=) __WB_VOLATILE(|=) __WB_VOLATILE(^=) __WB_VOLATILE(<<=) __WB_VOLATILE(>>=)
+  // clang-format on
+  template <class = void>
+  __WB_INLINE void operator++(int) volatile {
+    *this += 1;
+  }
+  template <class = void>
+  __WB_INLINE void operator--(int) volatile {
+    *this -= 1;
   }
 };
 
+#undef __WB_VOLATILE
 #undef __WB_COMPOUND
 #undef __WB_SHIFT
 #undef __WB_STEP

@@ -1,11 +1,12 @@
 """Finds a file's kernels, and writes the C++ that binds one of them to a launch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from workbench.errors import did_you_mean
-from workbench.msl.expansion import evaluate
-from workbench.msl.lowering.syntax import SPACES, Attribute, Declaration, Syntax
+from workbench.msl.lowering import positions
+from workbench.msl.lowering.syntax import QUALIFIERS, SPACES, Attribute, Declaration, Syntax
 from workbench.msl.signature import ATTRIBUTES
 
 _MEMORY_ATTRIBUTES = ("buffer", "threadgroup", "function_constant", "maybe_unused")
@@ -49,7 +50,7 @@ def find_kernels(syntax: Syntax) -> dict[str, Kernel]:
         if definition.body < 0 or not (_is_kernel(syntax, found) or _is_kernel(syntax, definition)):
             continue
         own = "".join(words[found.name : _name_end(found)])
-        host_name = "::".join((*_namespace(syntax, definition), own))
+        host_name = "::".join((*namespace_of(syntax, definition), own))
         for attribute in _head_attributes(syntax, found):
             if attribute.name == "host_name":
                 host_name = "".join(token.text.strip('"') for token in attribute.arguments)
@@ -59,11 +60,20 @@ def find_kernels(syntax: Syntax) -> dict[str, Kernel]:
     return kernels
 
 
-def bind(syntax: Syntax, out: Sequence[str], kernel: Kernel) -> tuple[str, list[Declared]]:
-    """The definition of ``__wb_entry``, and the parameters that refer to memory."""
-    binders, memory, opener = [], list[Declared](), kernel.definition.parameters
+def bind(
+    syntax: Syntax, out: Sequence[str], kernel: Kernel, compute: Callable[[str], int | None]
+) -> tuple[str, list[Declared]]:
+    """The definition of ``__wb_entry``, and the parameters that refer to memory.
+
+    ``compute`` gives the value of a constant expression that is not a plain number.
+    """
+    memory, opener = list[Declared](), kernel.definition.parameters
+    argument = partial(_argument, syntax, out, kernel)
+    binders = ["__wb::Whole"] * (
+        syntax.words[kernel.definition.name] in positions.functions(syntax)
+    )
     spans = syntax.split(opener + 1, syntax.partner[opener])
-    for position, (start, end) in enumerate(spans):
+    for position, (start, end) in enumerate(spans, len(binders)):
         if syntax.words[start:end] == ["void"]:
             break
         attributes = {found.name: found for found in syntax.attributes_in(start, end)}
@@ -71,17 +81,25 @@ def bind(syntax: Syntax, out: Sequence[str], kernel: Kernel) -> tuple[str, list[
         if known := next((name for name in attributes if name in ATTRIBUTES), None):
             binders.append(f"__wb::attribute::{known}")
             continue
+        if not attributes and (members := _members(syntax, out, start, end)):
+            binders.append(members)
+            continue
         space = next((word for word in syntax.words[start:end] if word in SPACES), "device")
         condition, slot = attributes.get("function_constant"), -1
         if space == "threadgroup" or "threadgroup" in attributes:
             space, taken = "threadgroup", [item.slot for item in memory if item.slot >= 0]
             slot = min(set(range(len(taken) + 1)).difference(taken))
             if "threadgroup" in attributes:
-                slot = _number(syntax, attributes["threadgroup"])
+                index = argument(attribute := attributes["threadgroup"])
+                number = int(index) if index.isdecimal() else compute(index)
+                if number is None or number < 0:
+                    message = "the index in [[threadgroup(n)]] must be a constant, and not negative"
+                    raise syntax.error(attribute.token, message)
+                slot = number
             binders.append(f"__wb::Threadgroup<{len(taken)}>")
         else:
-            index = _argument(attributes["buffer"]) if "buffer" in attributes else "-1"
-            present = _argument(condition) if condition else "true"
+            index = argument(attributes["buffer"]) if "buffer" in attributes else "-1"
+            present = argument(condition) if condition else "true"
             binders.append(f"__wb::Buffer<int({index}), bool({present})>")
         at = syntax.parameter_name(start, end)
         name = syntax.words[at] if at >= 0 else f"parameter_{position + 1}"
@@ -108,7 +126,7 @@ def _name_end(found: Declaration) -> int:
     return found.parameters if found.parameters >= 0 else found.end - 1
 
 
-def _namespace(syntax: Syntax, found: Declaration) -> tuple[str, ...]:
+def namespace_of(syntax: Syntax, found: Declaration) -> tuple[str, ...]:
     """Of what it declares, whose name may be qualified."""
     qualifier = syntax.words[syntax.qualified(found.name) : found.name]
     around = () if qualifier[:1] == ["::"] else found.namespace
@@ -116,22 +134,39 @@ def _namespace(syntax: Syntax, found: Declaration) -> tuple[str, ...]:
 
 
 def _instantiated(syntax: Syntax, found: Declaration, templates: list[Declaration]) -> Declaration:
-    """The template that fits best, and of those that fit equally, the last."""
+    """The template that fits best. Only its attributes matter, since clang chooses the code."""
+    words, wanted = syntax.words, namespace_of(syntax, found)
 
-    def spaces(function: Declaration) -> list[set[str]]:
-        spans = syntax.split(function.parameters + 1, syntax.partner[function.parameters])
-        return [set(syntax.words[start:end]) & SPACES for start, end in spans]
+    def spans(function: Declaration) -> list[tuple[int, int]]:
+        return syntax.split(function.parameters + 1, syntax.partner[function.parameters])
 
-    def fit(template: Declaration) -> tuple[bool, ...]:
-        namespace, theirs = _namespace(syntax, template), spaces(template)
-        ours = spaces(found) if found.parameters >= 0 else theirs
-        is_inside = set(wanted) <= set(namespace)  # An inline namespace need not be named.
-        return len(ours) == len(theirs), namespace == wanted, is_inside, ours == theirs
+    def fit(template: Declaration) -> tuple[int, ...]:
+        theirs = [set(words[start:end]) for start, end in spans(template)]
+        ours = [set(words[a:b]) for a, b in spans(found)] if found.parameters >= 0 else theirs
+        pairs, namespace = list(zip(ours, theirs, strict=False)), namespace_of(syntax, template)
+        unstated = len(syntax.split(template.start + 2, template.head - 1)) - given
+        return (
+            len(ours) == len(theirs) and unstated >= 0,
+            namespace == wanted,
+            set(wanted) <= set(namespace),  # An inline namespace need not be named.
+            all(one & SPACES == other & SPACES for one, other in pairs),
+            unstated == 0,
+            sum(len(one & other) for one, other in pairs) * (found.parameters >= 0),
+        )
 
-    wanted = _namespace(syntax, found)
-    return max(
-        (each for each in reversed(templates) if each.parameters >= 0), key=fit, default=found
-    )
+    def attributes(template: Declaration) -> list[tuple[str, ...]]:
+        said = syntax.attributes_in(template.parameters, syntax.partner[template.parameters])
+        return [(each.name, *(token.text for token in each.arguments)) for each in said]
+
+    if len(functions := [each for each in templates if each.parameters >= 0]) < 2:
+        return functions[0] if functions else found
+    closer = syntax.closing_angle(found.name + 1) if words[found.name + 1] == "<" else 0
+    given = len(syntax.split(found.name + 2, closer))
+    best = max(reversed(functions), key=fit)
+    if any(fit(each) == fit(best) and attributes(each) != attributes(best) for each in functions):
+        message = "off a Mac, kernel templates that are this alike need different names"
+        raise syntax.error(found.name, message)
+    return best
 
 
 def _address(syntax: Syntax, out: Sequence[str], found: Declaration) -> str:
@@ -144,52 +179,46 @@ def _address(syntax: Syntax, out: Sequence[str], found: Declaration) -> str:
     return f"static_cast<void (*){parameters}>(&{name})"
 
 
-def _argument(attribute: Attribute) -> str:
-    return " ".join(token.text for token in attribute.arguments)
+def _argument(syntax: Syntax, out: Sequence[str], kernel: Kernel, attribute: Attribute) -> str:
+    """An attribute's expression, with the instance's values for its template's parameters."""
+    instance, template = kernel
+    values = {}
+    if instance is not template and syntax.words[instance.name + 1] == "<":
+        closer = syntax.closing_angle(instance.name + 1)
+        given = syntax.split(instance.name + 2, closer)
+        declared = syntax.split(template.start + 2, template.head - 1)
+        for (start, end), (first, last) in zip(declared, given, strict=False):
+            at = syntax.parameter_name(start, end)
+            value = " ".join(out[first:last])
+            is_type = syntax.words[start] in ("class", "typename")
+            values[syntax.words[start + 1 if is_type else at]] = value if is_type else f"({value})"
+    return " ".join(values.get(token.text, token.text) for token in attribute.arguments)
 
 
-def _number(syntax: Syntax, attribute: Attribute) -> int:
-    number = _evaluate(syntax, [token.text for token in attribute.arguments], 8)
-    if number is None or number < 0:
-        raise syntax.error(
-            attribute.token,
-            f"off a Mac, the index in [[{attribute.name}(n)]] must be arithmetic on numbers,"
-            " constants and enumerators",
-        )
-    return number
-
-
-def _evaluate(syntax: Syntax, words: list[str], depth: int) -> int | None:
-    """An integer expression's value, following names through ``depth`` definitions."""
-    plain = []
-    for word, after in zip(words, [*words[1:], ""], strict=False):
-        if "::" in (word, after) or word in ("int", "uint"):
-            continue
-        if word.isidentifier() and (value := _named(syntax, word, depth - 1)) is not None:
-            word = str(value)
-        plain.append(word)
-    return evaluate(plain)
-
-
-def _named(syntax: Syntax, name: str, depth: int) -> int | None:
-    """The value of a constant or an enumerator, if the file has only one of that name."""
-    words, values = syntax.words, []
-    for found in syntax.declarations if depth else ():
-        if found.parameters >= 0 or name not in words[found.head : found.end]:
-            continue
-        start, end, listed = found.name, found.end - 1, False
-        if "enum" in words[found.head : found.head + 2] and "{" in words[found.head : found.end]:
-            brace = words.index("{", found.head)
-            start, end, listed = brace + 1, syntax.partner[brace], True
-        expression, steps = ["0"], -1
-        for first, last in syntax.split(start, end) if start >= 0 else ():
-            has_value = words[first + 1] == "="
-            expression, steps = (
-                (words[first + 2 : last], 0) if has_value else (expression, steps + 1)
+def _members(syntax: Syntax, out: Sequence[str], start: int, end: int) -> str | None:
+    """The binder of a parameter that is a struct of thread attributes."""
+    words, name = syntax.words, syntax.parameter_name(start, end)
+    spelled = [i for i in range(start, end if name < 0 else name) if words[i] not in QUALIFIERS]
+    if not spelled or not syntax.is_name(spelled[-1]):
+        return None
+    structs = (f for f in syntax.declarations if f.is_class and words[f.name] == words[spelled[-1]])
+    if (struct := next(structs, None)) is None:
+        return None
+    binders, kind = [], " ".join(out[index] for index in spelled if words[index] != "struct")
+    for member in syntax.members(struct):
+        if attribute := positions.attribute_of(syntax, member):
+            binders.append(
+                f"__wb::Member<__wb::attribute::{attribute}, &{kind}::{words[member.name]}>"
             )
-            if words[first] == name and (has_value or listed):
-                values.append(["(", *expression, ")", "+", str(steps)])
-    return _evaluate(syntax, values[0], depth) if len(values) == 1 else None
+        elif member.parameters < 0 and not {"static", "using", "typedef"} & {
+            *words[member.start : member.name]
+        }:
+            raise syntax.error(
+                member.start,
+                "off a Mac, a struct that a kernel takes by value can hold only thread attributes",
+                "Take it by reference, as `constant T&`, and pass a dict by member.",
+            )
+    return f"__wb::Members<{', '.join(binders)}>"
 
 
 def _check_attributes(syntax: Syntax, attributes: dict[str, Attribute], words: list[str]) -> None:

@@ -1,6 +1,6 @@
 """Turns a Metal file and one of its kernels into C++, for clang or NVRTC."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -18,9 +18,9 @@ from workbench.core.launch import (
     Source,
 )
 from workbench.errors import CompileError, LaunchError, did_you_mean
-from workbench.msl import hints, toolchain
+from workbench.msl import diagnostics, hints, toolchain
 from workbench.msl.lowering import constants as function_constants
-from workbench.msl.lowering import entries, overloads, refusals
+from workbench.msl.lowering import entries, overloads, probes, refusals
 from workbench.msl.lowering.preprocess import preprocess
 from workbench.msl.lowering.rewrite import Rewritten
 from workbench.msl.lowering.syntax import CLASS_KEYS, Declaration, Syntax
@@ -86,8 +86,8 @@ class Lowered:
     def marked(self) -> tuple[str, str]:
         """The preamble and the text with their address spaces kept, for clang to check."""
         file = _read(self.source)
-        rewritten = Rewritten(file.syntax, marked=True)
-        return _preamble(file.preamble, True), file.render(rewritten, self.entry, self.constants)[0]
+        text, _ = file.render(file.marked, self.entry, self.constants)
+        return _preamble(file.preamble, True), text
 
 
 def kernel_names(source: Source) -> tuple[str, ...]:
@@ -99,7 +99,7 @@ def lower(source: Source, entry: str, constants: Constants = NO_CONSTANTS) -> Lo
     file = _read(source)
     if entry not in file.kernels:
         raise LaunchError(f"the file has no kernel {entry!r}.{did_you_mean(entry, file.kernels)}")
-    text, memory = file.render(file.rewritten, entry, constants)
+    text, memory = file.render(file.rewritten, entry, constants, file.corrections(entry, constants))
     buffers = tuple(item for item in memory if item.space != "threadgroup")
     threadgroups = tuple(item for item in memory if item.space == "threadgroup")
     preamble = _preamble(file.preamble, False)
@@ -137,6 +137,10 @@ class _File:
         return Rewritten(syntax)
 
     @cached_property
+    def marked(self) -> Rewritten:
+        return Rewritten(self.syntax, marked=True)
+
+    @cached_property
     def refused(self) -> dict[Declaration, CompileError]:
         """What needs a Mac, or names something that does. The rest of the file still runs."""
         own, refused = _own_names(self.syntax), {}
@@ -156,18 +160,41 @@ class _File:
                     refused[found], grown = lost[used[0]], True
         return refused
 
+    def corrections(self, entry: str, constants: Constants) -> probes.Edits:
+        def ask(edits: probes.Edits, marked: bool) -> list[diagnostics.Diagnostic]:
+            rewritten = self.marked if marked else self.rewritten
+            return self._opinion(self.render(rewritten, entry, constants, edits)[0], marked)
+
+        if toolchain.zig_path() is None:
+            return {}
+        reached = self._reached(self.kernels[entry], *self.by_name.get("operator", ()))
+        return probes.corrections(self.rewritten, reached, ask)
+
     def render(
-        self, rewritten: Rewritten, entry: str, constants: Constants
+        self, rewritten: Rewritten, entry: str, constants: Constants, edits: Mapping[int, str] = {}
     ) -> tuple[str, list[entries.Declared]]:
         syntax, kernel, out = self.syntax, self.kernels[entry], list(rewritten.out)
         if error := self.refused.get(kernel.definition):
             raise CompileError(*error.args)
         function_constants.specialize(syntax, out, constants, self._reached(kernel))
-        binding, memory = entries.bind(syntax, out, kernel)
+        for index, edit in edits.items():
+            out[index] = edit.replace("\0", out[index])
         instances = (each.declaration for each in self.kernels.values() if each[0] is not each[1])
         text = rewritten.render(out, (*self.refused, *instances))
+
+        def compute(expression: str) -> int | None:
+            probe = f"__wb::probe::Number<long({expression})> __wb_number;"
+            if namespace := "::".join(entries.namespace_of(syntax, kernel.definition)):
+                probe = f"namespace {namespace} {{ {probe} }}"
+            return probes.number_in(self._opinion(text + probe, rewritten.marked))
+
+        binding, memory = entries.bind(syntax, out, kernel, compute)
         name = syntax.tokens[kernel.declaration.name]
         return f"{text}{line_mark(name.line, name.file)}\n{binding}\n", memory
+
+    def _opinion(self, text: str, marked: bool) -> list[diagnostics.Diagnostic]:
+        preamble = '#include "spaces.h"\n' * marked + _preamble(self.preamble, marked)
+        return diagnostics.parse(toolchain.opinion(preamble, f'#include "probes.h"\n{text}'))
 
     def _names(self, found: Declaration) -> set[str]:
         """Those that it uses, and that the file declares outside it."""
@@ -179,9 +206,9 @@ class _File:
             if words[i - 1] == "::" or not found.start < scopes.declaration(i) != found.name
         }
 
-    def _reached(self, kernel: entries.Kernel) -> set[int]:
+    def _reached(self, kernel: entries.Kernel, *more: Declaration) -> set[int]:
         """The tokens of the kernel and of all that it may use, but for the names they declare."""
-        syntax, waiting, seen, tokens = self.syntax, list(kernel), set[str](), set[int]()
+        syntax, waiting, seen, tokens = self.syntax, [*kernel, *more], set[str](), set[int]()
         while waiting:
             found = waiting.pop()
             tokens.update(i for i in range(found.start, found.end) if i != found.name)

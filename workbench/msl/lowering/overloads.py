@@ -39,7 +39,7 @@ def separate(syntax: Syntax, names: set[str], marked_preamble: str) -> None:
     # Errors are common with address spaces kept, and one may hide an instance of a template.
     whole = all(each.level != "error" for each in said)
     for index, chosen in calls.items():
-        if len(chosen) == 1 and (whole or not _is_generic(syntax, index)):
+        if len(chosen) == 1 and (whole or not is_generic(syntax, index)):
             numbers[index] = chosen.pop()
         else:
             names = names - {words[index]}
@@ -56,7 +56,7 @@ def _stands_alone(syntax: Syntax, found: Declaration) -> bool:
     return found.parameters == found.name + 1 and words[found.name - 1] != "::" and not is_instance
 
 
-def _is_generic(syntax: Syntax, index: int) -> bool:
+def is_generic(syntax: Syntax, index: int) -> bool:
     """Whether the code here may be compiled for several sets of types."""
 
     def varies(found: Declaration) -> bool:

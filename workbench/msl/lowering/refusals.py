@@ -7,7 +7,6 @@ from workbench.errors import CompileError
 from workbench.msl import hints
 from workbench.msl.includes import MLX_INCLUDE
 from workbench.msl.lowering.syntax import CLASS_KEYS, QUALIFIERS, SPACES, Declaration, Syntax
-from workbench.msl.signature import ATTRIBUTES
 
 _BUILT_IN = re.compile(
     r"(packed_)?(bool|u?char|u?short|u?int|u?long|half|bfloat|float)([234](x[234])?)?"
@@ -30,6 +29,12 @@ _TENSOR_WORDS = {
     "convolution2d_descriptor",
     "tensor_inline",
     "tensor_handle",
+    "tensor_offset",
+    "dynamic_extent",
+    "dynamic_length_v",
+    "execution_thread",
+    "execution_simdgroup",
+    "reduction_operation",
 }
 _NAMESPACE_OF = {"raytracing": "ray tracing", "mpp": "tensor ops", "tensor_ops": "tensor ops"}
 _BEFORE_TYPES = QUALIFIERS | {"public", "private", "protected", "friend"}
@@ -85,12 +90,6 @@ def unsupported(syntax: Syntax, found: Declaration, own: set[str]) -> Iterator[C
     head = [attribute.name for attribute in syntax.attributes_in(found.start, found.name)]
     if found.parameters >= 0 and _STAGES.intersection([*head, words[found.head]]) - own:
         yield _refusal(syntax, found.head, "graphics functions")
-    if found.parameters < 0 and not found.owner:
-        for attribute in syntax.attributes_in(found.start, found.end - 1):
-            if attribute.name in ATTRIBUTES and not _in_method(syntax, found):
-                yield _refusal(
-                    syntax, found.start, "thread attributes outside a kernel's parameters"
-                )
     for index in range(found.start, found.end):
         word, after, feature = words[index], words[index + 1], None
         if after == "<" and (match := _TEMPLATE_OF.fullmatch(word)):
@@ -104,11 +103,6 @@ def unsupported(syntax: Syntax, found: Declaration, own: set[str]) -> Iterator[C
             feature = _NAMESPACE_OF[word]
         if feature and word not in own and syntax.scopes.declaration(index) < 0:
             yield _refusal(syntax, index, feature)
-
-
-def _in_method(syntax: Syntax, found: Declaration) -> bool:
-    """Whether a class has methods, whose parameters may carry attributes that mean nothing."""
-    return any(member.owner is found and member.parameters >= 0 for member in syntax.declarations)
 
 
 def _refusal(syntax: Syntax, index: int, feature: str) -> CompileError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from workbench.msl import diagnostics
-from workbench.msl.lowering import casts, padding, shifts, swizzles, threadgroup
+from workbench.msl.lowering import casts, padding, positions, shifts, swizzles, threadgroup, vectors
 from workbench.msl.lowering.syntax import SPACES, Declaration, Syntax
 from workbench.msl.tokens import line_mark
 
@@ -34,7 +34,9 @@ class Rewritten:
         shifts.rewrite(syntax, self.out)
         padding.rewrite(syntax, self.out)
         threadgroup.rewrite(syntax, self.out)
+        positions.rewrite(syntax, self.out)
         self._definitions = sorted(swizzles.rewrite(syntax, self.out))
+        vectors.rewrite(syntax, self.out)
         self._twins = self._marked_methods() if marked else self._find_twins()
 
     def render(self, out: Sequence[str], omitted: Iterable[Declaration] = ()) -> str:
@@ -66,6 +68,18 @@ class Rewritten:
         end = self.syntax.partner[found.parameters] + 1
         return found.namespace, found.owner, self._essence(found, end)
 
+    def body(self, found: Declaration) -> object:
+        """What two functions that do the same have in common."""
+        head = self._essence(found, self._head_end(found))
+        return self._essence(found, found.end)[len(head) - (not head[-1]) :]
+
+    def this(self, method: Declaration) -> tuple[str, bool]:
+        """The address space of the objects that it is for, and whether they are const."""
+        said = self.syntax.words[self.syntax.partner[method.parameters] : self._head_end(method)][
+            :4
+        ]
+        return next((word for word in said if word in SPACES), "thread"), "const" in said
+
     def confusable(self) -> set[str]:
         """The user's functions among which a call may choose wrongly with no address spaces."""
         syntax, by_name = self.syntax, dict[str, list[Declaration]]()
@@ -77,7 +91,7 @@ class Rewritten:
             name
             for name, overloads in by_name.items()
             if len({(found.owner, found.namespace) for found in overloads}) < len(overloads)
-            and len({tuple(self._spaces(found)) for found in overloads}) > 1
+            and len({tuple(self.spaces(found)) for found in overloads}) > 1
             and not any(self._qualifiers(found) for found in overloads)
             and not any(
                 found.owner and syntax.words[found.owner.name] == name for found in overloads
@@ -168,7 +182,7 @@ class Rewritten:
             for found in overloads if len(overloads) > 1 else ():
                 head = self._essence(found, self._head_end(found))
                 first = seen.setdefault((*head, str(found.body >= 0)), found)
-                if self._spaces(first) != self._spaces(found):
+                if self.spaces(first) != self.spaces(found):
                     if self._essence(first, first.end) == self._essence(found, found.end):
                         twins.append(found)
                     elif not found.is_class:
@@ -187,7 +201,7 @@ class Rewritten:
         outer = self.syntax.outer(found.parameters, found.body)
         return next((index for index in outer if self.syntax.words[index] == ":"), found.body)
 
-    def _spaces(self, found: Declaration) -> list[str]:
+    def spaces(self, found: Declaration) -> list[str]:
         head = self.syntax.words[found.start : self._head_end(found)]
         return [word for word in head if word in SPACES]
 

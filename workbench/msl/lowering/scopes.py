@@ -15,7 +15,9 @@ _NOT_TYPES = frozenset(
 )
 _IN_TYPES = frozenset({"::", "<", ">", ">>", ",", "*", "&"})
 _BEFORE_POINTERS = frozenset({"auto", "const", "constant", "device", "thread", "threadgroup"})
-_MEMBER_VALUES = frozenset({"value", *"xyzwrgba"})  # The library's own.
+_MEMBER_VALUES = frozenset(  # The library's own.
+    {"value", "digits", "digits10", "radix", "max_exponent", "min_exponent", *"xyzwrgba"}
+)
 
 
 class Scopes:
@@ -59,7 +61,7 @@ class Scopes:
     def _declares(self, index: int) -> bool:
         words, before = self._words, self._words[index - 1]
         if before not in (">", ">>", "*", "&"):
-            return before != "," or words[index + 1] != "["
+            return before != "," or words[index + 1] not in (",", "[")
         start = index
         while (word := words[start - 1]).isalnum() or word.isidentifier() or word in _IN_TYPES:
             start -= 1
@@ -78,7 +80,7 @@ class Scopes:
             return len(words) if before in ("{", ",") else 0
         is_typed = before in (">", ">>", "*", "&") or before.isidentifier()
         has_value = after == "=" and before in (",", "const", "constant")
-        is_listed = before == "," and after in (";", "[")
+        is_listed = before == "," and after in (";", ",", "[")
         if not (has_value or is_listed) and (not is_typed or before in _NOT_TYPES or after == "}"):
             return 0
         if words[opener] == "(":

@@ -6,7 +6,7 @@ from workbench.msl.lowering.syntax import CLASS_KEYS, Syntax
 
 _SWIZZLE = re.compile("[xyzw]{2,4}|[rgba]{2,4}")
 _LANES = dict(zip("xyzwrgba", (0, 1, 2, 3) * 2, strict=True))
-_WRITES = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
+WRITES = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"}
 _KEYWORDS = {"return", "if", "else", "while", "for", "do", "switch", "case"}
 
 
@@ -29,7 +29,7 @@ def rewrite(syntax: Syntax, out: list[str]) -> set[str]:
             outer_start, last = _bracketed(syntax, outer_start, last + 2)
         if words[last + 1] == "[":
             outer_start, last = _bracketed(syntax, outer_start, syntax.partner[last + 1])
-        if written := words[last + 1] in _WRITES or words[outer_start - 1] in ("++", "--"):
+        if written := words[last + 1] in WRITES or words[outer_start - 1] in ("++", "--"):
             # A swizzle of a swizzle is a copy, so writing through one takes a single step.
             lanes = chained
             for at in picked:
@@ -45,7 +45,7 @@ def rewrite(syntax: Syntax, out: list[str]) -> set[str]:
             function = f"{method}_{name}"
             needed.add(f"__WB_MEMBER_OR_SWIZZLE({function}, {name}, {method}, {numbers});")
             out[start] = f"{function}({'*' * (words[index - 1] == '->')}{out[start]}"
-            out[index - 1], out[index] = "", ")"
+            out[index - 1] = ")."
     return needed
 
 

@@ -136,6 +136,19 @@ EXPECT(all(!bool2(true, false) == bool2(false, true)));
 SAME(ceildiv(int(x[7]), 2), 4);
 EXPECT(abs(log1p(x[1]) - M_LN2_F) < 1e-5f);
 
+// case: what built-in vectors and address spaces allow
+const float one = x[1];
+float4 first = {one}, second = float4{2};
+EXPECT(all(first == float4(1, 0, 0, 0)) && all(second == float4(2, 0, 0, 0)));
+EXPECT(all(max(float2(-one, 4), {0, 1}) == float2(0, 4)));
+packed_float3 packed = float3(one, 2, 3);
+EXPECT(all(float3(one > 0 ? packed : first.xyz) == float3(1, 2, 3)));
+EXPECT(!is_same_v<device float*, thread float*> && is_same_v<device float*, device float*>);
+volatile device float2* shared = (volatile device float2*)scratch;
+*shared = float2(one, 2);
+*shared *= 3;
+EXPECT(all(shared->yx == float2(6, 3)));
+
 // case: what does not fault
 // The values are unspecified, so only what follows them is checked.
 const int none = int(x[0]), least = int(uint(x[1]) << 31);
