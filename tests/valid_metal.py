@@ -3,7 +3,17 @@
 Each sample is a file with a kernel `k(device float* out)`, and what one thread leaves in `out`.
 """
 
+import numpy as np
+
+import workbench as wb
+
 TOP = "#include <metal_stdlib>\nusing namespace metal;\n"
+
+
+def result_of(name):
+    text, want = SAMPLES[name]
+    wb.compile(TOP + text).k(out := np.zeros(len(want), np.float32), grid=1)
+    return out.tolist()
 
 
 def kernel(statements, header=""):
@@ -204,14 +214,18 @@ SAMPLES = {
             out[0] = is_same_v<device float*, thread float*>;
             out[1] = metal::is_same<Global, device float*>::value;
             out[2] = is_same<Global, threadgroup float*>::value;
-            out[3] = is_global(&s[0]); out[4] = Kind<device float*>::value;""",
+            out[3] = is_global(&s[0]); out[4] = Kind<device float*>::value;
+            out[5] = alike(out, &s[0]); out[6] = is_same_v<device float, threadgroup float>;
+            out[7] = is_same_v<remove_addrspace_t<device float>*, thread float*>;
+            out[8] = is_same_v<decay_t<decltype(out[0])>, decay_t<decltype(s[0])>>;""",
             """
             using Global = device float*;
             template <class P> bool is_global(P) { return is_same_v<P, device float*>; }
+            template <class P, class Q> bool alike(P, Q) { return is_same_v<P, Q>; }
             template <class P> struct Kind : integral_constant<int, 1> {};
             template <class T> struct Kind<device T*> : integral_constant<int, 2> {};""",
         ),
-        [0, 1, 0, 0, 2],
+        [0, 1, 0, 0, 2, 0, 0, 1, 1],
     ),
     "a plain kernel beside tensor operations": (
         kernel(

@@ -6,6 +6,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from extension_samples import EITHER_BUFFER
+from valid_metal import SAMPLES, result_of
 
 import workbench as wb
 from workbench.core import events
@@ -207,3 +208,8 @@ def test_a_struct_holds_the_cards_own_pointers():
     for count, kernel in enumerate((library.fixed, library.changed), 1):
         kernel({"y": y, "z": z, "first": first, "scratch": 0}, grid=100)
         assert np.array(y).tolist() == z.tolist() == (3 * count * x).tolist()
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_what_apples_compiler_accepts_runs(name):
+    assert result_of(name) == SAMPLES[name][1]

@@ -2,17 +2,14 @@
 
 import numpy as np
 import pytest
-from valid_metal import SAMPLES, TOP, kernel
+from valid_metal import SAMPLES, TOP, kernel, result_of
 
 import workbench as wb
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_it_runs(name):
-    text, want = SAMPLES[name]
-    out = np.zeros(len(want), np.float32)
-    wb.compile(TOP + text).k(out, grid=1)
-    assert out.tolist() == want
+    assert result_of(name) == SAMPLES[name][1]
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -33,16 +33,19 @@ constexpr bool instance() __WB_SAY(sizeof(Class*) != 0, "probe instance") {
 template <class Site, class Class>
 constexpr bool instantiated = instance<Class>();
 
-// A type as lowering leaves it.
+// A type without its own address space, and as lowering leaves it, without any.
 // clang-format off
+template <class T> struct Bare { using type = T; };
+template <class T> struct Bare<__attribute__((address_space(1))) T> : Bare<T> {};
+template <class T> struct Bare<__attribute__((address_space(2))) T> : Bare<T> {};
+template <class T> struct Bare<__attribute__((address_space(3))) T> : Bare<T> {};
+template <class T> using bare = typename Bare<T>::type;
+
 template <class T> struct Erased { using type = T; };
-template <class T> using erased = typename Erased<T>::type;
+template <class T> using erased = typename Erased<bare<T>>::type;
 template <class T> struct Erased<T*> { using type = erased<T>*; };
 template <class T> struct Erased<T* const> { using type = erased<T>* const; };
 template <class T> struct Erased<T&> { using type = erased<T>&; };
-template <class T> struct Erased<__attribute__((address_space(1))) T> : Erased<T> {};
-template <class T> struct Erased<__attribute__((address_space(2))) T> : Erased<T> {};
-template <class T> struct Erased<__attribute__((address_space(3))) T> : Erased<T> {};
 // clang-format on
 
 template <bool is_same, bool seems_same>
@@ -58,9 +61,17 @@ struct Number;
 }  // namespace __wb::probe
 
 namespace metal {
-template <class Site, class A, class B>
+template <class T>
+struct remove_addrspace<__attribute__((address_space(1))) T> : remove_addrspace<T> {};
+template <class T>
+struct remove_addrspace<__attribute__((address_space(2))) T> : remove_addrspace<T> {};
+template <class T>
+struct remove_addrspace<__attribute__((address_space(3))) T> : remove_addrspace<T> {};
+
+template <class Site, bool exactly, class A, class B>
 constexpr bool __probe_is_same_v = __wb::probe::compare<
-    is_same_v<A, B>, is_same_v<__wb::probe::erased<A>, __wb::probe::erased<B>>>();
-template <class Site, class A, class B>
-using __probe_is_same = bool_constant<__probe_is_same_v<Site, A, B>>;
+    exactly ? is_same_v<A, B> : is_same_v<__wb::probe::bare<A>, __wb::probe::bare<B>>,
+    is_same_v<__wb::probe::erased<A>, __wb::probe::erased<B>>>();
+template <class Site, bool exactly, class A, class B>
+using __probe_is_same = bool_constant<__probe_is_same_v<Site, exactly, A, B>>;
 }  // namespace metal

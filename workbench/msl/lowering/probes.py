@@ -76,7 +76,11 @@ def _holds_one(syntax: Syntax, brace: int) -> bool:
 def _comparisons(syntax: Syntax, own: set[int], ask: Ask) -> Edits:
     """An `is_same` that is true only once address spaces are erased must be false."""
     words, names = syntax.words, list(_compares_spaces(syntax, own))
-    edits = {name: f"__probe_\0<{_site(name)}," for name in names}
+    edits = {}
+    for name in names:
+        # Which of Apple's traits keep a value's own address space is not documented.
+        is_spelled = "<" not in words[name + 2 : syntax.closing_angle(name + 1)]
+        edits[name] = f"__probe_\0<{_site(name)}, {str(is_spelled).lower()},"
     said = ask(edits | {name + 1: "" for name in names}, True) if names else []
     is_whole = all(each.level != "error" for each in said)
     same, wrong = (_sites(said, what) for what in ("same", "wrong"))
@@ -88,18 +92,28 @@ def _comparisons(syntax: Syntax, own: set[int], ask: Ask) -> Edits:
 
 
 def _compares_spaces(syntax: Syntax, own: set[int]) -> Iterator[int]:
-    words, spaced = syntax.words, set(SPACES)
-    if not (names := [index for index in own if words[index] in ("is_same", "is_same_v")]):
+    """Each `is_same` that names an address space, or whose two sides could both be pointers."""
+    words, spaced, unknown = syntax.words, set(SPACES), {"decltype"}
+    names = [i for i in own if words[i] in ("is_same", "is_same_v") and words[i + 1] == "<"]
+    if not names or any(words[found.name] == "is_same" for found in syntax.declarations):
         return
     for index, word in enumerate(words):
-        if word in ("using", "typedef") and ";" in words[index : index + 32]:
+        if word in ("typename", "class"):
+            unknown.add(words[index + 1])
+        elif word in ("using", "typedef") and ";" in words[index : index + 32]:
             said = words[index : words.index(";", index)]
-            if spaced.intersection(said):
-                spaced.add(said[1] if word == "using" else said[-1])
-    if not {words[found.name] for found in syntax.declarations} & {"is_same", "is_same_v"}:
-        yield from (
-            i for i in names if spaced.intersection(words[i : syntax.closing_angle(i + 1) + 1])
-        )
+            (spaced if spaced.intersection(said) else unknown).add(
+                said[1 if word == "using" else -1]
+            )
+    # What stands in `device T*` is an element's type.
+    unknown -= {words[i + 1 + (words[i + 1] == "const")] for i in own if words[i] in SPACES}
+    for index in names:
+        closer = syntax.closing_angle(index + 1)
+        sides = [set(words[start:end]) for start, end in syntax.split(index + 2, closer)]
+        if any(side & spaced for side in sides) or (
+            sides and all(side & unknown for side in sides)
+        ):
+            yield index
 
 
 def _check_specialisations(syntax: Syntax, own: set[int], ask: Ask) -> None:
