@@ -15,6 +15,7 @@ class CellSize:
 
     value: Any  # It may be a rule of defines.
     shapes: Shapes
+    outputs: tuple[tuple[int, ...], ...]  # The shapes that a grid was chosen to fill.
     flag: str  # As it was written.
     advice: str
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.calls.fitted import CellSize, Shapes, Tuned, misfit
 from workbench.calls.options import Options, is_function
-from workbench.calls.values import is_record, is_struct, shown, to_array
+from workbench.calls.values import is_record, is_struct, shown, to_array, to_ints
 from workbench.core.dtypes import BY_NAME, name_of
 from workbench.errors import LaunchError, did_you_mean
 
@@ -31,7 +31,7 @@ class Rule:
     names: tuple[str, ...]
     text: str  # A Python expression of those names.
     function: Callable[..., Any] = field(compare=False)
-    closed: bool = True  # Whether the text needs nothing else but builtins, `math` and `mx`.
+    obstacle: str = ""  # Why the text needs more than builtins, `math` and `mx`, if it does.
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         return self.function(*args, **named)
@@ -212,6 +212,14 @@ class Scope:
     def _fitted(self, size: Tuned | CellSize, what: str) -> Any:
         differs = misfit(size.shapes, shapes_of(self.inputs))
         if isinstance(size, CellSize):
+            shape = self._options.get("shape")
+            if (
+                size.outputs
+                and isinstance(shape, int | tuple)
+                and not (differs or follows_inputs(shape))
+            ):
+                other = to_ints(shape, "shape") not in size.outputs
+                differs = f"an output of shape {size.outputs[0]}, not {shape}" * other
             if not differs:
                 return self._value(size.value, what)
             self.warnings.append(

@@ -32,8 +32,27 @@ class _Settled(NamedTuple):
     warnings: tuple[str, ...]
 
 
+class _Help:
+    """As a class's ``__doc__``, it gives each kernel a page of its own for ``kernel?``."""
+
+    def __init__(self, general: str | None) -> None:
+        self._general = general
+
+    def __get__(self, kernel: "BaseKernel | None", _: type) -> str | None:
+        if kernel is None:
+            return self._general
+        from workbench.kernels.help import page
+
+        return page(kernel._interface(), kernel._defaults, self._general or "")
+
+
 class BaseKernel(Bindable):
     """A kernel. Every method takes the kernel's arguments, then the launch options."""
+
+    tuning: "Tuning | None" = None  # What a cell's --tune found.
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = _Help(cls.__doc__)  # type: ignore[assignment]
 
     def __init__(self, name: str) -> None:
         self.name = self.__name__ = name
@@ -86,6 +105,10 @@ class BaseKernel(Bindable):
         if settled.warnings:
             return call.changed(warnings=settled.warnings + call.launch.warnings)
         return call
+
+    def _interface(self) -> str:
+        """How it is called, and what it gives."""
+        return self.name
 
     def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
         return {}

@@ -85,6 +85,12 @@ class Kernel(BaseKernel):
             options[name] = {output: v for output, v in given.items() if v is not None} or None
         return export(self._bare, self._default_t, options)
 
+    def _interface(self) -> str:
+        inputs, outputs = ", ".join(self.inputs), ", ".join(self.outputs)
+        return (
+            f"{self.name}({inputs}) -> {outputs}\n\nInputs: {inputs or 'none'}\nOutputs: {outputs}"
+        )
+
     def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
         names = self._bare.inputs
         args = checked.in_order(self.name, "input", names, args, checked.split(options, names))

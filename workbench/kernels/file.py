@@ -21,7 +21,7 @@ from workbench.core.deadline import Deadline
 from workbench.core.launch import Constants, Launch, Parameter, Size, Source
 from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
-from workbench.errors import CompileError, LaunchError, did_you_mean
+from workbench.errors import CompileError, LaunchError, WorkbenchError, did_you_mean
 from workbench.kernels import binding, dicts
 from workbench.kernels.base import BaseKernel, remember
 from workbench.msl import includes
@@ -77,6 +77,13 @@ class FileKernel(BaseKernel):
                 raise
             return f"{self.name}(..., grid=..., constants=...)"  # They decide its parameters.
         return f"{self.name}({''.join(f'{p.name}, ' for p in parameters)}grid=...)"
+
+    def _interface(self) -> str:
+        try:
+            names = self._names(engine_for(self._device), self._defaults)
+        except WorkbenchError:  # They may depend on options that a call has yet to give.
+            names = ("...",)
+        return f"{self.name}({', '.join(names)})"
 
     def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
         named = {name: value for name, value in options.items() if name not in checked.NAMES}

@@ -55,7 +55,7 @@ def test_a_failed_save_says_why_and_leaves_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2, and this workbench reads up to version 1. Up"),
+        ('"version": 1', '"version": 3', "version 3, and this workbench reads up to version 2. Up"),
         ('"metal-workbench tuning"', '"other"', 'not a saved tuning: it does not have "format"'),
         ('"trials"', '"trails"', "not a saved tuning: it lacks 'trials'"),
         ("0.004", "-1", "a trial must have either positive times or a reason"),

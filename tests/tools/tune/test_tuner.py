@@ -163,7 +163,7 @@ def test_slow_ones_are_dropped_and_close_ones_timed_again(fake):
     found = fake.kernel(by_define(times), text="A").tune(space={"A": range(6)})
     assert found.best == {"A": 2} and found.speedup == pytest.approx(2)
     assert [trial.median for trial in found.trials] == pytest.approx(times)
-    assert [trial.finalist for trial in found.trials] == [False, True, True, True, False, False]
+    assert [trial.finalist for trial in found.trials] == [True, True, True, True, False, False]
     assert [trial.tied for trial in found.trials] == [False, True, False, False, False, False]
     assert [len(trial.samples) for trial in found.trials[4:]] == [2, 1]
     assert fake.open == 0 and not found.warnings

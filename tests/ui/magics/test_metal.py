@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from workbench.engines import engine_for
-from workbench.errors import CompileError, KernelFault, LaunchError
+from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchWarning
 from workbench.kernels.body import Kernel
 from workbench.ui.magics import flags
 from workbench.ui.views import cards
@@ -60,14 +60,16 @@ def test_ordinary_variations(run, names, cell):
     np.testing.assert_array_equal(names["out"], A + B)
 
 
-def test_the_callable_remembers_the_cell_but_not_its_sizes(run, names):
+def test_the_callable_remembers_the_cell_but_drops_fixed_sizes_on_other_shapes(run, names):
     names["helper"] = "float twice(float v) { return 2 * v; }"
     cell = run(
         "%%metal k -i a -o out -D SHIFT=n / 512 --template [('N', 3)] -T U=half --header helper"
         " --dtype float16 --shape 4, 2 --grid 8\n" + INDEX + "out[i] = U(twice(a[i]) * N + SHIFT);"
     )
     np.testing.assert_array_equal(names["out"], (6 * A[:8] + 0.5).reshape(4, 2))
-    again = names["k"](A[:20], defines={"OTHER": 1})
+    assert mx.array_equal(names["k"](A), names["out"])
+    with pytest.warns(WorkbenchWarning, match="is for a of shape .256,., but this a has"):
+        again = names["k"](A[:20], defines={"OTHER": 1})
     assert again.dtype == mx.float16 and again.tolist() == (6 * A[:20] + 0.5).tolist()
     assert "From Python: k(a, shape=(4, 2), grid=8)" in cell.text
 

@@ -4,8 +4,9 @@ import json
 import math
 import os
 import statistics
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,20 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.calls import options as checked
+from workbench.calls import rule_text
+from workbench.calls.call import Bindable
+from workbench.calls.fitted import Shapes, tuned
+from workbench.calls.launch_rules import Rule, functions
 from workbench.calls.values import shown, to_dtype
 from workbench.core import units
 from workbench.core.dtypes import BY_NAME, name_of
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.tools.bench import sampling
 from workbench.tools.bench.compare import aligned
 from workbench.tools.bench.timing import clock_name, percent
 from workbench.tools.tune.space import Config, describe, label
 
-FORMAT, VERSION = "metal-workbench tuning", 1
+FORMAT, VERSION = "metal-workbench tuning", 2
 MAX_FILE_BYTES = 1 << 28
 
 _SHOWN = 5
@@ -49,7 +54,7 @@ class Trial:
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """The trials in the order that they ran. ``k(*args, **tuning.options)`` runs the best."""
+    """The trials in the order that they ran. ``tuning.kernel(*args)`` runs the best."""
 
     name: str
     device: str  # Its label, and its name in brackets.
@@ -57,12 +62,30 @@ class Tuning:
     size: int  # How many configurations the constraints allow. An estimate above 100,000.
     trials: Sequence[Trial]
     best: Config
-    options: dict[str, Any]  # The launch options of the best.
+    options: dict[str, Any]  # The launch options of the best, with their rules.
     seconds: float  # That the search took.
     stopped: str | None  # Why some were not tried: "budget", "max_trials" or "interrupt".
     wall_time: bool
     warnings: tuple[str, ...]
     _subject: str  # A digest of the kernel's text and its arguments' shapes.
+    notes: tuple[str, ...] = ()  # What to keep in mind when reading the times.
+    _shapes: Shapes = field(default_factory=dict)  # Of the inputs.
+    _dtypes: tuple[str, ...] | None = None  # Of the arrays. Version 1 does not have them.
+    _values: dict[str, Any] = field(default_factory=dict)  # What `options` gave on those inputs.
+    _kernel: Bindable | None = field(default=None, compare=False)
+
+    @property
+    def kernel(self) -> Any:
+        """The kernel, with the best configuration as its defaults."""
+        if self._kernel is None:
+            raise WorkbenchError(
+                f"a saved tuning does not hold its kernel. Write {self.name}.with_options("
+                "**tuning.options)."
+            )
+        return self._kernel
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kernel": None}
 
     @property
     def median(self) -> float:
@@ -75,8 +98,8 @@ class Tuning:
         return next(trial.median for trial in self.trials if trial.median) / self.median
 
     def header(self) -> str:
-        """The best configuration's defines, as Metal text to paste or include."""
-        defines = checked.defines(self.options.get("defines"))
+        """The best configuration's defines, as Metal text. Rules give their tuned values."""
+        defines = checked.defines((self._values or self.options).get("defines"))
         head = " ".join(f"// {self.name} on {self.device}: {describe(self.best)}".split())
         return "\n".join([head, *(f"#define {name} {text}" for name, text in defines), ""])
 
@@ -84,6 +107,18 @@ class Tuning:
         """Write JSON that `wb.load_tuning` reads. A failure leaves an earlier file as it was."""
         fields = {name.lstrip("_"): value for name, value in vars(self).items()}
         fields["trials"] = [vars(trial) for trial in self.trials]
+        del fields["kernel"]
+        try:
+            fields["options"] = checked.resolved(self.options, rule_text.written)
+        except rule_text.Unwritable as error:
+            message = (
+                f"a rule of {self.name} cannot be saved, because {error}. The file holds the"
+                " values for the shapes that were tuned, and warns on others."
+            )
+            warnings.warn(message, WorkbenchWarning, stacklevel=2)
+            fields["options"] = self._values
+        sizes = [fields["options"].get(name) for name in ("grid", "groups")]
+        fields["fixed"] = any(v is not None and not any(functions(v)) for v in sizes)
         text = json.dumps({"format": FORMAT, "version": VERSION, **_encoded(fields)}, indent=1)
         path = Path(path).expanduser()
         draft = path.parent / f".{path.name}.{os.getpid()}"
@@ -142,8 +177,9 @@ class Tuning:
             "interrupt": "The search was interrupted, so these times are rough",
         }
         if self.stopped not in reasons:
-            return []
-        return [f"{reasons[self.stopped]}. To go on from here, pass this result as resume=."]
+            return [*self.notes]
+        how = "To go on from here, pass this result as resume=."
+        return [*self.notes, f"{reasons[self.stopped]}. {how}"]
 
 
 def load_tuning(path: str | os.PathLike[str]) -> Tuning:
@@ -191,6 +227,14 @@ def _tuning(saved: dict[str, Any]) -> Tuning:
     trials, best = tuple(map(trial, _typed(saved["trials"], tuple))), config(saved["best"])
     if not any(t.samples and describe(t.config) == describe(best) for t in trials):
         raise ValueError("its best configuration has no time")
+    options, since_1 = _typed(saved["options"], dict), list[Any]()
+    if saved["version"] > 1:
+        shapes = {name: _typed(v, tuple) for name, v in _typed(saved["shapes"], dict).items()}
+        dtypes = None if saved["dtypes"] is None else _texts(saved["dtypes"])
+        since_1 = [_texts(saved["notes"]), shapes, dtypes, _typed(saved["values"], dict)]
+        for name in ("grid", "groups") if _typed(saved["fixed"], bool) else ():
+            if options.get(name) is not None:
+                options[name] = tuned(options[name], shapes)
     return Tuning(
         _typed(saved["name"], str),
         _typed(saved["device"], str),
@@ -198,13 +242,18 @@ def _tuning(saved: dict[str, Any]) -> Tuning:
         _typed(saved["size"], int),
         trials,
         best,
-        _typed(saved["options"], dict),
+        options,
         float(saved["seconds"]),
         _typed(saved["stopped"], str | None),
         _typed(saved["wall_time"], bool),
-        tuple(_typed(warning, str) for warning in _typed(saved["warnings"], tuple)),
+        _texts(saved["warnings"]),
         _typed(saved["subject"], str),
+        *since_1,
     )
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    return tuple(_typed(text, str) for text in _typed(value, tuple))
 
 
 def _typed(value: Any, kind: Any) -> Any:
@@ -217,6 +266,8 @@ def _encoded(value: Any) -> Any:
     """What JSON lacks becomes an object with one key, which starts with a dollar sign."""
     if isinstance(value, np.generic | np.ndarray | mx.array):
         value = value.tolist()
+    if isinstance(value, Rule):
+        return {"$rule": repr(value)}
     if isinstance(value, Mapping):
         if all(isinstance(key, str) for key in value):
             return {key: _encoded(item) for key, item in value.items()}
@@ -243,6 +294,7 @@ def _decoded(value: Any) -> Any:
         "$pairs": dict,
         "$complex": complex,
         "$float": float,
+        "$rule": rule_text.parsed,
         "$dtype": BY_NAME.__getitem__,
     }
     items = {key: _decoded(item) for key, item in value.items()}

@@ -1,14 +1,14 @@
 """The configurations that a tuner may try, and the launch options of each."""
 
-import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
+from workbench.calls.launch_rules import BY_KEY, functions, parameters
 from workbench.calls.options import identifier, merged, resolved
 from workbench.calls.values import shown
 from workbench.errors import LaunchError, did_you_mean
@@ -68,27 +68,28 @@ class Space:
         )
         return list(filter(self.allows, near))
 
-    def options(self, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
-        """``given`` with the configuration in it, and with its functions called."""
-        options = resolved(given, lambda make: self.call(_binding(make), config, "an option"))
-        for name in ("template", "constants", "defines"):
-            if isinstance(options.get(name), list | tuple):  # MLX's lists of pairs.
-                options[name] = dict(options[name])
-        for name, value in config.items():
-            homes = (h for h in ("template", "constants") if name in (options.get(h) or ()))
-            home = next(homes, "defines")
-            options = merged(
-                options, {name: value} if name == "threadgroup" else {home: {name: value}}
-            )
-        return options
+    def options(
+        self, config: Config, given: Mapping[str, Any], rules: Collection[Callable] = ()
+    ) -> dict[str, Any]:
+        """``given`` with the configuration in it, and its functions called, but for ``rules``."""
+
+        def value_of(function: Callable) -> Any:
+            if any(function is rule for rule in rules):
+                return function
+            return self.call(_binding(function), config, "an option")
+
+        return with_config(resolved(given, value_of), config)
 
     def steers(self, name: str, given: Mapping[str, Any]) -> bool:
         """Whether a function among the options depends on this name, as far as a sample shows."""
+        if any(name in parameters(function) for function in functions(given)):
+            return True
 
         def made(config: Config) -> list[str]:
-            found: list[str] = []
-            with suppress(LaunchError):
-                resolved(given, lambda f: found.append(repr(self.call(_binding(f), config, ""))))
+            found = []
+            for function in functions(given):
+                with suppress(LaunchError):
+                    found.append(repr(self.call(_binding(function), config, "")))
             return found
 
         configs = map(self.config, self.points[:: len(self.points) // 8 + 1])
@@ -101,7 +102,7 @@ class Space:
         except KeyError as error:
             hint = did_you_mean(str(error.args and error.args[0]), self.values)
             raise LaunchError(f"{what} asks for {error}, which is not in space.{hint}") from error
-        except (ArithmeticError, TypeError, ValueError, LookupError) as error:
+        except (ArithmeticError, TypeError, ValueError, LookupError, AttributeError) as error:
             raise LaunchError(
                 f"{what} raised {type(error).__name__} for {describe(config)}: {error}"
             ) from error
@@ -110,6 +111,19 @@ class Space:
         drawn = np.random.default_rng(0).integers(self.shape, size=(MAX_LISTED, len(self.shape)))
         drawn[0] = 0
         return dict.fromkeys(map(tuple, drawn.tolist()))
+
+
+def with_config(given: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """Each name goes to the option that has it already, or else is a define."""
+    options = dict(given)
+    for name in BY_KEY:
+        if isinstance(options.get(name), list | tuple):  # MLX's lists of pairs.
+            options[name] = dict(options[name])
+    for name, value in config.items():
+        homes = (h for h in ("template", "constants") if name in (options.get(h) or ()))
+        home = next(homes, "defines")
+        options = merged(options, {name: value} if name == "threadgroup" else {home: {name: value}})
+    return options
 
 
 def label(value: Any) -> str:
@@ -161,11 +175,7 @@ def _constraints(given: Any) -> list[Callable[[Config], Any]]:
 
 def _binding(function: Callable[..., Any]) -> Callable[[Config], Any]:
     """A function takes the configuration, or else those of its values that it names."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return function
-    names = [p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    names = parameters(function)
 
     def call(config: Config) -> Any:
         if len(names) == 1 and names[0] not in config:

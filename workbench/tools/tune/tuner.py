@@ -14,16 +14,23 @@ from typing import Any
 from warnings import warn
 
 from workbench.calls.call import Bindable
-from workbench.calls.options import NAMES
 from workbench.core import cache, units
 from workbench.core.deadline import Deadline
+from workbench.core.dtypes import name_of
 from workbench.core.launch import Launch
 from workbench.engines.base import Engine, Staged
-from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_you_mean
+from workbench.errors import (
+    CompileError,
+    LaunchError,
+    WorkbenchError,
+    WorkbenchWarning,
+    did_you_mean,
+)
 from workbench.msl.tokens import identifiers
 from workbench.tools import progress
 from workbench.tools.bench import sampling, staging
-from workbench.tools.bench.timing import positive
+from workbench.tools.bench.timing import busy, noise, positive
+from workbench.tools.tune.configured import Configured
 from workbench.tools.tune.result import Trial, Tuning, load_tuning
 from workbench.tools.tune.search import Search
 from workbench.tools.tune.space import Point, Space, describe
@@ -35,8 +42,11 @@ FINALISTS = 8
 _IN_REACH = 1.3  # Of the best time. A few samples can be this far out.
 _MAX_HEATS = 10  # They go on while any trial's earlier time is below the winner's.
 _FINAL_SECONDS = 0.15  # For each finalist.
+_LEGS = 3  # A race may run this many times as long, while a wide gap is in doubt.
+_LONG_SECONDS = 0.1  # No noise makes a run of this length several times slower.
 _SETTINGS = "space constraints reference verify rtol atol fresh budget max_trials seed resume"
 _NOT_TUNED = ("device", "stream", "timeout")
+_FIRST_STANDS = "No other configuration beat the first beyond the noise, so the first stands."
 
 
 def tune(kernel: Bindable, args: tuple, options: Mapping[str, Any]) -> Tuning:
@@ -79,6 +89,8 @@ class _Tuner:
         self.name = kernel.name
         self.stopped: str | None = None
         settle()  # An earlier launch's fault is no trial's.
+        self._kernel, self._cautions = kernel, list[str]()
+        self._configured = Configured(kernel, args, options, self._space)
         self.trials = Trials(kernel, args, settings)
 
     def right(self) -> list[Point]:
@@ -117,6 +129,8 @@ class _Tuner:
                 break
             self._show("timing the finalists", done=1.0)
             field = [p for p in field if p == self._winner or self._done[p].tied] + newcomers
+            if (first := self._first()) not in field and not self._is_far_behind(first):
+                field.append(first)
             self._race(field)
             if self._left() <= 0 and self._winner:
                 break
@@ -124,35 +138,64 @@ class _Tuner:
     def result(self, losses: list[str]) -> Tuning:
         if not (right := self.right()):
             raise self._failure()
-        winner = self._winner or min(right, key=lambda point: self._done[point].median or 0)
+        first, winner = self._first(), self._winner
+        if winner is None:  # There was no race, so only a wide gap counts.
+            winner = min(right, key=lambda point: median(self._done[point].samples))
+            if _IN_REACH * median(self._done[winner].samples) > min(self._done[first].samples):
+                winner = first
         level = (1 + sampling.MARGIN) * median(self._done[winner].samples)
         for point in right:
             if point != winner and median(self._done[point].samples) <= level:
                 self._done[point] = replace(self._done[point], tied=True)
-        options = self._options(winner)
-        engine, launch = self.trials.call(options)
+        values, best = self._options(winner), self._space.config(winner)
+        engine, launch = self.trials.call(values)
+        options, shapes = self._configured.lasting(best)
+        kept = {name: value for name, value in options.items() if name not in _NOT_TUNED}
+        options.pop("timeout", None)  # It was for the trials.
+        stands = winner == first and any(trial.tied for trial in self._done.values())
+        notes = (_FIRST_STANDS,) * stands + noise(self._done[winner].samples) + busy()
         cautions = (
             *launch.warnings,
             *self._unused(launch),
             *self.trials.warnings,
             *engine.slowdowns(),
+            *self._cautions,
             *losses,
         )
         return Tuning(
-            launch.name,
-            *(_place(engine), self._space.values, self._space.size, tuple(self._done.values())),
-            self._space.config(winner),
-            {k: v for k, v in options.items() if k in NAMES and k not in _NOT_TUNED},
-            *(sampling.clock() - self._start, self.stopped, self.trials.wall_time, cautions),
-            _subject(launch),
+            name=launch.name,
+            device=_place(engine),
+            space=self._space.values,
+            size=self._space.size,
+            trials=tuple(self._done.values()),
+            best=best,
+            options=kept,
+            seconds=sampling.clock() - self._start,
+            stopped=self.stopped,
+            wall_time=self.trials.wall_time,
+            warnings=cautions,
+            notes=notes,
+            _subject=_subject(launch),
+            _shapes=shapes,
+            _dtypes=_dtypes(launch),
+            _values={name: values[name] for name in kept} | _sizes(values, launch),
+            _kernel=self._kernel.with_options(**options),
         )
 
+    def _first(self) -> Point:
+        """The first that was right. It stands unless another beats it."""
+        return next(point for point, trial in self._done.items() if trial.samples)
+
+    def _is_far_behind(self, point: Point) -> bool:
+        best = median(self._done[self.right()[0]].samples)
+        return min(self._done[point].samples) > max(3 * best, _LONG_SECONDS)
+
     def _options(self, point: Point) -> dict[str, Any]:
-        return self._space.options(self._space.config(point), self._given)
+        return self._configured.values(self._space.config(point))
 
     def _compile(self, point: Point) -> Callable[[], None]:
         """The user's functions run here, on the user's thread."""
-        with suppress(LaunchError):  # The trial itself meets it again.
+        with suppress(WorkbenchError):  # The trial itself meets it again.
             return partial(self.trials.compile, self._options(point))
         return lambda: None
 
@@ -210,7 +253,9 @@ class _Tuner:
         while stages:
             try:
                 budget = min(_FINAL_SECONDS * len(stages), max(self._left(), 0))
-                taken = dict(zip(stages, sampling.race([*stages.values()], budget), strict=True))
+                legs = _LEGS if self._left() > _LEGS * budget else 1
+                times = sampling.race([*stages.values()], budget, legs)
+                taken = dict(zip(stages, times, strict=True))
                 break
             except sampling.RunFailed as failure:
                 del stages[point := list(stages)[failure.index]]
@@ -218,7 +263,10 @@ class _Tuner:
                     raise failure.error from None
         else:
             return
-        self._winner = winner = min(taken, key=lambda point: median(taken[point]))
+        ranked = sorted(taken, key=lambda point: median(taken[point]))
+        if (first := self._first()) in taken:
+            ranked = [p for p in ranked if p == first or sampling.beats(taken[p], taken[first])]
+        self._winner = winner = ranked[0]
         self._done = {point: replace(trial, tied=False) for point, trial in self._done.items()}
         for point, samples in taken.items():
             tied = point != winner and not sampling.beats(taken[winner], samples)
@@ -234,6 +282,16 @@ class _Tuner:
             raise LaunchError(
                 f"resume= holds times of {earlier.name} on {earlier.device}, for another kernel"
                 " text, other shapes or another device. Tune without it."
+            )
+        if earlier._dtypes is None:
+            self._cautions.append(
+                "the tuning that was resumed does not record its arrays' types. If they were not"
+                " these, tune again without it."
+            )
+        elif earlier._dtypes != _dtypes(launch):
+            raise LaunchError(
+                f"resume= holds times for arrays of {', '.join(earlier._dtypes)}, but these are"
+                f" {', '.join(_dtypes(launch))}. Tune without it."
             )
         self._done = {p: replace(t, finalist=False, tied=False) for p, t in found.items()}
         self._resumed = len(found)
@@ -274,6 +332,15 @@ class _Tuner:
 
 def _place(engine: Engine) -> str:
     return f"{engine.device} ({engine.device.name})"
+
+
+def _dtypes(launch: Launch) -> tuple[str, ...]:
+    return tuple(name_of(a.dtype) for a in launch.arguments if not a.is_constant)
+
+
+def _sizes(values: Mapping[str, Any], launch: Launch) -> dict[str, Any]:
+    """The grid, even where it is the default."""
+    return {} if values.get("groups") is not None else {"grid": launch.grid}
 
 
 def _subject(launch: Launch) -> str:

@@ -2,17 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from IPython.display import display
 
+from workbench.calls import launch_rules as rules
 from workbench.calls.buffer import Buffer
+from workbench.calls.call import Call
 from workbench.calls.options import NAMES, merged
 from workbench.calls.values import is_struct, members_of
 from workbench.engines import engine_for
-from workbench.errors import LaunchError, did_you_mean
+from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.kernels import body, file
 from workbench.kernels.base import BaseKernel
 from workbench.msl import tokens
@@ -21,11 +23,12 @@ from workbench.tools.check.report import check
 from workbench.tools.check.second_opinion import disagreement
 from workbench.tools.profile.counts import profile
 from workbench.tools.reference import difference
+from workbench.tools.tune.space import Space, with_config
 from workbench.ui.magics import flags, observe
+from workbench.ui.magics.flag_rules import SIZES, FlagRules, fitted
 from workbench.ui.views import cards, explain
 
-_SIZES = ("shape", "grid", "groups")  # They suit one set of inputs, so a kernel forgets them.
-_PER_KERNEL = ("threadgroup", "threadgroup_memory")
+_PER_KERNEL = (*SIZES, "threadgroup", "threadgroup_memory")
 _BODY_FLAGS = "-o -T --template --header --atomic --no-contiguous --shape --dtype --init"
 _FILE_FLAGS = "--include --constants --threadgroup-memory"
 _LAUNCH_FLAGS = " ".join(["-i --grid --groups --ref", *flags.LAUNCHING])
@@ -47,20 +50,26 @@ class Cell:
         self.space = self._value("--tune")
         if self._has("--tune") and not isinstance(self.space, Mapping):
             raise LaunchError("--tune takes a dict of lists, such as {'threadgroup': [64, 256]}.")
+        space = None if self.space is None else Space(self.space)
+        self._first = space.config(space.points[0]) if space else {}
+        self._arguments: dict[int, Any] = {}  # By place after -i, each evaluated once.
+        self._flags = self._flag_rules(())
 
     def run(self) -> None:
         launches = not self._has("--no-run") and bool(not self.whole or self._has(_LAUNCH_FLAGS))
-        options = self._options(name for name in NAMES if launches or name not in _SIZES)
-        found, chosen = self._file(options, launches) if self.whole else self._body()
+        found, chosen = self._file(launches) if self.whole else self._body()
+        options = self._options(launches)
         if chosen and launches:
             options = self._launch(chosen, options)
         else:
-            display(self._compile(list(found.values()), options))
+            options = self._compile(list(found.values()), chosen, options)
         for name, kernel in found.items():
-            forgotten = _SIZES + (_PER_KERNEL if chosen and kernel is not chosen else ())
-            kernel._set_defaults({key: v for key, v in options.items() if key not in forgotten})
+            own = kernel is chosen
+            kernel._set_defaults(options if own else self._shared(kernel, options, bool(chosen)))
             if name.isidentifier() and not (launches and name in self.line.outputs):
                 self.namespace[name] = kernel
+        if self.whole and self.space and chosen and self.line.name not in ("", *found):
+            self.namespace[self.line.name].tuning = chosen.tuning
 
     def _has(self, names: str) -> str:
         """The first of these flags that the cell has."""
@@ -73,24 +82,53 @@ class Cell:
     def _values(self, *names: str) -> dict[str, Any]:
         return {name: self._value(f"--{name}") for name in names if self._has(f"--{name}")}
 
-    def _options(self, names: Iterable[str]) -> dict[str, Any]:
-        options = {}
-        for name in sorted(names):
-            flag = "--" + name.replace("_", "-")
-            if text := self.line.given.get(flag):
-                options[name] = self._option(flag, text)
-        for flag, pairs in self.line.pairs.items():
-            values = {name: self._option(flag, e) for name, e in pairs.items()}
-            name = "defines" if flag == "-D" else "template"
-            with flags.blamed(f"--{name}", self.line.given.get(f"--{name}", ""), self.namespace):
-                options[name] = dict(options.get(name) or ()) | values
-        return options
+    def _flag_rules(self, parameters: tuple[str, ...]) -> FlagRules:
+        """``parameters`` are a whole file's. Until they are known, a variable names itself."""
+        loose, places = iter(parameters), {}
+        for place, (name, text) in enumerate(self.line.inputs):
+            if (name := name or next(loose, text)).isidentifier():
+                places[name] = place
+        texts = {name: self.line.inputs[place][1] for name, place in places.items()}
+        texts |= {n: n for n in parameters if n not in texts and n not in self.namespace}
 
-    def _option(self, flag: str, text: str) -> Any:
-        """Its value or, if it uses a name that is being tuned, a function of the configuration."""
-        if self.space and flags.names_in(text) & self.space.keys():
-            return lambda config: flags.evaluate(flag, text, {**self.namespace, **config})
-        return flags.evaluate(flag, text, self.namespace)
+        def value_of(name: str) -> Any:
+            if name not in places:
+                raise LaunchError(f"-i does not give {name!r}.", unknown=name)
+            return self._argument(places[name])
+
+        return FlagRules(self.line, self.namespace, texts, value_of, self._first, self.whole)
+
+    def _options(self, launches: bool) -> dict[str, Any]:
+        options = {}
+        for name in sorted(NAMES):
+            try:
+                options[name] = self._flags.option(name)
+            except LaunchError as error:
+                if launches or name not in SIZES or not error.unknown:
+                    raise
+        return {name: value for name, value in options.items() if value is not None}
+
+    def _shared(self, kernel: BaseKernel, options: dict[str, Any], chosen: bool) -> dict[str, Any]:
+        """For a file's other kernels. Where one lacks a rule's input, it keeps the cell's value."""
+        assert isinstance(kernel, file.FileKernel)
+        shared = {k: v for k, v in options.items() if k not in (_PER_KERNEL if chosen else SIZES)}
+        values, names = self._first_values(), set[str]()
+        if any(map(self._flags.inputs_of, shared.values())):
+            with contextlib.suppress(LaunchError):
+                names = set(kernel._names(engine_for(options.get("device")), values))
+        for option in rules.BY_KEY & shared.keys():
+            shared[option] = {
+                key: value
+                if self._flags.inputs_of(value) <= names
+                else values[option].get(key, value)
+                for key, value in shared[option].items()
+            }
+        return shared
+
+    def _first_values(self) -> dict[str, Any]:
+        """A file may not compile until its rules, and the names that are tuned, have values."""
+        values = {option: self._flags.first_values(option) for option in rules.BY_KEY}
+        return with_config(values, self._first)
 
     def _body(self) -> tuple[dict[str, BaseKernel], BaseKernel]:
         if flag := self._has(_FILE_FLAGS):
@@ -103,10 +141,7 @@ class Cell:
             if not (name or text.isidentifier()):
                 raise LaunchError(f"-i {text}: the kernel needs a name for it, as in -i x={text}.")
         inputs = [name or text for name, text in self.line.inputs]
-        if self.line.name in inputs:
-            raise LaunchError(
-                f"the kernel would replace its own input {self.line.name!r}. Rename the kernel."
-            )
+        self._spare_inputs([self.line.name], inputs)
         kernel = body.kernel(
             self.source,
             inputs,
@@ -118,21 +153,26 @@ class Cell:
         )
         return {self.line.name: kernel}, kernel
 
-    def _file(
-        self, options: dict[str, Any], launches: bool
-    ) -> tuple[dict[str, BaseKernel], BaseKernel | None]:
+    def _spare_inputs(self, kernels: list[str], inputs: list[str]) -> None:
+        read = {name for _, text in self.line.inputs for name in flags.names_in(text)}
+        for name in (read & self.namespace.keys()).union(inputs).intersection(kernels):
+            if name in inputs or not isinstance(self.namespace[name], BaseKernel | file.Library):
+                raise LaunchError(
+                    f"the kernel would replace its own input {name!r}. Rename the kernel."
+                )
+
+    def _file(self, launches: bool) -> tuple[dict[str, BaseKernel], BaseKernel | None]:
         if flag := self._has(_BODY_FLAGS):
             raise LaunchError(
                 f"{flag} is for a kernel's body, but this cell is a whole file, whose kernels write"
                 " in place. List their arguments after -i."
             )
-        found = file.compile(
-            self.source,
-            self._some_defines(options),
-            device=options.get("device"),
-            **self._values("include", "math"),
-        )
+        values, device = self._first_values(), self._flags.option("device")
+        device = device(self._first) if callable(device) else device
+        settings = self._values("include", "math")
+        found = file.compile(self.source, values["defines"], device=device, **settings)
         name, names = self.line.name, list(found)
+        self._spare_inputs([name, *names], [])
         if launches and name not in names and len(names) > 1:
             raise LaunchError(
                 f"say which kernel to launch, as in `%%metal {names[0]} -i ...`."
@@ -141,20 +181,22 @@ class Cell:
         if name and name not in names:
             self.namespace[name] = found
         chosen = name if name in names else names[0] if len(names) == 1 else None
+        if chosen and self.line.given:
+            with contextlib.suppress(LaunchError, CompileError):  # The launch will meet it again.
+                waiting = {option: self._flags.waiting(option) for option in rules.BY_KEY}
+                given = merged(waiting, values) | self._values("timeout")
+                self._flags = self._flag_rules(found[chosen]._names(engine_for(device), given))
         return {name: found[name] for name in names}, found[chosen] if chosen else None
 
-    def _some_defines(self, options: dict[str, Any]) -> Any:
-        """A file may not compile until the names that are being tuned have a value."""
-        if self.space is None:
-            return options.get("defines")
-        from workbench.tools.tune.space import Space
-
-        space = Space(self.space, None)
-        return space.options(space.config(space.points[0]), options).get("defines")
+    def _argument(self, place: int) -> Any:
+        if place not in self._arguments:
+            text = self.line.inputs[place][1]
+            self._arguments[place] = flags.evaluate("-i", text, self.namespace)
+        return self._arguments[place]
 
     def _inputs(self) -> tuple[list[Any], dict[str, Any]]:
         """Arguments by position and by name. A body's are all by position."""
-        values = [(name, flags.evaluate("-i", e, self.namespace)) for name, e in self.line.inputs]
+        values = [(name, self._argument(i)) for i, (name, _) in enumerate(self.line.inputs)]
         named = {name: value for name, value in values if name and self.whole}
         return [value for name, value in values if name not in named], named
 
@@ -179,12 +221,14 @@ class Cell:
         return kept(reference)
 
     def _launch(self, kernel: BaseKernel, options: dict[str, Any]) -> dict[str, Any]:
-        """Returns the options that it used, which tuning may have changed."""
+        """Returns the callable's options, which tuning may have changed."""
         args, named = self._inputs()
         reference, tolerances = self._reference(args), self._values("rtol", "atol")
         if self.space is not None:
             extra = {"space": self.space, "reference": reference, **tolerances}
-            display(tuning := kernel.tune(*args, **named, **options, **extra))
+            extra |= self._values("budget") | {"resume": self._earlier(kernel)}
+            kernel.tuning = tuning = kernel.tune(*args, **named, **options, **extra)
+            display(tuning)
             options = merged(options, tuning.options)
         call = kernel._bind(*args, **named, **options)
         given = dict(zip((a.name for a in call.launch.arguments), args, strict=False)) | named
@@ -208,7 +252,7 @@ class Cell:
         if reference is not None and results:
             found = difference(results, reference, **tolerances)
             card = dataclasses.replace(card, difference=found)
-        display(dataclasses.replace(card, usage=self._usage(kernel)))
+        display(self._with_usage(card, kernel, options))
 
         if report is not None:
             display(report)
@@ -217,8 +261,21 @@ class Cell:
                 if self._has("--profile"):
                     display(profile(call))
                 if self._has("--bench") and (report is None or report.ok):
-                    display(bench(call, **self._values("flops")))
-        return options
+                    budget = () if self.space else ("budget",)
+                    display(bench(call, **self._values("flops", *budget)))
+        return self._lasting(kernel, options, call)
+
+    def _earlier(self, kernel: BaseKernel) -> Any:
+        """What --resume names or, if it stands alone, the last run's tuning if there was one."""
+        if self.line.given.get("--resume"):
+            return self._value("--resume")
+        earlier = self.namespace.get(kernel.name)
+        return earlier.tuning if self._has("--resume") and isinstance(earlier, BaseKernel) else None
+
+    def _lasting(self, kernel: BaseKernel, options: dict[str, Any], call: Call) -> dict[str, Any]:
+        args, named = self._inputs()
+        scope = kernel._scope(kernel._inputs(tuple(args), options | named), options)
+        return fitted(options, scope, call.launch, self.line.given)
 
     def _capture(self, name: str) -> contextlib.AbstractContextManager:
         if not self._has("--capture"):
@@ -227,42 +284,60 @@ class Cell:
 
         return captured(self.shell, name, gputrace=not self._has("--no-gputrace"))
 
-    def _usage(self, kernel: BaseKernel) -> list[str]:
-        """The call that repeats the launch, where it needs more than the inputs."""
-        sizes = [(name, self.line.given.get(f"--{name}")) for name in _SIZES]
+    def _with_usage(self, card: cards.Card, kernel: BaseKernel, options: dict) -> cards.Card:
+        """With the call that repeats the launch, and the sizes that other inputs would need."""
+        sizes = {name: text for name in SIZES if (text := self.line.given.get(f"--{name}"))}
         words = [
             f"{name}=({text})" if "," in flags.masked(text) else f"{name}={text}"
-            for name, text in sizes
-            if text
+            for name, text in sizes.items()
+            if not (self.space or self._flags.inputs_of(options.get(name)))
         ]
-        if not words or self.space or not (self.whole or self.line.name):
-            return []
         inputs = [f"{n}={e}" if n and self.whole else e for n, e in self.line.inputs]
-        return [f"{kernel.name}({', '.join(inputs + words)})"]
-
-    def _compile(self, found: list[BaseKernel], options: dict[str, Any]) -> cards.Card:
-        if self.whole:
-            engine = engine_for(options.get("device"))
-            usage = [
-                k._usage(options) for k in found[:_SHOWN_KERNELS] if isinstance(k, file.FileKernel)
-            ]
-            more = [f"And {len(found) - len(usage)} more."] * (len(found) > len(usage))
-            title = self.line.name or ", ".join(kernel.name for kernel in found[: len(usage)])
-            return cards.Card(
-                title, f"compiled {cards.place(engine.device)}", remarks=more, usage=usage
-            )
-        (kernel,) = found
-        try:
-            engine, launch = kernel._bind(*self._inputs()[0], **options, **self._options(_SIZES))
-            obstacle = "its arrays are empty" if launch.is_empty else ""
-        except LaunchError as error:
-            if error.wrong_call or not error.unknown:
-                raise
-            obstacle = f"there is no variable {error.unknown!r}"
-        if obstacle:
-            return cards.Card(kernel.name, f"will compile at its first call, since {obstacle}")
-        facts, warnings = cards.resources(engine.prepare(launch))
-        subtitle = f"compiled {cards.place(engine.device)}, not run"
-        return cards.Card(
-            kernel.name, subtitle, facts, warnings=warnings, usage=self._usage(kernel)
+        usage = [f"{kernel.name}({', '.join(inputs + words)})"]
+        return dataclasses.replace(
+            card,
+            warnings=[*self._flags.warnings, *card.warnings],
+            remarks=[*card.remarks, *self._flags.remarks],
+            usage=usage if sizes and (self.whole or self.line.name) else [],
         )
+
+    def _compile(
+        self, found: list[BaseKernel], chosen: BaseKernel | None, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Show a card without launching. Returns the callable's options."""
+        call, obstacle = None, ""
+        if chosen and (self.line.inputs or not self.whole):
+            try:
+                args, named = self._inputs()
+                for name in SIZES:
+                    self._flags.option(name)  # It may name a variable that does not exist yet.
+                call = chosen._bind(*args, **named, **options)
+            except LaunchError as error:
+                if not self.whole and (error.wrong_call or not error.unknown):
+                    raise
+                obstacle = f"there is no variable {error.unknown!r}"
+        if self.whole:
+            display(self._file_card(found, options))
+        elif call is None or call.launch.is_empty:
+            why = obstacle or "its arrays are empty"
+            display(cards.Card(found[0].name, f"will compile at its first call, since {why}"))
+        else:
+            facts, warnings = cards.resources(call.engine.prepare(call.launch))
+            subtitle = f"compiled {cards.place(call.engine.device)}, not run"
+            card = cards.Card(found[0].name, subtitle, facts, warnings=warnings)
+            display(self._with_usage(card, found[0], options))
+        if chosen and call:
+            return self._lasting(chosen, options, call)
+        # With no inputs to measure, a fixed size has no shapes to hold for.
+        return {k: v for k, v in options.items() if k not in SIZES or any(rules.functions(v))}
+
+    def _file_card(self, found: list[BaseKernel], options: dict[str, Any]) -> cards.Card:
+        device, values = engine_for(options.get("device")).device, self._first_values()
+        listed = [k for k in found[:_SHOWN_KERNELS] if isinstance(k, file.FileKernel)]
+        if options.get("defines", {}).keys() <= values["defines"].keys():
+            usage = [kernel._usage(options | values) for kernel in listed]
+        else:  # A define waits for the inputs.
+            usage = [f"{kernel.name}(...)" for kernel in listed]
+        more = [f"And {len(found) - len(usage)} more."] * (len(found) > len(usage))
+        title = self.line.name or ", ".join(kernel.name for kernel in listed)
+        return cards.Card(title, f"compiled {cards.place(device)}", remarks=more, usage=usage)

@@ -21,6 +21,7 @@ from workbench.errors import LaunchError, did_you_mean
 
 class Flag(NamedTuple):
     takes: str  # "NAMES", "NAME=EXPR", "EXPR", "WORD" (a bare word or an expression), or "".
+    # Brackets around it mean that it may be left out.
     purpose: str
 
 
@@ -43,7 +44,7 @@ class Magic(NamedTuple):
         for mark, end in zip(marks, ends[1:], strict=True):
             flag, value = self.known(mark[0]), text[mark.end() : end]
             value, (takes, purpose) = value.strip().removeprefix("=").strip(), self.flags[flag]
-            if takes and not value:
+            if takes and not value and not takes.startswith("["):
                 raise self.error(f"{flag} needs a value: {flag} {takes}. {purpose}")
             if not takes and value and not self.prose and (words.loose or not value.isidentifier()):
                 self.refuse_flags(value.split())
@@ -109,6 +110,8 @@ FLAGS = {
     "--bench": Flag("", "Time the kernel."),
     "--flops": Flag("EXPR", "The operations in one launch, for --bench."),
     "--tune": Flag("EXPR", "Search this dict of lists, and use the best configuration."),
+    "--budget": Flag("EXPR", "Seconds for --tune, or else for --bench."),
+    "--resume": Flag("[EXPR]", "Go on from this tuning or its file. Alone, from NAME.tuning."),
     "--capture": Flag("", "Run inside a GPU capture."),
     "--no-gputrace": Flag("", "With --capture, record only the timeline."),
     "--no-run": Flag("", "Compile and bind the kernel, but do not launch it."),
@@ -116,7 +119,14 @@ FLAGS = {
 METAL = Magic("%%metal", FLAGS)
 LAUNCHING = ("--check", "--profile", "--bench", "--tune", "--capture")
 _ALIASES = {"--input": "-i", "--inputs": "-i", "--output": "-o", "--outputs": "-o"}
-_NEEDS = {"--rtol": "--ref", "--atol": "--ref", "--flops": "--bench", "--no-gputrace": "--capture"}
+_NEEDS = {
+    "--rtol": "--ref",
+    "--atol": "--ref",
+    "--flops": "--bench",
+    "--no-gputrace": "--capture",
+    "--budget": "--tune or --bench",
+    "--resume": "--tune",
+}
 
 _STRING = re.compile(r"""('''|\"\"\"|'|")(?:\\.|[^\\])*?\1""")
 _FLAG = re.compile(r"(?<!\S)(?:--[A-Za-z][\w-]*|-[ioDT](?![^\s=])|-[DT](?=\w+(?:=(?!=)|\s|$)))")
@@ -161,7 +171,7 @@ def parse(text: str) -> Line:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise LaunchError(f"{name!r} cannot be the name of a Python variable. Choose another.")
     for flag, needed in _NEEDS.items():
-        if flag in line.given and needed not in line.given:
+        if flag in line.given and line.given.keys().isdisjoint(needed.split(" or ")):
             raise LaunchError(f"{flag} has no effect without {needed}.")
     for flag in LAUNCHING:
         if flag in line.given and "--no-run" in line.given:

@@ -17,6 +17,16 @@ The body of a kernel, as mx.fast.metal_kernel takes it. This binds `out` and `ad
     uint i = thread_position_in_grid.x;
     out[i] = a[i] + b[i];
 
+Two dimensions. A shape is (rows, columns), but a grid is (x, y), with x along a row, so the grid
+is the shape reversed. Each input NAME brings NAME_shape, NAME_strides and NAME_ndim:
+
+    %%metal flip -i img -o out --grid img.shape[::-1] --ref img[:, ::-1]
+    uint2 p = thread_position_in_grid.xy;
+    uint width = img_shape[1];
+    out[p.y * width + p.x] = img[p.y * width + width - 1 - p.x];
+
+Then, in Python, `flip(other_image)` runs it on an image of any size, and `flip?` shows its rules.
+
 A whole Metal file. This binds each kernel by its name. With -i and --grid or --groups it also
 launches one, which writes in place into a wb.Buffer or a NumPy array:
 
@@ -26,7 +36,9 @@ launches one, which writes in place into a wb.Buffer or a NumPy array:
     }
 
 Flags go in any order, and a backslash continues the line. EXPR is Python, over the notebook's
-variables. A bound kernel remembers the cell's options, except --shape, --grid and --groups.
+variables. The bound kernel keeps the cell's options. A flag that uses only the inputs' shape,
+size, ndim, dtype or len, such as -D W=img.shape[1], is a rule: it follows each call's inputs. A
+fixed --shape, --grid or --groups holds only for the cell's own shapes, and warns on others.
 
 """
 
