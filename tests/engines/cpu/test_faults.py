@@ -43,8 +43,8 @@ def test_a_queued_fault_is_raised_by_the_next_read():
     poke, a = wb.compile(POKE).poke, wb.Buffer.zeros(8, mx.int32, device="cpu")
     poke(a, a, 2, False, grid=1)
     poke(a, a, 1 << 28, False, grid=1)
-    while engine().runner.worker._queued:
-        engine().usage()  # The dashboard's sampler must not swallow it.
+    engine().runner.worker._process.wait(30)
+    engine().usage()  # The dashboard's sampler must not swallow it.
     with pytest.raises(wb.KernelFault, match="kernel 'poke' went out of bounds"):
         a.array()
     assert a.array().tolist() == [0, 0, 9, 0, 0, 0, 0, 0]
