@@ -1,3 +1,4 @@
+import math
 import re
 
 import mlx.core as mx
@@ -73,3 +74,29 @@ def test_any_text_and_any_names_stay_what_they_are(name, defined):
 def test_what_mlx_cannot_do_is_refused(count, options, message):
     with pytest.raises(wb.LaunchError, match=re.escape(message)):
         wb.kernel("", [f"x{n}" for n in range(count)], ["out"]).export(**options)
+
+
+EACH = """uint i = thread_position_in_grid.x * EACH;
+for (uint j = i; j < min(i + EACH, uint(N)); ++j) y[j] = T(x[j] * by);
+if (i == 0) rows[0] = x_shape[0];"""
+
+
+def test_rules_become_code_that_suits_any_shape():
+    kernel = wb.kernel(EACH, "x by", "y rows").with_options(
+        groups=lambda N, EACH, threadgroup: math.ceil(N / (EACH * threadgroup)),
+        threadgroup=2,
+        defines={"N": lambda x: x.size, "EACH": 4},
+        shape={"rows": lambda x: x.shape[:-1]},
+        dtype=lambda by: {"rows": np.int32 if by > 0 else mx.int16},
+    )
+    assert 'defines["N"] = x.size' in kernel.export()
+    function = exported(kernel)
+    for x, by in ((X, 2), (np.ones((7, 11)), -1.0), ([[1.0]], 3)):
+        y, rows = function(x, by, defines={"EACH": 3})
+        np.testing.assert_array_equal(y, by * np.array(x))
+        assert (rows.shape, rows.dtype) == ((len(x),), mx.int32 if by > 0 else mx.int16)
+
+
+def test_a_rule_that_cannot_be_written_is_refused():
+    with pytest.raises(wb.LaunchError, match="cannot write the rule for grid, because it calls"):
+        wb.kernel("", "x", "out").export(grid=lambda x: np.max(x.shape))

@@ -65,6 +65,14 @@ def from_expression(tree: ast.expr, names: Mapping[str, str], variables: Mapping
     return _rule(taken, _Writer(bound, ChainMap(dict(variables), vars(builtins)), taken).of(tree))
 
 
+def substituted(rule: Rule, texts: Mapping[str, str]) -> str:
+    """A closed rule's expression, with these expressions in place of its parameters."""
+    bound = {name: ast.parse(texts[name], mode="eval").body for name in rule.names}
+    taken = [n.id for tree in bound.values() for n in ast.walk(tree) if isinstance(n, ast.Name)]
+    tree = ast.parse(rule.text, mode="eval").body
+    return ast.unparse(_Writer(bound, _NAMESPACE, taken).of(tree))
+
+
 def parsed(text: str) -> Rule:
     """From what ``repr`` gives of a rule. It raises a ValueError for any other text."""
     try:

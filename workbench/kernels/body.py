@@ -13,6 +13,7 @@ from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Call
+from workbench.calls.fitted import CellSize
 from workbench.calls.options import Options
 from workbench.calls.values import check_fits, shown, to_array, to_dtype, to_number, to_shape
 from workbench.core.arguments import Argument, InPlace, Input, Output
@@ -76,12 +77,14 @@ class Kernel(BaseKernel):
         return f"<kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
 
     def export(self, **options: Any) -> str:
-        """Python source that defines this function with plain MLX. ``options`` become defaults."""
+        """Python source that defines this function with plain MLX, and with its rules as code."""
         from workbench.kernels.export import export
 
         options = checked.merged(self._defaults, options)
         for name in ("shape", "dtype"):
-            given = self._by_output(name, options.get(name))
+            if checked.is_function(value := options.get(name)) or isinstance(value, CellSize):
+                continue
+            given = self._by_output(name, value)
             options[name] = {output: v for output, v in given.items() if v is not None} or None
         return export(self._bare, self._default_t, options)
 

@@ -12,13 +12,17 @@ from string import Template
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
+from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
+from workbench.calls import rule_text
 from workbench.calls.options import Options
 from workbench.calls.values import to_dtype, to_ints, to_number
 from workbench.core.dtypes import name_of
 from workbench.core.launch import MAX_BUFFERS, Body
 from workbench.errors import LaunchError
+from workbench.kernels.export_rules import RuleLines
 from workbench.msl.signature import ATTRIBUTES, InputType, layout_parts
 
 _OPTIONS = ("shape", "dtype", "grid", "groups", "threadgroup", "template", "defines", "init")
@@ -36,14 +40,24 @@ def export(bare: Body, default_t: bool, options: Options) -> str:
     template = Template(Path(__file__).with_suffix(".template").read_text(encoding="utf-8"))
     name = _free(bare.name, {"functools"})
     used = set(re.findall(r"\b(\w+)[(.,)]", template.template)) & {*dir(builtins), *_IMPORTS}
+    if rules.follows_inputs(options):
+        used |= {*rule_text.BUILTINS, "hasattr", "ValueError"}
+    reserved = {*used, *_OPTIONS, "stream", *["arrays"] * rules.follows_inputs(options)}
     inputs: list[str] = []
     for given in bare.inputs:
-        inputs.append(_free(given, {*used, *_OPTIONS, "stream", *inputs}))
+        inputs.append(_free(given, {*reserved, *inputs}))
+    lines = RuleLines(bare.name, options, dict(zip(bare.inputs, inputs, strict=True)), default_t)
+    given_defines = rules.entries(options, "defines")
+    given_template = rules.entries(options, "template")
+    options = _without_rules(options)
     defaults = _defaults(options)
     keywords = [f"{option}={_python(defaults.get(option))}" for option in (*_OPTIONS, "stream")]
     defines, arguments = dict(checked.defines(options.get("defines"))), []
-    if default_t and "T" not in defines:
-        arguments.append(f'"T": {"arrays[0].dtype" if inputs else "dtypes[0]"}')
+    for define in lines.named & defines.keys():  # A rule needs its value, and not its text.
+        defines[define] = _plain(given_defines[define])
+    default_t = default_t and "T" not in given_defines
+    if default_t and inputs and "T" not in given_template:
+        arguments.append('"T": arrays[0].dtype')
     arguments += _entries(checked.template(options.get("template")))
     settings = ["ensure_row_contiguous=False"] * (not bare.contiguous)
     settings += ["atomic_outputs=True"] * bare.atomic
@@ -63,9 +77,25 @@ def export(bare: Body, default_t: bool, options: Options) -> str:
         outputs=_python(list(bare.outputs)),
         template=", ".join([*arguments, "**dict(template or {})"]),
         defines=", ".join([*_entries(defines), "**dict(defines or {})"]),
+        rules=lines.text(),
+        late_t='\n        template.setdefault("T", dtypes[0])' * (default_t and not inputs),
         settings="".join(f"\n        {setting}," for setting in settings),
         result="results[0]" if len(bare.outputs) == 1 else "tuple(results)",
     )
+
+
+def _without_rules(options: Options) -> dict[str, Any]:
+    plain = {name: value for name, value in options.items() if not rules.follows_inputs(value)}
+    for name in ("defines", "template"):
+        entries = rules.entries(options, name).items()
+        plain[name] = {key: value for key, value in entries if not checked.is_function(value)}
+    return plain
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.dtype | type):
+        return to_dtype(value, "a define")
+    return value.item() if isinstance(value, np.generic | np.ndarray | mx.array) else value
 
 
 def _check_slots(bare: Body) -> None:
@@ -86,7 +116,11 @@ def _defaults(options: Options) -> dict[str, Any]:
             return {name: convert(item, what) for name, item in value.items()}
         return convert(value, what)
 
-    converters = dict.fromkeys(("shape", "grid", "groups", "threadgroup"), to_ints)
+    def sizes(value: Any, what: str) -> Any:
+        ints = to_ints(value, what)  # A rule sees a threadgroup as it was given.
+        return ints if len(ints) != 1 or isinstance(value, list | tuple) else ints[0]
+
+    converters = dict.fromkeys(("shape", "grid", "groups", "threadgroup"), sizes)
     return {
         name: each(options[name], convert, name)
         for name, convert in (*converters.items(), ("dtype", to_dtype))
