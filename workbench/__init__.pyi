@@ -17,6 +17,7 @@ from .monitor.holders import holders as holders
 from .monitor.memory import memory as memory
 from .tools.bench.cells import bench as bench
 from .tools.bench.compare import compare as compare
+from .tools.lint import lint as lint
 from .tools.reference import matches as matches
 from .tools.tune.result import load_tuning as load_tuning
 from .tracing import capture as capture

@@ -24,11 +24,13 @@ class CompileError(WorkbenchError):
         hint: str = "",
         log: str = "",
         text: str | None = None,
+        column: int | None = None,
     ) -> None:
-        super().__init__(message, file, line, excerpt, hint, log, text)
+        super().__init__(message, file, line, excerpt, hint, log, text, column)
         self.message = message
         self.file = file
         self.line = line
+        self.column = column
         self.excerpt = excerpt  # The user's line, with a caret under it.
         self.hint = hint  # What to do about it.
         self.log = log  # All that the compiler said.

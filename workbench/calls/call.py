@@ -20,9 +20,11 @@ from workbench.core.launch import Launch
 from workbench.engines import engine_for
 from workbench.engines.base import Engine, Staged
 from workbench.engines.listeners import Listener, Result
-from workbench.errors import LaunchError, WorkbenchWarning
+from workbench.errors import CompileError, LaunchError, WorkbenchWarning
 
 Interceptor = Callable[["Call"], list[mx.array]]
+
+_SHOWN_ERRORS = 5
 
 _interceptors: list[Interceptor] = []
 
@@ -70,6 +72,20 @@ class Call(NamedTuple):
             while not job.cancel() and not job.done() and engine.interrupt():
                 await asyncio.sleep(0.01)
             raise
+
+    def invalid(self) -> Sequence[CompileError]:
+        """What Apple's compiler would refuse in a text that this engine runs."""
+        launch = self.launch
+        return () if launch.is_empty else self.engine.invalid(launch.source, launch.entry)
+
+    def warn_if_invalid(self, told: set[object]) -> None:
+        """After a run, which has the verdict ready. ``told`` keeps what was said before."""
+        errors = () if _interceptors else self.invalid()
+        if errors and (places := (self.launch.source.texts, *(e.line for e in errors))) not in told:
+            told.add(places)
+            lead = f"{self.launch.name}: this runs here, but Apple's compiler would refuse it."
+            text = "\n".join([lead, *map(str, errors[:_SHOWN_ERRORS])])
+            warnings.warn(text, WorkbenchWarning, stacklevel=3)
 
     def stage(self) -> Staged:
         """On private copies of its arguments, with the code that many calls would get."""

@@ -1,8 +1,10 @@
 """Checks the launch options that both kernel forms share."""
 
 import math
+import os
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -17,6 +19,7 @@ from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.signature import literal
 
 Options = Mapping[str, Any]
+Folder = str | os.PathLike[str]
 
 BODY_ONLY = ("shape", "dtype", "template", "init")
 FILE_ONLY = ("constants", "threadgroup_memory")
@@ -148,6 +151,17 @@ def math_mode(value: Any) -> str:
     if (mode := str(value).strip().lower()) not in MATH_MODES:
         raise LaunchError(f"math must be 'safe', 'relaxed' or 'fast', not {shown(value)}.")
     return mode
+
+
+def folders(include: Any) -> list[str]:
+    if isinstance(include, str | os.PathLike) or not isinstance(include, Iterable):
+        include = [] if include is None else [include]
+    found = []
+    for folder in include:
+        if not (isinstance(folder, str | os.PathLike) and Path(folder).expanduser().is_dir()):
+            raise LaunchError(f"include= takes folders, and {shown(str(folder))} is not one.")
+        found.append(str(Path(folder).expanduser().absolute()))
+    return found
 
 
 def timeout(value: Any) -> float | None:

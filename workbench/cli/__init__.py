@@ -16,6 +16,7 @@ COMMANDS = {
     "doctor": ("workbench.cli.doctor:main", "check the set-up, and say what to fix"),
     "info": ("workbench.cli:info", "describe each device"),
     "run": ("workbench.cli.run:main", "run a program that uses mx.fast.metal_kernel"),
+    "lint": ("workbench.cli.lint:main", "say what Apple's compiler would refuse in Metal files"),
     "selftest": ("workbench.cli.selftest:main", "test a device against known answers"),
 }
 

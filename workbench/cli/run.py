@@ -14,18 +14,21 @@ from unittest import mock
 from workbench.emulation import emulate
 from workbench.engines import select
 from workbench.errors import WorkbenchError
+from workbench.msl import versions
 
 
 def main(argv: Sequence[str]) -> int:
     """The program's exit status, or 1 if it passed and the checker found an error."""
     parser = argparse.ArgumentParser(
         prog="workbench run",
-        usage="%(prog)s [--check] [--device DEVICE] (script.py | -m module) [arguments ...]",
+        usage="%(prog)s [--check] [--device DEVICE] [--metal VERSION]"
+        " (script.py | -m module) [arguments ...]",
         description="Run a Python program with mx.fast.metal_kernel working on this machine.",
         allow_abbrev=False,
     )
     parser.add_argument("--check", action="store_true", help="check each kernel; fail on errors")
     parser.add_argument("--device", help="where kernels run: cpu, cuda, cuda:N or metal")
+    parser.add_argument("--metal", metavar="VERSION", help="of the language off a Mac: 3.0 to 4.1")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the program and its arguments")
     flags = parser.parse_args(argv)
@@ -42,6 +45,9 @@ def main(argv: Sequence[str]) -> int:
             if flags.device:
                 stack.enter_context(mock.patch.dict(os.environ))
                 select(flags.device)
+            if flags.metal:
+                version = versions.chosen(flags.metal)
+                stack.enter_context(mock.patch.dict(os.environ, WORKBENCH_METAL=version))
             emulation = stack.enter_context(emulate(flags.check))
         except WorkbenchError as error:
             print(f"workbench run: {error}", file=sys.stderr)

@@ -40,10 +40,12 @@ class Source:
     math: str = "safe"  # Or "relaxed" or "fast".
     preamble: bool = False  # Whether MLX's `utils.h` comes first, as it does for a body.
     stamp: str = ""  # Unique, if an include is named in a way that only a preprocessor can follow.
+    metal: str = ""  # The version of the language, if one was chosen.
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.text, self.defines, self.include, self.math, self.preamble, self.stamp))
+        settings = self.math, self.preamble, self.stamp, self.metal
+        return hash((self.text, self.defines, self.include, settings))
 
     def __hash__(self) -> int:
         return self._hash
@@ -62,6 +64,7 @@ class Body:
     atomic: bool
     contiguous: bool
     math: str
+    metal: str = ""  # As in `Source`. On a Mac, MLX chooses for a launch.
 
 
 class Parameter(NamedTuple):

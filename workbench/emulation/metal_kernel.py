@@ -18,6 +18,7 @@ from workbench.emulation import scope
 from workbench.engines import engine_for
 from workbench.errors import CompileError, LaunchError
 from workbench.kernels.specialisation import specialise
+from workbench.msl import versions
 from workbench.msl.includes import clean
 
 _HAS_METAL = mx.metal.is_available()
@@ -53,7 +54,7 @@ class _Kernel:
         texts = name, clean(source, "source"), clean(header, "header")
         self._fields = *texts, tuple(input_names), tuple(output_names)
         mode = (compile_options or {}).get("math_mode", "safe")
-        self._settings = atomic_outputs, ensure_row_contiguous, mode
+        self._settings = atomic_outputs, ensure_row_contiguous, mode, versions.chosen()
 
     def __deepcopy__(self, _: Any) -> Self:
         return self

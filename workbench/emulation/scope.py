@@ -22,6 +22,7 @@ Install = Callable[[ExitStack], None]  # Puts a stand-in in place, until the sta
 
 _active: list["Emulation"] = []
 _installed = ExitStack()
+_told: set[object] = set()  # Programs often make their kernel anew for each call.
 _lock = threading.RLock()
 
 
@@ -105,7 +106,9 @@ def run(call: Call) -> list[mx.array]:
     """Run a stand-in's call, and count it."""
     for emulation in tuple(_active):
         emulation.launches += not call.launch.is_empty
-    return call.run()
+    outputs = call.run()
+    call.warn_if_invalid(_told)
+    return outputs
 
 
 def _run_checked(call: Call) -> list[mx.array]:
@@ -115,7 +118,7 @@ def _run_checked(call: Call) -> list[mx.array]:
     for emulation in tuple(_active):
         if emulation._check:
             emulation._gather(launch, report)
-    if launch.body is None and report.ok:
+    if launch.body is None and report._is_safe:
         return call.engine.run(launch)
     # A faulty kernel runs only in the checker: on a device it could overwrite other arrays.
     for argument in launch.arguments:

@@ -11,7 +11,8 @@ from workbench.core.arguments import Storage
 from workbench.core.launch import Constants, Launch, Parameter, Source
 from workbench.core.members import DataType
 from workbench.engines.listeners import Listener, Result
-from workbench.errors import LaunchError
+from workbench.errors import CompileError, LaunchError
+from workbench.msl.lint import verdict
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,10 @@ class Engine(ABC):
     def adopt(self, array: Any) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
         """A copy of another library's array, if that need not pass through the host."""
         return None
+
+    def invalid(self, source: Source, entry: str) -> Sequence[CompileError]:
+        """What Apple's compiler would refuse, unless that compiler is the engine's own."""
+        return verdict.of_launch(source, entry)
 
     def why_eager(self, launch: Launch) -> str:
         """Why the launch cannot wait in MLX's graph, or "" if it will."""

@@ -56,6 +56,7 @@ class BaseKernel(Bindable):
 
     def __init__(self, name: str) -> None:
         self.name = self.__name__ = name
+        self._told: set[object] = set()  # What it has warned of.
         self._set_defaults({})
 
     def _set_defaults(self, options: Options) -> None:
@@ -141,6 +142,7 @@ class BaseKernel(Bindable):
                 return returned(known[1](args))
         engine, launch = call = self._bind(*args, **options)
         outputs = call.run()
+        call.warn_if_invalid(self._told)
         # A lazy launch costs MLX less than binding it costs us, so the next one skips that.
         repeat = None if launch.warnings or launch.is_empty else engine.shortcut(launch)
         if repeat and [*map(id, args)] == [*map(id, launch.inputs)]:
@@ -149,7 +151,10 @@ class BaseKernel(Bindable):
 
     async def run_async(self, /, *args: Any, **options: Any) -> Any:
         """What a call returns, once it is computed, without blocking the event loop."""
-        return returned(await self._bind(*args, **options).run_async())
+        call = self._bind(*args, **options)
+        outputs = await call.run_async()
+        call.warn_if_invalid(self._told)
+        return returned(outputs)
 
     def with_options(self, **options: Any) -> Self:
         """The same kernel, with these launch options as its defaults. They may be rules."""

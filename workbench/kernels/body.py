@@ -23,7 +23,7 @@ from workbench.engines.base import Engine
 from workbench.errors import LaunchError, did_you_mean
 from workbench.kernels.base import BaseKernel, remember
 from workbench.kernels.specialisation import Specialised, specialise
-from workbench.msl import tokens
+from workbench.msl import tokens, versions
 from workbench.msl.includes import clean
 from workbench.msl.signature import ATTRIBUTES
 
@@ -199,12 +199,14 @@ def kernel(
     atomic: bool = False,
     contiguous: bool = True,
     math: str = "safe",
+    metal: str | None = None,
 ) -> Kernel:
     """Make a kernel from the body of a Metal function. It compiles when it is first called.
 
     ``inputs`` and ``outputs`` name the arrays that the body uses. ``header`` comes before the
     function. With ``atomic`` the outputs are atomics. Without ``contiguous`` the inputs keep their
-    own strides. ``math`` is ``"safe"``, ``"relaxed"`` or ``"fast"``.
+    own strides. ``math`` is ``"safe"``, ``"relaxed"`` or ``"fast"``. ``metal`` is the version of
+    the language, from "3.0" to "4.1"; for a launch on a Mac, MLX chooses it.
     """
     source, header = clean(source, "source"), clean(header or "", "header")
     if "kernel" in source and tokens.is_whole_file(source):
@@ -224,9 +226,8 @@ def kernel(
             )
         seen.add(array)
     name, mode = checked.identifier(name, "the kernel's name"), checked.math_mode(math)
-    return Kernel(
-        Body(name, source, header, inputs, outputs, (), bool(atomic), bool(contiguous), mode)
-    )
+    settings = bool(atomic), bool(contiguous), mode, versions.chosen(metal)
+    return Kernel(Body(name, source, header, inputs, outputs, (), *settings))
 
 
 def _input(name: str, given: Any, contiguous: bool, borrow: bool) -> Argument:

@@ -15,8 +15,8 @@ from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Call
-from workbench.calls.options import Options
-from workbench.calls.values import is_struct, shown
+from workbench.calls.options import Folder, Options
+from workbench.calls.values import is_struct
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Constants, Launch, Parameter, Size, Source
 from workbench.engines import engine_for
@@ -24,10 +24,9 @@ from workbench.engines.base import Device, Engine
 from workbench.errors import CompileError, LaunchError, WorkbenchError, did_you_mean
 from workbench.kernels import binding, dicts
 from workbench.kernels.base import BaseKernel, remember
-from workbench.msl import includes
+from workbench.msl import includes, versions
 
 Defines = tuple[tuple[str, str], ...]
-Folder = str | os.PathLike[str]
 
 _STAND_INS = {"defines": (32, "float"), "constants": (1, (1, 1), (1, 1, 1), (1, 1, 1, 1))}
 _MOST_GUESSES = 16
@@ -242,12 +241,14 @@ def compile(
     include: Iterable[Folder] | Folder = (),
     *,
     math: str = "safe",
+    metal: str | None = None,
     device: Device | str | None = None,
 ) -> Library:
     """Read a whole Metal file, from its text or its path. Each kernel compiles when first used.
 
     Includes are looked for beside the file (for a text, in the working folder), then in
     ``include``, then among MLX's own headers. ``device`` is the default for its launches.
+    ``metal`` is the version of the language, from "3.0" to "4.1".
     """
     if isinstance(source, str) and source.lower().endswith(".metal") and "\n" not in source:
         source = Path(source)
@@ -256,14 +257,15 @@ def compile(
         text, name, home = includes.read(path), str(path), path.parent
     else:
         text, name, home = includes.clean(source, "source"), "source", Path.cwd()
-    folders = [str(home), *_folders(include)]
+    folders = [str(home), *checked.folders(include)]
     fixed, mode = dict(checked.defines(defines)), checked.math_mode(math)
+    version = versions.chosen(metal)
 
     texts: dict[str, str] = {}  # So that an edit of a header cannot change this library.
 
     def read_with(extra: Defines) -> Source:
         defines = (*(fixed | dict(extra)).items(),)
-        source = includes.source_of(text, name, defines, folders, mode, texts)
+        source = includes.source_of(text, name, defines, folders, mode, texts, version)
         texts.update(source.texts)
         return source
 
@@ -277,14 +279,3 @@ def compile(
         )
     values = rules.entries({"defines": defines}, "defines")
     return Library({name: FileKernel(name, source_with, values, device) for name in names})
-
-
-def _folders(include: Any) -> list[str]:
-    if isinstance(include, str | os.PathLike) or not isinstance(include, Iterable):
-        include = [] if include is None else [include]
-    folders = []
-    for folder in include:
-        if not (isinstance(folder, str | os.PathLike) and Path(folder).expanduser().is_dir()):
-            raise LaunchError(f"include= takes folders, and {shown(str(folder))} is not one.")
-        folders.append(str(Path(folder).expanduser().absolute()))
-    return folders

@@ -52,7 +52,8 @@ def _specialise(
     body = signature.marked(bare, defines)
     entry, text = signature.whole_file(body, inputs, outputs)
     texts = ("source", bare.source), ("header", bare.header)
-    source = Source(signature.GENERATED + text, texts, math=body.math, preamble=True)
+    text = signature.GENERATED + text
+    source = Source(text, texts, math=body.math, preamble=True, metal=bare.metal)
     pairs = zip(body.inputs, inputs, strict=True)
     layouts = tuple(signature.layout_parts(body, name, kind) for name, kind in pairs)
     return Specialised(body, source, entry, layouts)

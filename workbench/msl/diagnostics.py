@@ -59,7 +59,7 @@ def parse(log: str) -> list[Diagnostic]:
     for text in log.splitlines():
         if not text.startswith(" ") and (head := _HEAD.fullmatch(text[:4000])):
             number = int(head["line"] or head["row"] or 0) or None
-            last = Diagnostic(head["level"], _respell(head["message"]), head["file"], number)
+            last = Diagnostic(head["level"], respell(head["message"]), head["file"], number)
             (found[-1].notes if last.level == "note" and found else found).append(last)
         elif last and last.span is None and (caret := _CARET.fullmatch(text)):
             last.seen, last.span = previous, caret.span(1)
@@ -94,10 +94,12 @@ def error_from(found: Diagnostic, source: Source, log: str) -> CompileError:
         file, line = None, None
     shown = excerpt(source, file, line, place.seen, place.span) if file and line else ""
     context = [note.message for note in found.notes]
-    own = _line_of(source, file, line) if file and line else None
+    own = line_of(source, file, line) if file and line else None
     message = hints.reword(found.message)
     hint = hints.hint(message, source, own or "", context)
-    return CompileError(message, file, line, shown, hint, log, dict(source.texts).get(file or ""))
+    at = column(source, file, line, place.seen, place.span) if file and line else None
+    given = dict(source.texts).get(file or "")
+    return CompileError(message, file, line, shown, hint, log, given, at)
 
 
 def is_users(file: str | None) -> bool:
@@ -108,9 +110,23 @@ def is_users(file: str | None) -> bool:
     return not (is_ours or "mlx/backend/metal/kernels/" in file or file.startswith("/System/"))
 
 
+def is_judged(file: str, source: Source) -> bool:
+    """Whether `lint` speaks of this file: any that it is given, but not MLX's installed headers."""
+    return file != "<generated>" and (
+        file == source.texts[0][0] or not file.startswith(includes.MLX_INCLUDE)
+    )
+
+
+def column(source: Source, file: str, line: int, seen: str, span: tuple[int, int] | None) -> int:
+    """Where `excerpt` starts its mark, counting characters from 1."""
+    text = line_of(source, file, line) or ""
+    found = span and _align(seen, span, text)
+    return 1 + (found[0] if found else len(text) - len(text.lstrip()))
+
+
 def excerpt(source: Source, file: str, line: int, seen: str, span: tuple[int, int] | None) -> str:
     """The user's line, marked where ``span`` marks ``seen``, which is that line once expanded."""
-    text = _line_of(source, file, line)
+    text = line_of(source, file, line)
     if text is None or not text.strip():
         return ""
     text = text.expandtabs(4).rstrip()
@@ -122,7 +138,7 @@ def excerpt(source: Source, file: str, line: int, seen: str, span: tuple[int, in
     return f"{margin}{text}\n{'| ':>{len(margin)}}{' ' * start}^{'~' * (end - start - 1)}"
 
 
-def _line_of(source: Source, file: str, line: int) -> str | None:
+def line_of(source: Source, file: str, line: int) -> str | None:
     defines = "\n".join(f"#define {name} {value}" for name, value in source.defines)
     text = defines if file == "defines" else includes.text_of(source, file)
     lines = text.split("\n")
@@ -149,7 +165,7 @@ def _align(seen: str, span: tuple[int, int], text: str) -> tuple[int, int] | Non
     return (ours[covered[0]].start, ours[covered[-1]].end) if covered else None
 
 
-def _respell(message: str) -> str:
+def respell(message: str) -> str:
     for pattern, spelling in _SPELLINGS:
         message = re.sub(pattern, spelling, message)  # type: ignore[call-overload]
     return message

@@ -38,6 +38,73 @@ _TO_BFLOAT = re.compile(
 )
 _VECTOR = r"'(?:const )?(?:bool|u?char|u?short|u?int|u?long|half|bfloat|float)[234]'"
 _ADVICE = [
+    ("'(new|delete)' is not", "There is no heap. Use a local variable, an array or a buffer."),
+    ("'(noexcept|register)' is not", "Leave it out."),
+    ("'restrict' is not", "Write __restrict."),
+    ("'(virtual|dynamic_cast|typeid)' is not", "Choose with a template or a switch."),
+    ("'(try|throw)' is not", "There are no exceptions. Return a flag, or write one to a buffer."),
+    ("'thread_local' is not", "Each thread has its own local variables."),
+    ("lambda expressions", "Write a function."),
+    ("cannot be called 'main'", "Choose another name."),
+    ("only in a kernel", "Declare it in the kernel, and pass a `threadgroup` pointer."),
+    ("cannot be called from Metal", "Move what the kernels share into a plain function."),
+    ("must return void", "Write the result to a `device` buffer."),
+    ("cannot follow a kernel's", "Put it before `kernel`."),
+    ("between a type and its name", "Put it after the name."),
+    (r"cannot have (both )?\[\[", "Remove one, or the parameter."),
+    (
+        r"needs a thread attribute|\[\[buffer\]\] takes",
+        "Pass a number as `constant uint& n`, and a position as"
+        " `uint i [[thread_position_in_grid]]`.",
+    ),
+    (r"\]\] takes (a )?uint", "Declare it unsigned, and convert it in the body."),
+    ("same number of components", "Make them all uint, all uint2 or all uint3."),
+    ("buffer's index must", "Put several buffers into one, or into a struct of pointers."),
+    ("has this index|already a \\[\\[", "Give each an index of its own."),
+    (
+        "cannot have an initialiser",
+        "Give the default with is_function_constant_defined(x) ? x : 1.",
+    ),
+    ("one component of a vector", "Copy the component to a variable, and assign it back."),
+    ("as_type takes only", "Cast a member, or build the struct from one."),
+    ("as_type needs two", "Convert to a type of the same size first."),
+    ("integers cannot be combined", "Convert one side, as in float2(v) * x or v * int(x)."),
+    ("combined with a bfloat|bfloat to a half", "Convert by way of float, as in half(float(x))."),
+    (
+        "atomic operation takes only (int|ulong)",
+        "Loop around atomic_compare_exchange_weak_explicit on a uint that holds the value's bits.",
+    ),
+    (
+        "takes only memory_order_relaxed|'memory_order_(acq|release)",
+        "Use memory_order_relaxed, and atomic_thread_fence with memory_order_seq_cst for order.",
+    ),
+    ("atomic_float must be", "Sum with simd_sum, or use an atomic_uint that holds the bits."),
+    (
+        "no matching function for call to 'atomic_",
+        "It takes a pointer to an atomic type, and a memory order. An expected value must be a"
+        " local variable.",
+    ),
+    (
+        "no matching function for call to '(simd|quad)_",
+        "These take no bool, bfloat or 64-bit type, and the bitwise ones no float. Convert to"
+        " float or uint first, or shuffle as_type<uint2>(x).",
+    ),
+    (
+        "no matching function for call to 'select'",
+        "Its values have one type, and its mask is a bool or a vector of them: write mask != 0.",
+    ),
+    (
+        "call to '.*' is ambiguous",
+        "Give its arguments one type, as in max(h, 0.0h), min(u, 1u) or sqrt(float(n)). If they"
+        " have one, remove the `using` or rename the function of yours that has this name.",
+    ),
+    (
+        rf"no matching (constructor|conversion).*{_VECTOR}",
+        "Give one scalar or every component. A part that is a vector must have the same element"
+        " type, as in half4(half3(rgb), 1).",
+    ),
+    ("cannot be narrowed", "Braces do not convert. Write a cast, or use parentheses."),
+    (r"texture with access::", "Change the texture's access, or pass it twice."),
     ("'double' is not", "Apple's GPUs have no 64-bit floats. Use float."),
     ("'long long' is not", "Use long, which has 64 bits."),
     ("is a keyword in Metal", "Choose another name."),
@@ -58,7 +125,8 @@ _ADVICE = [
     (
         "must have explicit address space",
         "Say where it points: `device` for an array, `threadgroup` for shared memory, `thread`"
-        " for a local variable or `constant`. `auto` takes the space of its initialiser.",
+        " for a local variable or `constant`. `auto` takes the space of its initialiser."
+        " From Metal 4.1 it may be left out.",
     ),
     (
         r"member reference base type '[^']*\*[^']*' is not a structure|must have class type",
@@ -110,8 +178,12 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
         is_t = source.preamble and re.search(r"bfloat16_t[*&] \w+ \[\[buffer\(0", source.text)
         cast = f"{'T' if is_t else 'bfloat'}({value[1] if value else '...'})"
         return f"Metal does not narrow to bfloat by itself. Write {cast}."
-    if match := _UNKNOWN.search(message):
+    if (match := _UNKNOWN.search(message)) and "memory_order_" not in message:
         return _for_unknown(match[1] or match[2], message, source)
+    if match := re.search(r"on an object in (\w+) memory", message):
+        return f"Write `{match[1]}` after the method's parameters, or call it on a local copy."
+    if "may not be qualified" in message or "cannot be device or constant" in message:
+        return "Only what a pointer or reference refers to has a space. Remove it, or add `&`."
     if re.search(r"read-only variable|const-qualified type|modifiable lvalue", message) or (
         re.search("no viable overloaded", message) and "'this' argument has type 'const" in said
     ):
@@ -121,8 +193,12 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
                 " wb.Buffer to a kernel of a whole file."
             )
         return "It is const or `constant`. A buffer that is written must be `device`."
-    if re.search(r"address space|'[^']*\b(?:device|constant|threadgroup) [^']*[*&]", said) and (
-        "explicit address space" not in message and not message.startswith("member reference")
+    if (
+        not message.startswith(
+            ("program scope", "call to", "no matching function for call to 'atomic_")
+        )
+        and re.search(r"address space|'[^']*\b(?:device|constant|threadgroup) [^']*[*&]", said)
+        and ("explicit address space" not in message and not message.startswith("member reference"))
     ):
         if source.preamble and "constant" in said and "device" in said:
             return _SMALL_INPUTS
@@ -141,6 +217,8 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
 def _for_unknown(name: str, message: str, source: Source) -> str:
     if name in _FROM_CUDA:
         return f"That is CUDA's. In Metal, write {_FROM_CUDA[name]}."
+    if name == "printf":
+        return "Only the CPU engine has printf. On a Mac, write os_log_default.log(...)."
     if name == "std":
         return "Metal has no std. Its functions are in metal::, as in metal::max."
     if match := _C_MATHS.fullmatch(name.lstrip("_")):

@@ -79,6 +79,7 @@ def source_of(
     include: Iterable[str],
     math: str,
     known: Mapping[str, str] = {},
+    metal: str = "",
 ) -> Source:
     """The `Source` of a whole file that ``name``, a path or ``"source"``, stands for.
 
@@ -91,7 +92,8 @@ def source_of(
         expanded = walk.expand(whole, name, ())
         whole = expanded if walk.texts and not walk.unsure else whole
     stamp = str(time.time_ns()) if walk.unsure else ""
-    return Source(whole, ((name, text), *walk.texts.items()), defines, folders, math, False, stamp)
+    texts = (name, text), *walk.texts.items()
+    return Source(whole, texts, defines, folders, math, False, stamp, metal)
 
 
 def inline(source: Source) -> str:

@@ -82,9 +82,9 @@ def log(*args: str | Path, stdin: str) -> str:
     return _succeed([_require_zig(), *args], stdin, MAX_SECONDS)[1]
 
 
-def complaints(*args: str | Path, stdin: str) -> str:
+def complaints(*args: str | Path, stdin: str, seconds: int = MAX_FRONT_END_SECONDS) -> str:
     """The log of clang's front end, whether it fails or not."""
-    return _execute([_require_zig(), *args], stdin, MAX_FRONT_END_SECONDS)[2]
+    return _execute([_require_zig(), *args], stdin, seconds)[2]
 
 
 def opinion(preamble: str, text: str) -> str:
@@ -105,7 +105,7 @@ def _require_zig() -> Path:
     return path
 
 
-def precompiled(text: str, flags: Sequence[str]) -> Path:
+def precompiled(text: str, flags: Sequence[str], language: str = "c++-header") -> Path:
     """A precompiled header of ``text``, for ``-include-pch`` under the same flags."""
     # It names its header by the whole path, so it is no use once the cache has moved.
     key = store.digest("pch", identity(), store.folder(), text, tuple(flags))
@@ -114,7 +114,7 @@ def precompiled(text: str, flags: Sequence[str]) -> Path:
         # With no times in it, touching a header or reinstalling does not spoil it.
         options = ("-Xclang", "-fno-pch-timestamp", "-fpch-instantiate-templates")
         with deadline.paused():
-            zig("clang", *flags, *options, "-x", "c++-header", header, "-o", path)
+            zig("clang", *flags, *options, "-x", language, header, "-o", path)
 
     header = store.entry(key, ".h", lambda path: path.write_bytes(text.encode()))
     return store.entry(key, ".pch", build)

@@ -79,6 +79,9 @@ class MetalEngine(Engine):
             )
         return self._route().run(launch)
 
+    def invalid(self, source: Source, entry: str) -> tuple[()]:
+        return ()
+
     def why_eager(self, launch: Launch) -> str:
         return lazy.obstacle(launch)
 

@@ -130,7 +130,11 @@ def _options(source: Source) -> Any:
     """For a body, as MLX sets them, so that it means the same by either way to the GPU."""
     options = Metal.MTLCompileOptions.alloc().init()
     version = next((name for macos, name in _LANGUAGES if objc.macos_available(macos)), "3_1")
-    options.setLanguageVersion_(getattr(Metal, f"MTLLanguageVersion{version}"))
+    if (chosen := source.metal.replace(".", "_")) > version:
+        raise LaunchError(
+            f"Metal {source.metal} needs a newer macOS. This one has {version.replace('_', '.')}."
+        )
+    options.setLanguageVersion_(getattr(Metal, f"MTLLanguageVersion{chosen or version}"))
     if objc.macos_available(15):
         options.setMathMode_(getattr(Metal, f"MTLMathMode{source.math.title()}"))
         if source.math == "safe" and not source.preamble:  # The mode alone leaves them fast.

@@ -1,7 +1,6 @@
 // The macros that Metal predefines. Only the preprocessor reads this file, together with the user's
 // text, so what they expand to is Metal and not yet C++.
 #define __METAL__ 1
-#define __METAL_VERSION__ 320
 #define __METAL_MACOS__ 1
 #define __APPLE__ 1
 #define __clang__ 1
@@ -10,7 +9,9 @@
 #define __ORDER_LITTLE_ENDIAN__ 1234
 #define __ORDER_BIG_ENDIAN__ 4321
 #define __BYTE_ORDER__ __ORDER_LITTLE_ENDIAN__
+#if __METAL_VERSION__ >= 310
 #define __HAVE_BFLOAT__ 1
+#endif
 #define __HAVE_SIMDGROUP_MATRIX__ 1
 #define __METAL_PRECISE_MATH__ 0
 #define __METAL_FAST_MATH__ 1

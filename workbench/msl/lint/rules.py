@@ -1,4 +1,4 @@
-"""Holds Metal to those of Apple's rules that need types, by asking clang for a second opinion."""
+"""Gets the verdict while an engine compiles, and stops at the errors that no engine runs past."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from workbench.core.deadline import Deadline
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain
 from workbench.msl.diagnostics import Diagnostic
+from workbench.msl.lint import verdict
 from workbench.msl.lowering.lower import Lowered
 
 _TYPE = re.compile(r"'([^']*)'(?: \(aka '([^']*)'\))?")
@@ -41,9 +42,8 @@ def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
     beside = Deadline()
     with ThreadPoolExecutor(1) as pool, ExitStack() as on_exit:
         on_exit.callback(beside.interrupt)
-        check = partial(_check, lowered, always or "bfloat" in lowered.text)
-        verdict = pool.submit(beside.call, check)
-        if always and (broken := verdict.result()):
+        check = pool.submit(beside.call, partial(_fatal, lowered, always))
+        if always and (broken := check.result()):
             raise diagnostics.error_from(broken, lowered.source, "")
         try:
             yield
@@ -51,15 +51,27 @@ def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
             if not error.log or not (broken := _check(lowered, True)):
                 raise
             raise diagnostics.error_from(broken, lowered.source, error.log) from None
-        if broken := verdict.result():
+        if broken := check.result():
             raise diagnostics.error_from(broken, lowered.source, "")
+
+
+def _fatal(lowered: Lowered, always: bool) -> Diagnostic | None:
+    """Of what Apple's compiler refuses, what no engine runs either."""
+    errors = verdict.of_launch(lowered.source, lowered.entry)
+    if not (errors or always):
+        return None
+    return _check(lowered, always or "bfloat" in lowered.text)
 
 
 def _check(lowered: Lowered, erased_too: bool) -> Diagnostic | None:
     # Classes know nothing of clang's address spaces, so most errors of this pass mean nothing.
-    preamble, text = lowered.marked()
-    said = diagnostics.parse(toolchain.opinion(f'#include "spaces.h"\n{preamble}', text))
-    mismatch = next(filter(None, (_mismatch(d) for d in said if d.level == "error")), None)
+    lines = {error.line for error in verdict.of_launch(lowered.source, lowered.entry)}
+    said = []
+    if lines:
+        preamble, text = lowered.marked()
+        said = diagnostics.parse(toolchain.opinion(f'#include "spaces.h"\n{preamble}', text))
+    suspects = (found for found in said if found.level == "error" and found.line in lines)
+    mismatch = next(filter(None, map(_mismatch, suspects)), None)
     erased_too = erased_too or any(map(_varies_in_length, said))
     for found in (
         diagnostics.parse(toolchain.opinion(lowered.preamble, lowered.text)) if erased_too else ()

@@ -47,7 +47,7 @@ def find_kernels(syntax: Syntax) -> dict[str, Kernel]:
         name, definition = words[found.name], found
         if is_instantiation(syntax, found) and templates.get(name):
             definition = _instantiated(syntax, found, templates[name])
-        if definition.body < 0 or not (_is_kernel(syntax, found) or _is_kernel(syntax, definition)):
+        if definition.body < 0 or not (is_kernel(syntax, found) or is_kernel(syntax, definition)):
             continue
         own = "".join(words[found.name : _name_end(found)])
         host_name = "::".join((*namespace_of(syntax, definition), own))
@@ -116,7 +116,7 @@ def _head_attributes(syntax: Syntax, found: Declaration) -> list[Attribute]:
     return syntax.attributes_in(found.start, _name_end(found))
 
 
-def _is_kernel(syntax: Syntax, found: Declaration) -> bool:
+def is_kernel(syntax: Syntax, found: Declaration) -> bool:
     named = (attribute.name for attribute in _head_attributes(syntax, found))
     return "kernel" in (*syntax.words[found.head : found.name], *named)
 

@@ -1,13 +1,15 @@
 """Expands the user's macros and includes with a real preprocessor."""
 
+import re
 import shutil
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 from workbench.core import cache
 from workbench.core.launch import Source
 from workbench.errors import CompileError, WorkbenchError
-from workbench.msl import diagnostics, toolchain
+from workbench.msl import diagnostics, toolchain, versions
 from workbench.msl.includes import MLX_INCLUDE, SYSTEM_INCLUDE
 
 MAX_EXPANDED = 8 << 20
@@ -29,6 +31,7 @@ _FRAMEWORK_HEADERS = (
 )
 
 
+@lru_cache(maxsize=8)
 def preprocess(source: Source) -> tuple[str, str]:
     """MLX's preamble, if the source has it, and the source's own text. Both keep line marks."""
     lines = ['#line 1 "<generated>"']
@@ -45,6 +48,7 @@ def preprocess(source: Source) -> tuple[str, str]:
         main = Path(scratch, "main")
         main.write_bytes("\n".join(lines).encode(errors="replace"))
         flags = ["-E", "-x", "c++", "-std=c++17", "-undef", "-nostdinc", "-w"]
+        flags.append(f"-D__METAL_VERSION__={versions.number(source)}")
         flags += ["-imacros", str(toolchain.LIBRARY / "macros.h")]
         flags += [f"-I{folder}" for folder in folders]
         try:
@@ -60,6 +64,11 @@ def preprocess(source: Source) -> tuple[str, str]:
     start = preamble.find(f'"{MLX_INCLUDE}')
     start = preamble.rfind("\n", 0, start) + 1
     return preamble[start : preamble.rfind("\n#")] if source.preamble else "", rest
+
+
+def includes_library(text: str) -> bool:
+    """Whether preprocessed text came by way of one of Metal's own headers."""
+    return re.search(r'^# 1 ".*/headers-\w+/', text, re.MULTILINE) is not None
 
 
 def _preprocessor() -> list[str | Path]:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from workbench.errors import CompileError
-from workbench.msl import hints
+from workbench.msl import hints, versions
 from workbench.msl.includes import MLX_INCLUDE
 from workbench.msl.lowering.syntax import CLASS_KEYS, QUALIFIERS, SPACES, Declaration, Syntax
 
-_BUILT_IN = re.compile(
+BUILT_IN = re.compile(
     r"(packed_)?(bool|u?char|u?short|u?int|u?long|half|bfloat|float)([234](x[234])?)?"
     r"|(u?int(8|16|32|64)|b?float16|complex64|size)_t|void|unsigned|atomic_(u?int|float|bool)"
 )
@@ -37,6 +37,19 @@ _TENSOR_WORDS = {
     "reduction_operation",
 }
 _NAMESPACE_OF = {"raytracing": "ray tracing", "mpp": "tensor ops", "tensor_ops": "tensor ops"}
+_UNJUDGED = re.compile(
+    r"(?P<ray_tracing>raytracing|intersector|intersection_(query|params|result|type)|ray_data"
+    r"|\w*acceleration_structure)"
+    r"|(?P<tensor_ops>mpp|tensor_ops|(cooperative_)?tensor|d?extents|tensor_(inline|handle)"
+    r"|(matmul|convolution)2d(_descriptor)?|execution_simdgroups?)"
+    r"|(?P<function_tables>(visible|intersection)_function_table)"
+    r"|(?P<indirect_command_buffers>command_buffer|(render|compute)_(command|pipeline_state))"
+    r"|(?P<imageblocks>imageblock(_slice)?|threadgroup_imageblock)"
+    r"|(?P<pixel_types>s?(r|rg|rgba)(8|16)[su]norm|rgb10a2|rg11b10f|rgb9e5)"
+    r"|(?P<sparse_textures>sparse_(color|sample|read|gather)(_compare)?)"
+    r"|(?P<graphics>object_data|mesh_grid_properties|topology|interpolant|patch_control_point"
+    r"|vertex_value|MTL\w+(FactorsHalf|Arguments))"
+)
 _BEFORE_TYPES = QUALIFIERS | {"public", "private", "protected", "friend"}
 _IN_TEMPLATE = ([">", "::"], [">>", "::"], [")", "::"])
 _AFTER_NAMES = {",", ";", ":", ")", ">", "["}
@@ -46,6 +59,12 @@ _ALL_SPACES = SPACES | {"object_data", "ray_data", "threadgroup_imageblock"}
 
 def check(syntax: Syntax) -> None:
     """Raise for the first thing that Apple's compiler would refuse."""
+    for index, message in problems(syntax):
+        raise syntax.error(index, message, hints.hint(message, syntax.source))
+
+
+def problems(syntax: Syntax) -> Iterator[tuple[int, str]]:
+    """The tokens at which no engine goes on, each with the reason."""
     words, trusted = syntax.words, MLX_INCLUDE
     types = {words[found.name] for found in syntax.declarations if found.is_class}
     types |= _body_types(syntax)
@@ -56,7 +75,9 @@ def check(syntax: Syntax) -> None:
         for found in syntax.declarations
         if not found.owner and not found.is_class and found.parameters < 0
     }
-    internals = any("internals" in p.text for each in syntax.pragmas.values() for p in each)
+    is_generic = versions.number(syntax.source) >= 410 or any(
+        "internals" in p.text for each in syntax.pragmas.values() for p in each
+    )
     has_std = any(word == "std" and words[i + 1] in ("{", "=") for i, word in enumerate(words))
     for index, token in enumerate(syntax.tokens):
         if token.kind != "name" or token.file.startswith(trusted):
@@ -77,11 +98,41 @@ def check(syntax: Syntax) -> None:
             message = "a variable in a function cannot be static"
         elif word in SPACES and after in ("=", ";") and _is_type(before, types):
             message = f"'{word}' is a keyword in Metal, and cannot name a variable"
-        elif after in ("*", "&") and not internals and _lacks_space(syntax, index, types):
+        elif after in ("*", "&") and not is_generic and _lacks_space(syntax, index, types):
             kind = "pointer" if after == "*" else "reference"
             message = f"{kind} type must have explicit address space qualifier"
         if message:
-            raise syntax.error(index, message, hints.hint(message, syntax.source))
+            yield index, message
+
+
+def is_stage(syntax: Syntax, found: Declaration) -> bool:
+    """Whether it is a function of the graphics pipeline, or of ray tracing's."""
+    head = {attribute.name for attribute in syntax.attributes_in(found.start, found.name)}
+    said = {"vertex", "fragment"}.intersection(syntax.words[found.head : found.name])
+    return found.parameters >= 0 and bool(said or head & {*_STAGES, "intersection"})
+
+
+def unjudged(syntax: Syntax) -> dict[Declaration, str]:
+    """What `lint` has no rules for, or names something of that kind; each with the feature."""
+    words, outer = syntax.words, [found for found in syntax.declarations if not found.owner]
+    own = {words[found.name] for found in outer if words[found.head] != "using"}
+    own |= {name for found in outer for name in found.namespace}
+    features = {word: match for word in set(words) - own if (match := _UNJUDGED.fullmatch(word))}
+    lost = {word: str(match.lastgroup).replace("_", " ") for word, match in features.items()}
+    passed, kept = {}, set[str]()
+    for found in outer:
+        used = (
+            lost[words[index]]
+            for index in range(found.start, found.end)
+            if words[index] in lost and syntax.scopes.declaration(index) < found.start
+        )
+        if feature := "graphics" if is_stage(syntax, found) else next(used, "") if lost else "":
+            passed[found] = feature
+            if words[found.name] not in kept and words[found.head + 1] != "namespace":
+                lost[words[found.name]] = feature
+        else:
+            kept.add(words[found.name])
+    return passed
 
 
 def unsupported(syntax: Syntax, found: Declaration, own: set[str]) -> Iterator[CompileError]:
@@ -110,7 +161,7 @@ def _refusal(syntax: Syntax, index: int, feature: str) -> CompileError:
 
 
 def _is_type(word: str, types: set[str]) -> bool:
-    return word in types or _BUILT_IN.fullmatch(word) is not None
+    return word in types or BUILT_IN.fullmatch(word) is not None
 
 
 def _reused(syntax: Syntax, types: set[str]) -> set[str]:

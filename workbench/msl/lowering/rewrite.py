@@ -103,7 +103,7 @@ class Rewritten:
         for index, token in enumerate(syntax.tokens):
             word = token.text
             if token.kind == "number":
-                out[index] = _literal(word)
+                out[index] = literal(word)
             elif word in SPACES and out[index] and words[index - 1] not in ("::", ".", "->"):
                 is_const = "const" in (words[index - 1], words[index + 1], words[index + 2])
                 out[index] = "const" if word == "constant" and not is_const else ""
@@ -228,7 +228,7 @@ class Rewritten:
         return (*essence, "const" * const)
 
 
-def _literal(number: str) -> str:
+def literal(number: str) -> str:
     if not (match := _FLOAT.fullmatch(number)):
         return _LONG_LONG.sub("l", number)
     return {"h": "half({}f)", "bf": "bfloat({}f)"}.get(match[2].lower(), "{}f").format(match[1])

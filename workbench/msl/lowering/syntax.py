@@ -86,7 +86,8 @@ class Syntax:
         span = token.start - begin, token.end - begin
         excerpt = diagnostics.excerpt(self.source, token.file, token.line, seen, span)
         text = dict(self.source.texts).get(token.file)
-        return CompileError(message, token.file, token.line, excerpt, hint, text=text)
+        column = diagnostics.column(self.source, token.file, token.line, seen, span)
+        return CompileError(message, token.file, token.line, excerpt, hint, "", text, column)
 
     def is_name(self, index: int) -> bool:
         return 0 <= index < len(self.tokens) and self.tokens[index].kind == "name"

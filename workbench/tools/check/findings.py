@@ -7,8 +7,11 @@ from typing import Literal
 from workbench.core.launch import Launch, Size
 from workbench.core.units import counted
 from workbench.engines.listeners import Example, Fault, Object, Site
+from workbench.errors import CompileError
 
-Kind = Literal["out-of-bounds", "misaligned", "race", "divergence", "uninitialized", "unwritten"]
+Kind = Literal[
+    "out-of-bounds", "misaligned", "race", "divergence", "uninitialized", "unwritten", "invalid"
+]
 Severity = Literal["error", "warning"]
 
 _KINDS: dict[str, tuple[Kind, Severity]] = {
@@ -61,6 +64,8 @@ class Finding:
     other_thread: Size | None = None
     callers: tuple[tuple[str, int], ...] = ()  # The files and lines that led here, innermost first.
     _fault: Fault | None = field(default=None, repr=False, compare=False)
+    column: int | None = None  # Of an `invalid` one, from 1.
+    _excerpt: str = field(default="", repr=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self._heading()}\n{self.message}\n{self.cure}"
@@ -93,6 +98,13 @@ def findings_of(faults: Iterable[Fault], launch: Launch) -> tuple[Finding, ...]:
             findings, key=lambda f: (f.severity, f.kind == "unwritten", f.file or "", f.line or 0)
         )
     )
+
+
+def invalid(error: CompileError) -> Finding:
+    """For what Apple's compiler refuses."""
+    place = error.file, error.line, None, None, None, 1
+    words = error.message, error.hint
+    return Finding("invalid", "error", *place, *words, column=error.column, _excerpt=error.excerpt)
 
 
 def thread_name(thread: Size, grid: Size) -> str:

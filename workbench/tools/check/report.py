@@ -11,7 +11,8 @@ from workbench.core.launch import Size, Source
 from workbench.core.units import counted
 from workbench.engines.listeners import Checker
 from workbench.msl.includes import text_of
-from workbench.tools.check.findings import Finding, findings_of
+from workbench.msl.lint import verdict
+from workbench.tools.check.findings import Finding, findings_of, invalid
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +30,11 @@ class Report:
     def ok(self) -> bool:
         """Whether no finding is an error."""
         return all(finding.severity != "error" for finding in self.findings)
+
+    @property
+    def _is_safe(self) -> bool:
+        """Whether it may run on a device: text that only Apple refuses does no harm there."""
+        return all(f.severity != "error" or f.kind == "invalid" for f in self.findings)
 
     def __repr__(self) -> str:
         parts = [f"check of {self.name}: {self._summary()}"]
@@ -54,7 +60,8 @@ class Report:
 def check(call: Call) -> Report:
     launch = call.launch
     faults, results = call.watch(Checker())
-    findings = findings_of(faults, launch)
+    refused = map(invalid, verdict.of_launch(launch.source, launch.entry))
+    findings = (*refused, *findings_of(faults, launch))
     files = {file for finding in findings for file in (finding.file, finding.other_file) if file}
     files.update(file for finding in findings for file, _ in finding.callers)
     outputs = returned([results[output.name] for output in launch.outputs])

@@ -149,7 +149,7 @@ class Cell:
             name=self.line.name or "kernel",
             atomic=bool(self._has("--atomic")),
             contiguous=not self._has("--no-contiguous"),
-            **self._values("header", "math"),
+            **self._values("header", "math", "metal"),
         )
         return {self.line.name: kernel}, kernel
 
@@ -169,7 +169,7 @@ class Cell:
             )
         values, device = self._first_values(), self._flags.option("device")
         device = device(self._first) if callable(device) else device
-        settings = self._values("include", "math")
+        settings = self._values("include", "math", "metal")
         found = file.compile(self.source, values["defines"], device=device, **settings)
         name, names = self.line.name, list(found)
         self._spare_inputs([name, *names], [])
@@ -241,7 +241,7 @@ class Cell:
         }
 
         report = check(call) if self._has("--check") and not call.launch.is_empty else None
-        if report is None or report.ok:
+        if report is None or report._is_safe:
             card, results = observe.launch(call, written, self._capture(kernel.name))
             if report and (text := disagreement(report, results, **tolerances)):
                 card = dataclasses.replace(card, disagreement=text)
@@ -252,6 +252,7 @@ class Cell:
         if reference is not None and results:
             found = difference(results, reference, **tolerances)
             card = dataclasses.replace(card, difference=found)
+        card = dataclasses.replace(card, invalid=cards.refused(call.invalid()))
         display(self._with_usage(card, kernel, options))
 
         if report is not None:
@@ -260,7 +261,7 @@ class Cell:
             with observe.warnings_into([], kernel.name):  # The card has already told of them.
                 if self._has("--profile"):
                     display(profile(call))
-                if self._has("--bench") and (report is None or report.ok):
+                if self._has("--bench") and (report is None or report._is_safe):
                     budget = () if self.space else ("budget",)
                     display(bench(call, **self._values("flops", *budget)))
         return self._lasting(kernel, options, call)
@@ -324,7 +325,8 @@ class Cell:
         else:
             facts, warnings = cards.resources(call.engine.prepare(call.launch))
             subtitle = f"compiled {cards.place(call.engine.device)}, not run"
-            card = cards.Card(found[0].name, subtitle, facts, warnings=warnings)
+            invalid = cards.refused(call.invalid())
+            card = cards.Card(found[0].name, subtitle, facts, warnings=warnings, invalid=invalid)
             display(self._with_usage(card, found[0], options))
         if chosen and call:
             return self._lasting(chosen, options, call)
@@ -332,12 +334,14 @@ class Cell:
         return {k: v for k, v in options.items() if k not in SIZES or any(rules.functions(v))}
 
     def _file_card(self, found: list[BaseKernel], options: dict[str, Any]) -> cards.Card:
-        device, values = engine_for(options.get("device")).device, self._first_values()
+        engine, values, errors = engine_for(options.get("device")), self._first_values(), []
         listed = [k for k in found[:_SHOWN_KERNELS] if isinstance(k, file.FileKernel)]
         if options.get("defines", {}).keys() <= values["defines"].keys():
             usage = [kernel._usage(options | values) for kernel in listed]
+            errors = [e for k in listed for e in engine.invalid(k._source_with(()), k.name)]
         else:  # A define waits for the inputs.
             usage = [f"{kernel.name}(...)" for kernel in listed]
         more = [f"And {len(found) - len(usage)} more."] * (len(found) > len(usage))
         title = self.line.name or ", ".join(kernel.name for kernel in listed)
-        return cards.Card(title, f"compiled {cards.place(device)}", remarks=more, usage=usage)
+        subtitle, invalid = f"compiled {cards.place(engine.device)}", cards.refused(errors)
+        return cards.Card(title, subtitle, remarks=more, usage=usage, invalid=invalid)

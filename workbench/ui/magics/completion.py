@@ -13,6 +13,7 @@ from workbench.engines import KINDS
 from workbench.errors import LaunchError
 from workbench.msl.signature import ATTRIBUTES
 from workbench.msl.tokens import identifiers
+from workbench.msl.versions import VERSIONS
 from workbench.ui.magics import flags
 
 _SCALARS = "bool char uchar short ushort int uint long ulong half bfloat float"
@@ -61,7 +62,7 @@ _MEMBERS = {
     "fast": _MATHS.split(),
     "precise": _MATHS.split(),
 }
-_WORDS = {"--device": KINDS, "--dtype": tuple(BY_NAME), "--math": MATH_MODES}
+_WORDS = {"--device": KINDS, "--dtype": tuple(BY_NAME), "--math": MATH_MODES, "--metal": VERSIONS}
 _MAGIC = re.compile(r"\s*%%metal[ \t\r\n]((?<=[ \t])(?:\\\r?\n|.)*)?")
 
 

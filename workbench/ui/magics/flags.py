@@ -96,6 +96,7 @@ FLAGS = {
     "--atomic": Flag("", "Make a body's outputs atomic."),
     "--no-contiguous": Flag("", "Leave a body's inputs their own strides."),
     "--math": Flag("WORD", "safe (the default), relaxed or fast."),
+    "--metal": Flag("WORD", "The version of the language, from 3.0 to 4.1."),
     "--include": Flag("EXPR", "Folders in which a file's #includes are found."),
     "--constants": Flag("EXPR", "A dict of a file's function constants."),
     "--threadgroup-memory": Flag("EXPR", "A dict of bytes by [[threadgroup(n)]] index."),

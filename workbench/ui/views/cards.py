@@ -1,7 +1,7 @@
 """The result card of a ``%%metal`` cell."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,16 +11,26 @@ import numpy as np
 from workbench.core.dtypes import name_of
 from workbench.core.launch import Launch
 from workbench.engines.base import Device
+from workbench.errors import CompileError
 from workbench.tools.reference import Difference, number
 from workbench.ui.views import html
 
 _FIRST, _LAST = 6, 2  # Elements in a preview.
+_REFUSALS = 5
 
 
 class Preview(NamedTuple):
     name: str
     kind: str  # Its dtype and shape.
     values: str
+
+
+class Refused(NamedTuple):
+    """A line that Apple's compiler would refuse."""
+
+    said: str
+    text: str  # Of its file, if that is one that the user gave.
+    line: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Card:
     usage: Sequence[str] = ()  # How to call what the cell bound.
     faulty: bool = False  # The checker found errors, so a match may be luck.
     disagreement: str = ""  # Between the launch and the checker.
+    invalid: Sequence[Refused] = ()
 
     def __repr__(self) -> str:
         lines = [
@@ -44,6 +55,7 @@ class Card:
             "; ".join(f"{label} {value}" for label, value in self.facts.items()),
             *(f"{output.name}: {output.kind} = {output.values}" for output in self.outputs),
             *(f"Warning: {warning}" for warning in self.warnings),
+            *(f"Warning: {each.said}" for each in self.invalid),
             self.disagreement,
         ]
         if self.difference is not None:
@@ -64,13 +76,16 @@ class Card:
             ]
             body.append(html.table((), rows))
         body += [html.note(warning, tone="warning") for warning in self.warnings]
-        tone: html.Tone = "warning" if self.warnings else "info"
-        status = "warning" if self.warnings else ""
+        for said, text, line in self.invalid:
+            marked = {line: html.Mark("warning", ["invalid"])}
+            body += [html.note(said, tone="warning"), html.listing(text, marked, context=0)]
+        tone: html.Tone = "warning" if self.warnings or self.invalid else "info"
+        status = "invalid on a Mac" if self.invalid else "warning" if self.warnings else ""
         if (found := self.difference) is not None:
             body.append(html.note(found.verdict, tone="ok" if found.ok else "error"))
             if not found.ok:
                 tone, status = "error", "mismatch"
-            elif not self.warnings:
+            elif not status:
                 tone = "ok"
             if places := [(p.label, number(p.got), number(p.want)) for p in found.places]:
                 body.append(html.table(("first places", "kernel", "reference"), places, (1, 2)))
@@ -86,6 +101,16 @@ class Card:
             body.append(html.tag("div", *calls))
         tone = "error" if self.faulty else tone
         return html.card(self.title, *body, subtitle=self.subtitle, status=status, tone=tone)
+
+
+def refused(errors: Iterable[CompileError]) -> list[Refused]:
+    """The first few, each once."""
+    found = []
+    for error in errors:
+        where = f"line {error.line}" + f" of {error.file}" * (error.file != "source")
+        said = f"Apple's compiler would refuse {where}: {error.message}. {error.hint}".rstrip()
+        found.append(Refused(said, error.text or "", error.line or 0))
+    return [*dict.fromkeys(found)][:_REFUSALS]
 
 
 def place(device: Device) -> str:

@@ -1,0 +1,117 @@
+import asyncio
+import warnings
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.cli import main
+
+HEAD = "#include <metal_stdlib>\nusing namespace metal;\n"
+FILE = (
+    HEAD
+    + """kernel void k(device float* out, uint i [[thread_position_in_grid]]) {
+    %s
+}
+"""
+)
+MIXED = "out[i] = min(half(out[i]), 4.0f);"
+BODY = "uint i = thread_position_in_grid.x;\nout[i] = min(half(x[i]), 4.0f);"
+
+
+def test_a_finding_has_its_place_and_a_cure():
+    result = wb.lint(FILE % MIXED)
+    (found,) = result.findings
+    assert not result.ok
+    assert (found.kind, found.severity) == ("invalid", "error")
+    assert (found.file, found.line, found.column) == ("source", 4, 14)
+    assert found.message == "call to 'min' is ambiguous"
+    assert "one type" in found.cure
+
+
+def test_every_instantiation_is_judged():
+    template = "template <class T> kernel void k(device T* out) {\n*out = simd_sum(*out);\n}\n"
+    instance = 'template [[host_name("k_{0}")]] kernel void k(device {0}*);\n'.format
+    valid = wb.lint(HEAD + template + instance("float") + instance("half"))
+    assert (valid.ok, valid.kernels) == (True, 2)
+    (found,) = wb.lint(HEAD + template + instance("float") + instance("long")).findings
+    assert found.line == 4
+
+
+def test_graphics_are_passed_over_by_name():
+    result = wb.lint(FILE % "" + "fragment float4 shade() { return nonsense; }")
+    assert result.ok
+    assert "passed over shade (graphics)" in str(result)
+
+
+def test_the_command_prints_as_a_compiler_does(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my kernels").mkdir()
+    (tmp_path / "headers").mkdir()
+    (tmp_path / "headers/limit.h").write_text("#define LIMIT BOUND\n")
+    text = '#include "limit.h"\n' + FILE % "out[i] = min(out[i], LIMIT);"
+    (tmp_path / "my kernels/a.metal").write_bytes(
+        b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
+    )
+    assert main(["lint", "my kernels", "-I", "headers", "-DBOUND=1.0f"]) == 0
+    assert capsys.readouterr().out == "Metal 3.2: no errors in 1 kernel of 1 file.\n"
+    assert main(["lint", "-I", "headers", "-D", "BOUND=1", "my kernels/a.metal"]) == 1
+    assert capsys.readouterr().out.startswith(
+        "my kernels/a.metal:5:14: error: call to 'min' is ambiguous\n"
+        "  5 |     out[i] = min(out[i], LIMIT);\n"
+        "    |              ^~~\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["missing.metal"], "cannot read"),
+        (["."], "there is no .metal file"),
+        (["missing.metal", "--metal", "2.4"], "there is no Metal version '2.4'"),
+    ],
+)
+def test_what_cannot_be_judged_exits_with_2(tmp_path, monkeypatch, capsys, arguments, said):
+    monkeypatch.chdir(tmp_path)
+    assert main(["lint", *arguments]) == 2
+    assert said in capsys.readouterr().err
+
+
+def test_an_error_names_the_first_version_that_cures_it():
+    text = FILE % "out[i] = [](float x) { return x; }(1);"
+    assert "Metal 3.2 accepts this" in wb.lint(text, metal="3.1").findings[0].cure
+    assert wb.lint(text).ok
+
+
+def test_the_version_sets_the_macro(monkeypatch):
+    def seen(**chosen):
+        kernel = wb.kernel("out[0] = __METAL_VERSION__;", [], ["out"], **chosen)
+        return kernel(shape=1, dtype=mx.int32, device="cpu").item()
+
+    monkeypatch.setattr("platform.system", lambda: "Linux")
+    assert seen() == 320
+    monkeypatch.setenv("WORKBENCH_METAL", "4.1")
+    assert (seen(), seen(metal=3.2)) == (410, 320)
+
+
+def test_a_mac_has_its_own_version(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.mac_ver", lambda: ("14.5", (), "arm64"))
+    assert wb.lint(FILE % "").metal == "3.1"
+
+
+def test_an_invalid_kernel_runs_and_warns_once():
+    kernel, x = wb.kernel(BODY, ["x"], ["out"]).with_options(device="cpu"), mx.arange(8.0)
+    with pytest.warns(wb.WorkbenchWarning, match="line 2: call to 'min' is ambiguous"):
+        out = kernel(x)
+    np.testing.assert_array_equal(out, np.minimum(np.arange(8), 4))
+    with warnings.catch_warnings(action="error"):
+        kernel(x)
+        asyncio.run(kernel.run_async(x))
+
+
+def test_check_has_an_invalid_error_and_the_outputs():
+    report = wb.kernel(BODY, ["x"], ["out"]).check(mx.arange(8.0))
+    assert [(f.kind, f.severity, f.line) for f in report.findings] == [("invalid", "error", 2)]
+    np.testing.assert_array_equal(report.outputs, np.minimum(np.arange(8), 4))

@@ -1,0 +1,159 @@
+"""What Apple's compiler would say of a text, worked out with clang's front end."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.core import cache
+from workbench.core.launch import Source
+from workbench.errors import CompileError
+from workbench.msl import diagnostics, hints, toolchain, versions
+from workbench.msl.lint import kernels, language, messages
+from workbench.msl.lint.dialect import FILE, PREAMBLE, Dialect
+from workbench.msl.lowering import entries, refusals
+from workbench.msl.lowering.preprocess import includes_library, preprocess
+from workbench.msl.lowering.syntax import Declaration, Syntax
+
+MAX_ERRORS = 100
+
+_FOLDER = Path(__file__).parent
+_BATCH = 750  # Instantiations for one run of clang, which keeps them all in memory.
+_FLAGS = (
+    *(flag for flag in toolchain.LANGUAGE if not flag.startswith("-std=")),
+    *("--target=x86_64-linux-gnu", "-cl-std=clc++1.0", "-cl-no-stdinc"),
+    *("-ferror-limit=500", "-fno-caret-diagnostics"),
+    *("-Wuser-defined-warnings", "-Xclang", "-fallow-pch-with-compiler-errors"),
+    f"-I{_FOLDER / 'include'}",
+)
+
+
+class Verdict(NamedTuple):
+    errors: tuple[CompileError, ...] = ()  # In the order of the text.
+    kernels: int = 0  # How many were judged, counting each instantiation.
+    passed_over: tuple[tuple[str, str], ...] = ()  # Entry points, each with the feature it has.
+
+
+def of_file(source: Source) -> Verdict:
+    """Of every kernel and instantiation. A limit of ours raises a `CompileError` with no line."""
+    return _with_cures(source, None)
+
+
+@lru_cache(maxsize=1024)
+def of_launch(source: Source, entry: str) -> tuple[CompileError, ...]:
+    """Of the text, but for its other instantiations. Empty where it cannot be judged."""
+    try:
+        return _with_cures(source, entry).errors if toolchain.zig_path() else ()
+    except CompileError:
+        return ()
+
+
+def _with_cures(source: Source, entry: str | None) -> Verdict:
+    """An error that another version does not give says so."""
+    verdict, version = _judge(source, entry), versions.of(source)
+
+    def cured(other: str, errors: Sequence[CompileError]) -> list[CompileError]:
+        left = _judge(replace(source, metal=other), entry)
+        lines = {(error.file, error.line) for error in left.errors}
+        # With no kernel judged, an earlier error has hidden the rest.
+        return [e for e in errors if (e.file, e.line) not in lines and (left.kernels or not lines)]
+
+    newer = [other for other in versions.VERSIONS if other > version]
+    waiting = cured(newer[-1], verdict.errors) if newer and verdict.errors else []
+    cures: dict[CompileError, str] = {}
+    for other in newer:
+        if waiting := [error for error in waiting if error not in cures]:
+            cures |= dict.fromkeys(cured(other, waiting), other)
+    for error, other in cures.items():
+        cure = f'Metal {other} accepts this: choose it with --metal {other} (metal="{other}").'
+        error.hint = f"{error.hint} {cure}".lstrip()
+    return verdict
+
+
+def _judge(source: Source, entry: str | None) -> Verdict:
+    try:
+        preamble, text = preprocess(source)
+        syntax = Syntax(text, source)
+        found, dialect = entries.find_kernels(syntax), Dialect(syntax)
+    except CompileError as error:
+        if error.line is None:
+            raise
+        return Verdict((error,))
+    unjudged = refusals.unjudged(syntax)
+    judged = {name: each for name, each in found.items() if not unjudged.keys() & set(each)}
+    kernels.add_checks(dialect)
+
+    broken = [*refusals.problems(syntax), *language.problems(syntax), *kernels.problems(syntax)]
+    problems = [(index, message, list[str]()) for index, message in broken]
+    instances = [each.declaration for each in found.values() if each[0] is not each[1]]
+    wanted = [each.declaration for name, each in judged.items() if entry in (None, name)]
+    wanted = sorted(set(wanted).intersection(instances), key=lambda each: each.start)
+    library = _library(preamble, versions.of(source), source.preamble or includes_library(text))
+    # Past a keyword that is taken for a name, clang cannot make sense of the text.
+    is_readable = not any(message.endswith(language.NOT_A_NAME) for _, message in broken)
+    for first in range(0, len(wanted) or 1, _BATCH) if is_readable else ():
+        batch = wanted[first : first + _BATCH]
+        text = dialect.render(set(instances).difference(batch).union(unjudged))
+        problems += messages.problems(_ask(library, text, len(batch)), syntax)
+
+    errors = tuple(_errors(syntax, problems, list(unjudged)))
+    others = (
+        (syntax.words[each.name], feature)
+        for each, feature in unjudged.items()
+        if each.body >= 0 and (entries.is_kernel(syntax, each) or refusals.is_stage(syntax, each))
+    )
+    return Verdict(errors, len(judged), tuple(others))
+
+
+def _errors(
+    syntax: Syntax, problems: list[tuple[int, str, list[str]]], unjudged: list[Declaration]
+) -> Iterator[CompileError]:
+    """The first of each line, since the others mostly follow from it."""
+    source, by_line = syntax.source, dict[object, tuple[int, str, list[str]]]()
+    for index, message, notes in problems:
+        if any(each.start <= index < each.end for each in unjudged):
+            continue
+        if syntax.tokens[index].file == "<generated>":
+            # A body's signature has what the body names.
+            named = (i for i, token in enumerate(syntax.tokens) if token.file == "source")
+            index = next((i for i in named if syntax.words[i] == syntax.words[index]), index)
+        token = syntax.tokens[index]
+        if diagnostics.is_judged(token.file, source):
+            by_line.setdefault((token.file, token.line), (index, message, notes))
+    for index, message, notes in sorted(by_line.values())[:MAX_ERRORS]:
+        token = syntax.tokens[index]
+        line = diagnostics.line_of(source, token.file, token.line) or ""
+        cure = hints.hint(message, source, line, notes)
+        if re.search("undeclared|unknown|no template", message) and not (
+            source.preamble or includes_library(syntax.text)
+        ):
+            cure = "If it is Metal's, add `#include <metal_stdlib>` and `using namespace metal;`."
+        yield syntax.error(index, message, cure)
+
+
+@lru_cache(maxsize=16)
+def _library(preamble: str, version: str, has_functions: bool) -> str:
+    """All that comes before the user's text."""
+    source, ours = Source(preamble, (), metal=version), cache.fingerprint(_FOLDER.parent)
+    headers = "types", "checks", *(("functions", "threads", "textures") * has_functions)
+    lines = [f"// {ours}", f"#define __METAL_VERSION__ {versions.number(source)}"]
+    lines += [f'#include "{header}.h"' for header in headers]
+
+    def build() -> str:
+        return Dialect(Syntax(preamble, source)).render().replace(FILE, PREAMBLE)
+
+    mlx = cache.text(cache.digest(ours, version, preamble), build) if preamble else ""
+    return "\n".join([*lines, mlx])
+
+
+def _ask(library: str, text: str, instantiations: int) -> str:
+    seconds = toolchain.MAX_FRONT_END_SECONDS + instantiations // 4
+
+    def build() -> str:
+        header = toolchain.precompiled(library, _FLAGS, "cl-header")
+        command = "clang", *_FLAGS, "-include-pch", str(header), "-fsyntax-only", "-xclcpp", "-"
+        return toolchain.complaints(*command, stdin=text, seconds=seconds)
+
+    return cache.text(cache.digest(toolchain.identity(), library, text), build)
