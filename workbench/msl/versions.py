@@ -27,12 +27,16 @@ def chosen(value: object = None) -> str:
     return version
 
 
-def of(source: Source) -> str:
-    """The version that was chosen, or else a Mac's own, or else the default."""
-    if source.metal or platform.system() != "Darwin":
-        return source.metal or DEFAULT
+def of_system() -> str:
+    """A Mac's own version, which is also the newest that it has. Elsewhere, the default."""
+    if platform.system() != "Darwin":
+        return DEFAULT
     macos = int(platform.mac_ver()[0].partition(".")[0] or 0)
     return next((version for first, version in _BY_MACOS if macos >= first), VERSIONS[0])
+
+
+def of(source: Source) -> str:
+    return source.metal or of_system()
 
 
 def number(source: Source) -> int:

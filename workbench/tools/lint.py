@@ -7,7 +7,6 @@ from pathlib import Path
 
 from workbench.calls import options as checked
 from workbench.calls.options import Folder, Options
-from workbench.core.launch import Source
 from workbench.core.units import counted
 from workbench.errors import CompileError, LaunchError
 from workbench.msl import includes, versions
@@ -122,5 +121,5 @@ def _of_text(
             raise CompileError(f"cannot judge {name}: {error.message}", hint=error.hint) from None
         errors, kernels, others = (error,), 0, ()
     passed_over = tuple(f"{function} ({feature})" for function, feature in others)
-    version = versions.of(Source(text, (), metal=metal))
+    version = metal or versions.of_system()
     return Lint(tuple(map(invalid, errors)), version, 1, kernels, passed_over)

@@ -19,7 +19,7 @@ from workbench.engines import engine_for
 from workbench.engines.base import Device
 from workbench.errors import WorkbenchError, did_you_mean
 
-_MODULES = ("bodies", "language", "floats", "integers", "simd", "files", "runtime")
+_MODULES = ("bodies", "language", "verdicts", "floats", "integers", "simd", "files", "runtime")
 _SHOWN = 8  # Failures of one case. One fault can fail every check in it.
 
 

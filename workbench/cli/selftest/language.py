@@ -2,7 +2,7 @@
 
 A file is a header and then bodies, each under a line such as ``// case: NAME`` or
 ``// case: NAME; 100 threads in groups of 64``. A body has ``EXPECT`` and ``SAME`` lines, or else
-one line that ends in ``// refused``.
+one line that ends in ``// refused``, or in such as ``// refused before 4.1``.
 """
 
 import re
@@ -16,6 +16,7 @@ import workbench as wb
 from workbench.cli.selftest.checks import REGISTERED, Case, Check, Checks, metal, verdict
 from workbench.cli.selftest.tables import compiled
 from workbench.errors import CompileError
+from workbench.msl import versions
 
 _TITLE = re.compile(r"^// case: ([^;\n]+)(?:; (\d+) threads in groups of (\d+))?$", re.MULTILINE)
 _FIRST_LINE = (
@@ -50,8 +51,12 @@ def section(device: str, header: str, body: str, threads: int, group: int) -> Ch
         )
         return np.array(seen)[1:]
 
-    if refused := [n for n, line in enumerate(lines, 1) if line.endswith("// refused")]:
-        name = lines[refused[0] - 1].removesuffix("// refused").strip()
+    if refused := [n for n, line in enumerate(lines, 1) if "// refused" in line]:
+        name, _, until = map(str.strip, lines[refused[0] - 1].partition("// refused"))
+        if until and until.removeprefix("before ") <= (versions.chosen() or versions.of_system()):
+            run("\n".join(lines))
+            yield Check(name)
+            return
         try:
             run("\n".join(lines))
         except CompileError as error:

@@ -105,7 +105,8 @@ def pipeline(
 def _texts(source: Source) -> tuple[str, str]:
     """The file as written, and as Apple's compiler accepts it: the same, unless it is packed."""
     # The library goes before the defines: its templates have parameters with names such as N and T.
-    written = "#include <metal_stdlib>\n" * bool(source.defines) + includes.inline(source)
+    needs_library = bool(source.defines) or not (source.preamble or "<metal_stdlib>" in source.text)
+    written = "#include <metal_stdlib>\n" * needs_library + includes.inline(source)
     try:
         _library(source, written)
     except CompileError:

@@ -1,6 +1,6 @@
 """The rules for a kernel's signature: where attributes stand, and which types they take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from workbench.msl import versions
 from workbench.msl.expansion import evaluate
@@ -11,12 +11,12 @@ from workbench.msl.lowering.entries import is_kernel
 from workbench.msl.lowering.syntax import Attribute, Declaration, Syntax
 from workbench.msl.signature import ATTRIBUTES
 
-# For each kind of resource: how many indices it has, its roles in checks.h, and those in words.
+# For each kind of resource: how many indices it has, its role in checks.h, and that in words.
 _RESOURCES = {
-    "buffer": (31, "dc", "a pointer or reference to device or constant memory"),
+    "buffer": (31, "d", "a pointer or reference to device or constant memory"),
     "threadgroup": (31, "t", "a pointer or reference to threadgroup memory"),
-    "texture": (128, "xc", "a texture"),
-    "sampler": (16, "sc", "a sampler"),
+    "texture": (128, "x", "a texture"),
+    "sampler": (16, "s", "a sampler"),
 }
 _OF_FUNCTIONS = {
     "kernel": 0,
@@ -54,14 +54,17 @@ def problems(syntax: Syntax) -> Iterator[Broken]:
                 yield index, "a kernel cannot be called from Metal code"
 
 
-def add_checks(dialect: Dialect) -> None:
-    """Begin each kernel with assertions, for the rules that need types and constants."""
+def add_checks(dialect: Dialect, packs: bool) -> None:
+    """Begin each kernel with assertions, for the rules that need types and constants.
+
+    ``packs`` is for a launch, which on a Mac packs the buffers if there are too many.
+    """
     syntax = dialect.syntax
     for found in syntax.declarations:
         if found.body >= 0 and found.parameters >= 0 and is_kernel(syntax, found):
             checks = (
                 f'{mark(index)}static_assert({condition}, "{message}");\n'
-                for index, condition, message in _assertions(dialect, found)
+                for index, condition, message in _assertions(dialect, found, packs)
             )
             dialect.out[found.body] += f"\n{''.join(checks)}{mark(found.body)}"
 
@@ -126,7 +129,9 @@ def _of_global(syntax: Syntax, found: Declaration, taken: set[int]) -> Iterator[
         taken.add(-1 if index is None else index)
 
 
-def _assertions(dialect: Dialect, found: Declaration) -> Iterator[tuple[int, str, str]]:
+def _assertions(
+    dialect: Dialect, found: Declaration, packs: bool
+) -> Iterator[tuple[int, str, str]]:
     """For each: the token that it is about, what must hold, and what to say if it does not."""
     syntax, first_width = dialect.syntax, ""
     slots: dict[str, list[str]] = {name: [] for name in _RESOURCES}
@@ -136,11 +141,11 @@ def _assertions(dialect: Dialect, found: Declaration) -> Iterator[tuple[int, str
             continue
         kind = f"decltype({dialect.out[name]})"
         if resource := next((each for each in attributes if each in _RESOURCES), None):
-            count, roles, described = _RESOURCES[resource]
-            yield name, _has_role(kind, roles), f"[[{resource}]] takes {described}"
+            count, role, described = _RESOURCES[resource]
+            yield name, _has_role(kind, role), f"[[{resource}]] takes {described}"
             slot, earlier = _slot(attributes[resource]), slots[resource]
-            if syntax.tokens[name].file == "<generated>":
-                continue  # `wb.kernel` packs what does not fit.
+            if packs and len(_parameters(syntax, found)) > count:
+                continue
             yield name, f"{slot} < {count}", f"a {resource}'s index must be from 0 to {count - 1}"
             if "function_constant" not in attributes:
                 is_free = " && ".join(f"{slot} != {other}" for other in earlier) or "true"
@@ -161,8 +166,8 @@ def _assertions(dialect: Dialect, found: Declaration) -> Iterator[tuple[int, str
             yield name, f"!({_has_role(kind, 'p')})", message
 
 
-def _has_role(kind: str, roles: Sequence[str]) -> str:
-    return " || ".join(f"__wb::role_of<{kind}> == '{role}'" for role in roles)
+def _has_role(kind: str, role: str) -> str:
+    return f"__wb::role_of<{kind}> == '{role}'"
 
 
 def _slot(attribute: Attribute) -> str:

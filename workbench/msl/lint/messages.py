@@ -21,6 +21,8 @@ _ARTEFACTS = [
     # Classes convert both ways where a built-in type has a better way.
     (r"conditional expression is ambiguous.*(bfloat|packed_)", ""),
     ("no matching", "initializer list|incomplete pack"),
+    # A constexpr function with such an error in it can no longer be called.
+    ("no matching", r"substitution failure \[with (?!.*\]: )"),
     # Apple's own builtins, which libraries call.
     ("undeclared identifier '__metal_", ""),
     # OpenCL's own restrictions.
@@ -42,6 +44,7 @@ _SPELLINGS = [
     (r"'thread '", "'thread'"),
     (r" ?__private ?", ""),
     ("__generic", "generic"),
+    (r"('\w+'); did you mean \1\?", r"\1"),
     (r"\(lambda at [^)]*\)", "lambda"),
     (r"matrix<(\w+), (\d), (\d)>", r"\1\2x\3"),
     (r"'([^']*)' \(aka '(const )?\1'\)", r"'\1'"),

@@ -26,6 +26,7 @@ _FLAGS = (
     *("--target=x86_64-linux-gnu", "-cl-std=clc++1.0", "-cl-no-stdinc"),
     *("-ferror-limit=500", "-fno-caret-diagnostics"),
     *("-Wuser-defined-warnings", "-Xclang", "-fallow-pch-with-compiler-errors"),
+    *("-Werror=c++11-narrowing", "-Werror=return-mismatch", "-Werror=address-of-temporary"),
     f"-I{_FOLDER / 'include'}",
 )
 
@@ -52,10 +53,10 @@ def of_launch(source: Source, entry: str) -> tuple[CompileError, ...]:
 
 def _with_cures(source: Source, entry: str | None) -> Verdict:
     """An error that another version does not give says so."""
-    verdict, version = _judge(source, entry), versions.of(source)
+    verdict, version = judge(source, entry), versions.of(source)
 
     def cured(other: str, errors: Sequence[CompileError]) -> list[CompileError]:
-        left = _judge(replace(source, metal=other), entry)
+        left = judge(replace(source, metal=other), entry)
         lines = {(error.file, error.line) for error in left.errors}
         # With no kernel judged, an earlier error has hidden the rest.
         return [e for e in errors if (e.file, e.line) not in lines and (left.kernels or not lines)]
@@ -72,7 +73,8 @@ def _with_cures(source: Source, entry: str | None) -> Verdict:
     return verdict
 
 
-def _judge(source: Source, entry: str | None) -> Verdict:
+def judge(source: Source, entry: str | None = None) -> Verdict:
+    """By the source's own version. With ``entry``, other instantiations are left out."""
     try:
         preamble, text = preprocess(source)
         syntax = Syntax(text, source)
@@ -83,14 +85,16 @@ def _judge(source: Source, entry: str | None) -> Verdict:
         return Verdict((error,))
     unjudged = refusals.unjudged(syntax)
     judged = {name: each for name, each in found.items() if not unjudged.keys() & set(each)}
-    kernels.add_checks(dialect)
+    kernels.add_checks(dialect, packs=entry is not None)
 
     broken = [*refusals.problems(syntax), *language.problems(syntax), *kernels.problems(syntax)]
     problems = [(index, message, list[str]()) for index, message in broken]
     instances = [each.declaration for each in found.values() if each[0] is not each[1]]
     wanted = [each.declaration for name, each in judged.items() if entry in (None, name)]
     wanted = sorted(set(wanted).intersection(instances), key=lambda each: each.start)
-    library = _library(preamble, versions.of(source), source.preamble or includes_library(text))
+    # For a launch on a Mac, the workbench includes the library itself.
+    has_library = entry is not None or includes_library(text)
+    library = _library(preamble, versions.of(source), has_library)
     # Past a keyword that is taken for a name, clang cannot make sense of the text.
     is_readable = not any(message.endswith(language.NOT_A_NAME) for _, message in broken)
     for first in range(0, len(wanted) or 1, _BATCH) if is_readable else ():
@@ -98,7 +102,7 @@ def _judge(source: Source, entry: str | None) -> Verdict:
         text = dialect.render(set(instances).difference(batch).union(unjudged))
         problems += messages.problems(_ask(library, text, len(batch)), syntax)
 
-    errors = tuple(_errors(syntax, problems, list(unjudged)))
+    errors = tuple(_errors(syntax, problems, list(unjudged), has_library))
     others = (
         (syntax.words[each.name], feature)
         for each, feature in unjudged.items()
@@ -108,7 +112,10 @@ def _judge(source: Source, entry: str | None) -> Verdict:
 
 
 def _errors(
-    syntax: Syntax, problems: list[tuple[int, str, list[str]]], unjudged: list[Declaration]
+    syntax: Syntax,
+    problems: list[tuple[int, str, list[str]]],
+    unjudged: list[Declaration],
+    has_library: bool,
 ) -> Iterator[CompileError]:
     """The first of each line, since the others mostly follow from it."""
     source, by_line = syntax.source, dict[object, tuple[int, str, list[str]]]()
@@ -126,9 +133,7 @@ def _errors(
         token = syntax.tokens[index]
         line = diagnostics.line_of(source, token.file, token.line) or ""
         cure = hints.hint(message, source, line, notes)
-        if re.search("undeclared|unknown|no template", message) and not (
-            source.preamble or includes_library(syntax.text)
-        ):
+        if re.search("undeclared|unknown|no template", message) and not has_library:
             cure = "If it is Metal's, add `#include <metal_stdlib>` and `using namespace metal;`."
         yield syntax.error(index, message, cure)
 

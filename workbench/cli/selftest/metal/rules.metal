@@ -29,12 +29,12 @@ scratch[0] = std::max(x[1], x[2]);  // refused
 
 // case: pointer with no address space
 float value = x[1];
-float* pointer = &value;  // refused
+float* pointer = &value;  // refused before 4.1
 scratch[0] = *pointer;
 
 // case: reference with no address space
 float value = x[1];
-float& reference = value;  // refused
+float& reference = value;  // refused before 4.1
 scratch[0] = reference;
 
 // case: constant passed as device

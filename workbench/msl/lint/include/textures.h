@@ -78,6 +78,7 @@ template <class T> bool is_null_texture(T);
 }  // namespace metal
 
 namespace __wb {
+template <class T, size_t N> constexpr char role<array<T, N>> = role_of<T>;
 template <> constexpr char role<sampler> = 's';
 template <template <class, access, int> class Texture, class T, access Access, int Coherence>
 constexpr char role<Texture<T, Access, Coherence>> = 'x';
