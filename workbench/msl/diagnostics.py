@@ -112,9 +112,8 @@ def is_users(file: str | None) -> bool:
 
 def is_judged(file: str, source: Source) -> bool:
     """Whether `lint` speaks of this file: any that it is given, but not MLX's installed headers."""
-    return file != "<generated>" and (
-        file == source.texts[0][0] or not file.startswith(includes.MLX_INCLUDE)
-    )
+    is_given = file in dict(source.texts[:1])
+    return is_given or not file.startswith(("<generated>", includes.MLX_INCLUDE))
 
 
 def column(source: Source, file: str, line: int, seen: str, span: tuple[int, int] | None) -> int:

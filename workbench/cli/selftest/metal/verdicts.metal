@@ -156,7 +156,8 @@ constant uint AT [[function_constant(0)]];
 constant bool HAS [[function_constant(1)]];
 typedef ushort2 Place;
 [[max_total_threads_per_threadgroup(64)]] kernel void k(
-    device float* out [[buffer(OUT)]], constant uint& n, constant float* late [[buffer(AT)]],
+    device float* out [[buffer(OUT)]], constant uint& n [[buffer(0)]], device uint& total,
+    constant float* late [[buffer(AT)]], device float (&row)[4] [[buffer(5)]],
     device int* maybe [[buffer(4), function_constant(HAS)]], threadgroup float* room,
     texture2d<float> image, sampler nearest [[sampler(0)]], Place at [[thread_position_in_grid]],
     uint2 size [[threads_per_threadgroup]], ushort lane [[thread_index_in_simdgroup]]) {}

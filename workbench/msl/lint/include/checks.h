@@ -18,9 +18,10 @@ using namespace metal;
 using namespace metal::__impl;
 
 // OpenCL puts a local variable's space into its type.
-template <class T> struct unmarked : is<T> {};
-template <class T> struct unmarked<__THREAD T> : is<T> {};
-template <class T> struct unmarked<__generic T> : is<T> {};
+template <class T, bool = __is_lvalue_reference(T)> struct unmarked : is<T> {};
+template <class T> struct unmarked<T, true> : is<__remove_reference_t(T)&> {};
+template <class T> struct unmarked<__THREAD T, false> : is<T> {};
+template <class T> struct unmarked<__generic T, false> : is<T> {};
 template <class T> using declared = typename unmarked<T>::type;
 
 // A pointer to a function, with no space.
@@ -55,8 +56,7 @@ template <class T> constexpr char role<__CONSTANT T*> = 'd';
 template <class T> constexpr char role<__THREADGROUP T*> = 't';
 template <class T> constexpr char role<T&> = role<T*>;
 template <class T> constexpr char role<T* __restrict> = role<T*>;
-template <class T> constexpr char role<T& __restrict> = role<T*>;
-template <class T> constexpr char role_of = role<bare<T>>;
+template <class T> constexpr char role_of = role<bare<declared<T>>>;
 
 // How many components a thread attribute has, or 0 if none may have this type.
 template <class T> constexpr int width =
