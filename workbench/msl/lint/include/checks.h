@@ -1,12 +1,9 @@
 // What dialect.py and kernels.py write into the text.
 #pragma once
 
-// clang-format off
-// `.xy` where the text also declares a member of that name.
-#define __WB_MEMBER_OR_SWIZZLE(function, name, swizzle, ...)                                   \
-  template <class T> constexpr auto function(T&& v) -> decltype((v.name)) { return v.name; }   \
-  template <class T> auto function(T&& v) -> decltype(v.template swizzle<__VA_ARGS__>());
+#include "member_or_swizzle.h"
 
+// clang-format off
 // The value of a resource's index, or -1 if it waits for a function constant.
 #define __SLOT(...) (__builtin_constant_p(__VA_ARGS__) ? int(__VA_ARGS__) : -1)
 
