@@ -113,7 +113,7 @@ def _devices() -> Iterator[Finding]:
 def _probe(device: str) -> None:
     import numpy as np
 
-    from workbench.tools.reference import difference
+    from workbench.tools.reference import matches
 
     x = np.arange(64, dtype=np.float32)
     # New text each time, or the cache would answer for a compiler that no longer works.
@@ -121,9 +121,9 @@ def _probe(device: str) -> None:
     sums = wb.kernel(body, ["x"], ["out"], name="doctor")(x, device=device)
     with wb.Buffer(x, device) as held:
         wb.compile(_PROBES, device=device).reverse(held, grid=64, threadgroup=64)
-        found = difference((sums, held), (x.reshape(2, 32).sum(1).repeat(32), x[::-1]))
+        found = matches((sums, held), (x.reshape(2, 32).sum(1).repeat(32), x[::-1]))
     if not found.ok:
-        raise WorkbenchError(f"a kernel gave a wrong answer: {found}")
+        raise WorkbenchError(f"a kernel gave a wrong answer: {found.describe()}")
 
 
 def _default() -> Iterator[Finding]:

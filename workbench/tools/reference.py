@@ -138,9 +138,6 @@ def matches(
     )
 
 
-difference = matches
-
-
 def _are_arrays(items: Sequence[Any]) -> bool:
     kinds = mx.array | np.ndarray | Buffer
     return bool(items) and all(isinstance(item, kinds) for item in items)

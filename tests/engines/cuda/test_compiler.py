@@ -132,5 +132,5 @@ def test_only_loads_of_inputs_are_marked_as_read_only(written, is_marked, monkey
     monkeypatch.setattr(nvrtc, "translate", lambda *a: seen.append(translate(*a)) or seen[-1])
     text = EITHER_BUFFER.replace("y[i]", written) + f"struct v{uuid.uuid4().hex};"
     x, out = (wb.Buffer.zeros(128, mx.uint32, device="cpu") for _ in range(2))
-    compiled(wb.compile(text).k._plan(x, out, out, grid=64, device="cpu")[1])
+    compiled(wb.compile(text).k._bind(x, out, out, grid=64, device="cpu")[1])
     assert ("ld.global.nc" in seen[-1][1]) == is_marked

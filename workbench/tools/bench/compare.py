@@ -20,7 +20,7 @@ from workbench.errors import LaunchError, WorkbenchError
 from workbench.tools.bench import sampling, staging
 from workbench.tools.bench.peaks import launch_cost
 from workbench.tools.bench.timing import clock_name, percent, positive
-from workbench.tools.reference import difference
+from workbench.tools.reference import matches
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ def compare(
     """
     candidates, args = _candidates(given)
     split(options, ())
-    difference(0.0, 0.0, rtol, atol)
+    matches(0.0, 0.0, rtol, atol)
     budget = positive(budget, "budget") or sampling.BUDGET
     if (inputs is None) != (sizes is None) or (inputs and args) or not callable(inputs or len):
         raise LaunchError(
@@ -281,7 +281,7 @@ def _mismatches(
             # A whole file may write more than a function returns, so names count first.
             by_name = shared and (shared == got.keys() or shared == want.keys())
             pairs = [(n, n) for n in got if n in shared] if by_name else zip(got, want)  # noqa: B905
-            found = difference(got, {own: want[other] for own, other in pairs}, rtol, atol)
+            found = matches(got, {own: want[other] for own, other in pairs}, rtol, atol)
             problems.append(None if found else found.describe(first.name))
         else:
             gives = f"it gives {', '.join(got)}, but {first.name} gives {', '.join(want)}."

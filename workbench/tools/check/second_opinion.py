@@ -7,7 +7,7 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.tools.check.report import Report
-from workbench.tools.reference import difference
+from workbench.tools.reference import matches
 
 
 def disagreement(report: Report, results: Mapping[str, Any], **tolerances: float) -> str:
@@ -16,7 +16,7 @@ def disagreement(report: Report, results: Mapping[str, Any], **tolerances: float
     for name, result in results.items():
         for label, got, want in _members(name, result, report.results[name]):
             launched[label], checked[label] = got, want
-    if not launched or (found := difference(launched, checked, **tolerances)):
+    if not launched or (found := matches(launched, checked, **tolerances)):
         return ""
     cause = (
         "See the checker's warnings first."

@@ -13,7 +13,7 @@ from workbench.core.arguments import InPlace, Resident, Storage
 from workbench.engines.base import Engine, Staged
 from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchError
 from workbench.tools.bench import sampling, staging
-from workbench.tools.reference import as_numpy, difference
+from workbench.tools.reference import as_numpy, matches
 
 FIRST_TIMEOUT = 10.0  # Seconds, until a configuration has been right.
 LEAST_TIMEOUT = 2.0
@@ -35,7 +35,7 @@ class Trials:
         self._reference, self._verify = settings["reference"], settings["verify"]
         self._tolerances = settings["rtol"], settings["atol"]
         self._fresh = settings["fresh"]
-        difference(0.0, 0.0, *self._tolerances)
+        matches(0.0, 0.0, *self._tolerances)
         if not callable(self._verify or len):
             raise LaunchError("verify must be a function that takes the results, by name.")
         if callable(self._reference):
@@ -83,7 +83,7 @@ class Trials:
         elif self._reference is not None:
             if len(results) > 1 and not (launch.body or isinstance(self._reference, _SEVERAL)):
                 self._name_reference(call, results)
-            found = difference(results, self._reference, *self._tolerances)
+            found = matches(results, self._reference, *self._tolerances)
             if found.problem and self._given and self._quickest is None:
                 raise BadReference(f"reference= does not fit {launch.name}: {found.problem}.")
             if not found:
@@ -164,7 +164,7 @@ class Trials:
         for name in (name for name, array in results.items() if array.any()):
             with self.rejecting(lambda _: None):
                 again = staging.first_run(_cleared(call, {name}))[0]
-                if difference(again, results, *self._tolerances):
+                if matches(again, results, *self._tolerances):
                     self._outputs.add(name)
         warning = (
             "the kernel leaves these arguments as they were, so a wrong configuration could pass."
@@ -188,7 +188,7 @@ def reason(error: Exception) -> str:
 
 def _changed(call: Call, results: Mapping[str, Any]) -> list[str]:
     with closing(call.stage()) as staged:
-        return [n for n, old in staged.results().items() if not difference(old, results[n], 0, 0)]
+        return [n for n, old in staged.results().items() if not matches(old, results[n], 0, 0)]
 
 
 def _cleared(call: Call, names: set[str]) -> Call:

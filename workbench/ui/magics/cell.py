@@ -22,7 +22,7 @@ from workbench.tools.bench.timing import bench
 from workbench.tools.check.report import check
 from workbench.tools.check.second_opinion import disagreement
 from workbench.tools.profile.counts import profile
-from workbench.tools.reference import difference
+from workbench.tools.reference import matches
 from workbench.tools.tune.space import Space, with_config
 from workbench.ui.magics import flags, observe
 from workbench.ui.magics.flag_rules import SIZES, FlagRules, fitted
@@ -250,7 +250,7 @@ class Cell:
         if not self.whole:
             self.namespace.update(results)
         if reference is not None and results:
-            found = difference(results, reference, **tolerances)
+            found = matches(results, reference, **tolerances)
             card = dataclasses.replace(card, difference=found)
         card = dataclasses.replace(card, invalid=cards.refused(call.invalid()))
         display(self._with_usage(card, kernel, options))
