@@ -68,7 +68,6 @@ class Mac:
     max_threads: int = 1024
     fail_next: Exception | str | None = None  # An error from MLX, or a command buffer's text.
     texts: list[str] = field(default_factory=list)  # All that Apple's compiler was given.
-    versions: list[int] = field(default_factory=list)  # Of each library made through PyObjC.
     calls: list[dict] = field(default_factory=list)  # Of MLX's kernels, with their options.
     evaluated: list[mx.array] = field(default_factory=list)  # Kernels' outputs, by `mx.eval`.
     buffers: list = field(default_factory=list)  # Each `MTLBuffer` ever made.
@@ -172,7 +171,8 @@ class _StandIn:
         mode = (made_with.get("compile_options") or {}).get("math_mode", "safe")
         if self.mac.macos >= 15 or mode == "fast":
             text = fake_metal.with_fast_functions(text)
-        source, cpu = Source(text, (), math=mode, preamble=True), engines.engine_for("cpu")
+        metal, cpu = fake_metal.LANGUAGES[self.mac.macos], engines.engine_for("cpu")
+        source = Source(text, (), math=mode, preamble=True, metal=metal)
         try:
             parameters = cpu.parameters(source, entry, ())
             if len(parameters) > MAX_BUFFERS:

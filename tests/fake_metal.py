@@ -81,6 +81,7 @@ NUMBERS |= {
     for columns in (2, 3, 4)
     for rows in (2, 3, 4)
 }
+LANGUAGES = {14: "3.1", 15: "3.2", 26: "4.0", 27: "4.1"}  # The newest on each macOS.
 IGNORED = (
     "Ignored (for causing prior/excessive GPU errors)"
     " (00000004:kIOGPUCommandBufferCallbackErrorSubmissionsIgnored)"
@@ -173,8 +174,9 @@ class CompileOptions:
         self.mac, self.math, self.version, self.precise = mac, "fast", None, False
 
     def setLanguageVersion_(self, version):
-        newest = {27: 262145, 26: 262144, 15: 196610}.get(self.mac.macos, 196609)
-        assert version <= newest
+        assert (
+            version <= NUMBERS[f"MTLLanguageVersion{LANGUAGES[self.mac.macos].replace('.', '_')}"]
+        )
         self.version = version
 
     def setMathMode_(self, mode):
@@ -224,11 +226,11 @@ class Device:
         _in_pool()
         assert error is None and options.version and '#include "' not in text
         self.mac.texts.append(text)
-        self.mac.versions.append(options.version)
         text = text if options.precise else with_fast_functions(text)
         try:
             with unannounced():
-                library = Library(self.cpu, Source(text, (), math=options.math))
+                metal = "{}.{}".format(*divmod(options.version, 1 << 16))
+                library = Library(self.cpu, Source(text, (), math=options.math, metal=metal))
         except CompileError as failure:
             return None, _object(localizedDescription=log_of(failure))
         return library, _object(localizedDescription="program_source:1:1: warning: unused")

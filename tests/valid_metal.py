@@ -133,8 +133,8 @@ SAMPLES = {
     "one scalar in braces": (
         kernel(
             """
-            int n = 2; float4 a = {1}, b{n}, c, rows[2] = {{5}, {6}}; c = {n + 1};
-            Box box = {{7}, {8}}; int plain{n};
+            float n = 2; float4 a = {1}, b{n}, c, rows[2] = {{5}, {6}}; c = {n + 1};
+            Box box = {{7}, {8}}; float plain{n};
             out[0] = total(a); out[1] = total(b); out[2] = total(c); out[3] = total(float4{4});
             out[4] = total(rows[0] + rows[1]); out[5] = total(box.v) + box.n; out[6] = total({9});
             out[7] = total(made<float4>()) + made<float>(); out[8] = total(fixed) + plain;
@@ -153,7 +153,7 @@ SAMPLES = {
         kernel("""
         float2 v = float2(-1, 4); packed_float3 p = float3(1, 2, 3);
         out[0] = max(v, {0, 1}).x; out[1] = metal::clamp(v.yx, {0, 0}, {1.5, 1}).x;
-        out[2] = dot({1, 0, 2}, p); out[3] = select(v, 2 * v, {false, true}).y;
+        out[2] = dot({1, 0, 2}, p); out[3] = mix(v, {0, 12}, float2(0.5)).y;
         out[4] = step(0.5, min(v, {1, 1})).y;"""),
         [0, 1.5, 7, 8, 1],
     ),

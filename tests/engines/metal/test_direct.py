@@ -113,11 +113,12 @@ def test_the_selftest_of_the_runtime(mac, name):
     assert not any(check.problem for check in case.run("metal"))
 
 
-@pytest.mark.parametrize(("macos", "version"), [(14, (3, 1)), (26, (4, 0)), (27, (4, 1))])
+@pytest.mark.parametrize(("macos", "version"), [(14, 310), (27, 410)])
 def test_the_language_is_the_systems(macos, version):
-    with fake_mac.pretend(macos=macos) as mac:
-        wb.compile(SAXPY)
-    assert [divmod(number, 1 << 16) for number in mac.versions] == [version]
+    statement, seen = "out[0] = __METAL_VERSION__;", np.zeros(1, np.float32)
+    with fake_mac.pretend(macos=macos):
+        wb.compile(f"kernel void k(device float* out) {{ {statement} }}").k(seen, grid=1)
+        assert seen[0] == wb.kernel(statement, ["x"], ["out"])(X, grid=1)[0] == version
 
 
 @pytest.mark.parametrize("macos", [14, 15, 26])
