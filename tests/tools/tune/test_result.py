@@ -33,6 +33,19 @@ def test_version_1_loads():
     )
 
 
+def test_version_2_loads_with_its_rules_and_the_shapes_of_its_grid():
+    found = wb.load_tuning(SAMPLE.with_name("tuning-v2.json"))
+    assert (
+        found.best == {"EACH": 4}
+        and found.notes
+        and found.header().endswith("#define N 64\n#define EACH 4\n")
+    )
+    kernel = wb.kernel("", "x", "out").with_options(**found.options)
+    launch = kernel._bind(mx.ones(128)).launch
+    assert "#define N 128" in launch.source.text and launch.grid == (16, 1, 1)
+    assert launch.warnings[0].startswith("grid=16 was tuned for x of shape (64,)")
+
+
 def test_what_is_saved_comes_back(fake, tmp_path):
     space = {"A": [1, 0.1, True, "é 2", -math.inf, mx.bfloat16, np.int8(7), (1, 2), 2**63]}
     found = fake.kernel(1e-3).tune(space=space, init=1j, shape={"out": (2, 2)})
