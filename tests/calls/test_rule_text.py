@@ -77,8 +77,28 @@ def test_a_file_that_has_been_edited_is_not_believed(tmp_path):
     (path := tmp_path / "rule.py").write_text("rule = lambda x: x.size // 2\n")
     rule = runpy.run_path(str(path))["rule"]
     path.write_text("rule = lambda x: x.size // 4\n")
-    with pytest.raises(rule_text.Unwritable, match="does not have its source"):
-        rule_text.written(rule)
+    assert rule_text.written(rule).text == "x.size // 2"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(x.shape[::-1], {'a': mx.float16})", "(x.shape[::-1], {'a': mx.float16})"),
+        ("min(ceil_div(len(x), 4), 2 * TILE)", "min(-(-len(x) // 4), 2 * 8)"),
+        ("math.ceil(1 - x.size / 3)", "math.ceil(1 - x.size / 3)"),
+        ("1 if x.size else 2", None),
+        ("1 if x.dtype is mx.float16 else 2", None),
+        ("isinstance(x, int)", None),
+        ("f'{x.size}'", None),
+    ],
+)
+def test_a_rule_with_no_source_is_traced_unless_it_branches(text, expected):
+    rule = eval(f"lambda x: {text}")
+    if expected:
+        assert rule_text.written(rule).text == expected
+    else:
+        with pytest.raises(rule_text.Unwritable, match="does not have its source"):
+            rule_text.written(rule)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.calls.launch_rules import Rule, parameters
+from workbench.calls.rule_trace import traced
 from workbench.calls.values import to_dtype
 from workbench.core.dtypes import name_of
 from workbench.errors import LaunchError
@@ -47,6 +48,10 @@ class Unwritable(Exception):
     """Why a rule cannot be written as text."""
 
 
+class _NoSource(Unwritable):
+    pass
+
+
 def written(function: Callable[..., Any]) -> Rule:
     """The same rule, with a closed text."""
     if isinstance(function, Rule):
@@ -55,7 +60,13 @@ def written(function: Callable[..., Any]) -> Rule:
         return function
     names = parameters(function)
     given = [ast.keyword(name, ast.Name(name)) for name in names]
-    return _rule(names, _Writer({}, {}, names).inlined(function, [], given))
+    try:
+        return _rule(names, _Writer({}, {}, names).inlined(function, [], given))
+    except _NoSource:
+        with suppress(Exception):
+            text = traced(function, names, lambda v: "mx" if v is mx else _name(v) or literal(v))
+            return parsed(f"lambda {', '.join(names)}: {text}")
+        raise
 
 
 def from_expression(tree: ast.expr, names: Mapping[str, str], variables: Mapping[str, Any]) -> Rule:
@@ -267,7 +278,7 @@ def _definition(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
         and _parts(_compiled(node, code)) == _parts(code)
     ]
     if not found:
-        raise Unwritable("Python does not have its source. Define it in a file or a notebook cell")
+        raise _NoSource("Python does not have its source. Define it in a file or a notebook cell")
     return found[-1]
 
 
