@@ -72,6 +72,14 @@ def test_a_rule_runs_once_for_each_set_of_shapes_and_of_the_numbers_that_it_name
     assert sorted(runs) == ["n", "n", "x", "x"]
 
 
+def test_a_long_loop_over_other_numbers_does_not_run_a_rule_again():
+    runs, y = [], wb.Buffer(SMALL)
+    kernel = wb.compile(FILE, {"W": 5}).flip.with_options(grid=lambda out: runs.append(1) or 1)
+    for step in range(600):
+        kernel._bind(y, y, step)
+    assert runs == [1]
+
+
 def test_a_new_function_is_not_mistaken_for_an_earlier_one():
     assert [launch(grid=lambda x, k=k: x.size // k).grid[0] for k in (1, 2, 4)] == [64, 32, 16]
 

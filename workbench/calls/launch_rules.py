@@ -21,6 +21,7 @@ RULED = frozenset(
 )
 NUMBERS = (int, float, complex, np.number, np.bool_)
 
+_NUMBER_TYPES = frozenset((int, float, bool))
 _PLAIN = frozenset((int, float, bool, str, tuple, type(None), mx.Dtype))
 
 
@@ -86,11 +87,14 @@ def seen(name: str, value: Any, vectors: bool = False) -> Any:
 
 def kind(value: Any) -> object:
     """Equal for arguments that a rule cannot tell apart, unless it names a number."""
-    if isinstance(value, NUMBERS):
-        return type(value)
-    if not hasattr(value, "shape"):
-        value = seen("", value)
-    return type(value), value.dtype, value.shape
+    if (its := type(value)) is not mx.array:
+        if its in _NUMBER_TYPES:
+            return its
+        if not hasattr(value, "dtype"):
+            value = seen("", value)
+            if type(value) is not Shaped:
+                return its
+    return its, value.dtype, value.shape
 
 
 def parameters(function: Callable[..., Any]) -> tuple[str, ...]:

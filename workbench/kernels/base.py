@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # The tools load when they are first used.
     from workbench.tools.tune.result import Tuning
 
 _MAX_REMEMBERED = 256
+_MAX_SETTLED = 4096
 
 
 class _Settled(NamedTuple):
@@ -30,6 +31,7 @@ class _Settled(NamedTuple):
 
     options: dict[str, Any]
     warnings: tuple[str, ...]
+    numbers: list[int]  # The places of the arguments whose values a rule saw.
 
 
 class _Help:
@@ -62,6 +64,7 @@ class BaseKernel(Bindable):
     def _set_defaults(self, options: Options) -> None:
         self._defaults, self._has_rules = options, rules.follows_inputs(options)
         self._remembered: dict[Any, Any] = {}
+        self._settled: dict[Any, _Settled] = {}
         self._shortcuts: dict[Any, tuple[Engine, Callable[[Sequence], list[mx.array]]]] = {}
 
     @abstractmethod
@@ -82,23 +85,16 @@ class BaseKernel(Bindable):
             named = {name: value for name, value in rest.items() if name not in NAMES}
             values = (*args, *named.values())
             key += frozen(ruled), *named, *map(rules.kind, named.values())
-        # Only the numbers that a rule names belong in its key.
-        places = self._remembered.get(("numbers", key), ())
-        settled = self._remembered.get((key, *[repr(values[place]) for place in places]))
+        settled = self._settled.get(key)
+        if settled and settled.numbers:
+            settled = self._settled.get((key, *[repr(values[i]) for i in settled.numbers]))
         if settled is None:
-            options = merged(self._defaults, given)
-            scope = self._scope(self._inputs(args, options), options)
-            kept = {k: v for k, v in scope.resolved().items() if k in rules.RULED}
-            settled = _Settled({**self._defaults, **kept}, tuple(scope.warnings))
-            for name in rules.RULED - kept.keys():  # The call's grid= replaces groups=.
-                settled.options.pop(name, None)
-            order = [*[*scope.inputs][: len(args)], *(name for name in rest if name not in NAMES)]
-            numbers = {name for name in scope.used if type(scope.inputs[name]) is not rules.Shaped}
-            places = [place for place, name in enumerate(order) if name in numbers]
-            remember(self._remembered, (key, *[repr(values[place]) for place in places]), settled)
-            self._remembered["numbers", key] = places
+            settled = self._settle(args, given)
+            remember(self._settled, key, settled, _MAX_SETTLED)
+            if settled.numbers:
+                self._settled[key, *[repr(values[i]) for i in settled.numbers]] = settled
         try:
-            call = self._call(args, merged(settled.options, rest))
+            call = self._call(args, merged(settled.options, rest) if rest else {**settled.options})
         except LaunchError as error:
             if settled.warnings:  # A size that was dropped may be the cause.
                 error.args = (f"{error} Here {settled.warnings[0]}",)
@@ -106,6 +102,16 @@ class BaseKernel(Bindable):
         if settled.warnings:
             return call.changed(warnings=settled.warnings + call.launch.warnings)
         return call
+
+    def _settle(self, args: tuple, given: Options) -> _Settled:
+        options = merged(self._defaults, given)
+        scope = self._scope(self._inputs(args, options), options)
+        kept = {name: value for name, value in self._defaults.items() if name not in rules.RULED}
+        kept |= {name: value for name, value in scope.resolved().items() if name in rules.RULED}
+        order = [*[*scope.inputs][: len(args)], *(name for name in given if name not in NAMES)]
+        numbers = {name for name in scope.used if type(scope.inputs[name]) is not rules.Shaped}
+        places = [place for place, name in enumerate(order) if name in numbers]
+        return _Settled(kept, tuple(scope.warnings), places)
 
     def _interface(self) -> str:
         """How it is called, and what it gives."""
@@ -163,7 +169,7 @@ class BaseKernel(Bindable):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_remembered": {}, "_shortcuts": {}}
+        return vars(self) | {"_remembered": {}, "_settled": {}, "_shortcuts": {}}
 
     def check(self, /, *args: Any, **options: Any) -> "Report":
         """Run on the CPU, and report bad accesses, races and divergence, line by line."""
@@ -199,8 +205,8 @@ class BaseKernel(Bindable):
         return tune(self, args, merged(self._defaults, options))
 
 
-def remember(table: dict[Any, Any], key: Any, value: Any) -> Any:
-    if len(table) >= _MAX_REMEMBERED:
+def remember(table: dict[Any, Any], key: Any, value: Any, most: int = _MAX_REMEMBERED) -> Any:
+    if len(table) >= most:
         table.clear()
     table[key] = value
     return value

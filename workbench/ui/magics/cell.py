@@ -317,11 +317,17 @@ class Cell:
                 if not self.whole and (error.wrong_call or not error.unknown):
                     raise
                 obstacle = f"there is no variable {error.unknown!r}"
+        # With no inputs to measure, a fixed size has no shapes to hold for.
+        lost = [
+            n for n in SIZES if n in options and not (call or self._flags.inputs_of(options[n]))
+        ]
+        remarks = [f"--{n} uses no input, so it is not kept: give {n}= in each call." for n in lost]
         if self.whole:
             display(self._file_card(found, options))
         elif call is None or call.launch.is_empty:
             why = obstacle or "its arrays are empty"
-            display(cards.Card(found[0].name, f"will compile at its first call, since {why}"))
+            subtitle = f"will compile at its first call, since {why}"
+            display(cards.Card(found[0].name, subtitle, remarks=remarks))
         else:
             facts, warnings = cards.resources(call.engine.prepare(call.launch))
             subtitle = f"compiled {cards.place(call.engine.device)}, not run"
@@ -330,8 +336,7 @@ class Cell:
             display(self._with_usage(card, found[0], options))
         if chosen and call:
             return self._lasting(chosen, options, call)
-        # With no inputs to measure, a fixed size has no shapes to hold for.
-        return {k: v for k, v in options.items() if k not in SIZES or any(rules.functions(v))}
+        return {name: value for name, value in options.items() if name not in lost}
 
     def _file_card(self, found: list[BaseKernel], options: dict[str, Any]) -> cards.Card:
         engine, values, errors = engine_for(options.get("device")), self._first_values(), []
