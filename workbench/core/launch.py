@@ -119,5 +119,11 @@ class Launch(NamedTuple):
         return [argument for argument in self.arguments if type(argument) is Output]
 
 
+def thread_name(thread: Size, grid: Size) -> str:
+    """Its position, along as many axes as the grid has."""
+    axes = 3 if grid[2] > 1 else 2 if grid[1] > 1 else 1
+    return str(thread[:axes] if axes > 1 else thread[0])
+
+
 def round_up(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment

@@ -38,6 +38,8 @@ class Site(NamedTuple):
     action: str  # "read", "write", "atomic_read", "atomic_write", "atomic_update", "barrier", ...
     frames: tuple[Frame, ...]  # Its line, and then those that called it. A block's are its lines.
     copy: bool = False  # Of a whole struct or vector.
+    updates: bool = False  # Whether a write adds to what its element held.
+    operands: int = 0  # Of arithmetic, whose `action` is such as "+", "exp" or "half".
 
 
 class Example(NamedTuple):
@@ -58,8 +60,9 @@ class Fault:
     size: int = 0  # Of the access, or the alignment that it needs, or of the group.
     other_site: Site | None = None
     barrier: Site | None = None  # One that lies between two accesses, but names other memory.
-    flags: np.ndarray | None = None  # Which threads arrived, or which elements are unwritten.
+    flags: np.ndarray | None = None  # Which threads arrived, or which elements are bad.
     endless: bool = False  # Whether the check stopped here.
+    numbers: tuple[float, ...] = ()  # Of arithmetic: its result, and then its operands.
 
 
 class Checked(NamedTuple):
@@ -67,8 +70,11 @@ class Checked(NamedTuple):
     results: dict[str, mx.array]
 
 
+@dataclass(frozen=True)
 class Checker(Listener[Checked]):
     """Finds faults."""
+
+    sample: bool = False  # Whether a large launch may run only its edges, and some groups between.
 
 
 class Count(NamedTuple):

@@ -184,6 +184,7 @@ BUGS = {
         s[t] = x[i]; // <-
         threadgroup_barrier(mem_flags::{{mem_none ## mem_threadgroup}});
         out[i] = s[63 - t]; // <- other""",
+        severity="warning",
     ),
     "a barrier that names the wrong memory": race(
         "out",
@@ -271,6 +272,44 @@ BUGS = {
         out[i] = s[t ^ 1]; // <- other""",
         severity="warning",
     ),
+    "lanes that pack bits into one word": race(
+        "out",
+        """device uint* p = (device uint*)out + i / 8;
+        uint bits = (t % 8 + 1) << 4 * (i % 8);
+        {{ ## atomic_fetch_or_explicit((device atomic_uint*)p, bits, RELAXED); if (0)}}
+        *p |= bits; // <- // <- other""",
+        index=0,
+        options={"init": 0},
+    ),
+    "lanes that count in one bin": race(
+        "bins",
+        """threadgroup int bins[64];
+        bins[t] = 0; SYNC;
+        bins[t / {{4 ## 1}}] = bins[t / {{4 ## 1}}] + 1; // <- // <- other
+        SYNC; out[i] = bins[t];""",
+    ),
+    "lanes that take turns at one element": race(
+        "s",
+        """threadgroup float s[2];
+        if (t % 32 == 0) s[t / 32] = 0;
+        SYNC;
+        for (uint k = 0; k < 32; ++k) {
+          if (t % 32 == k) s[t / 32] += x[i]; // <- // <- other
+          {{ ## simdgroup_barrier(mem_flags::mem_threadgroup);}}
+        }
+        SYNC; out[i] = s[0];""",
+        severity="warning",
+    ),
+    "lanes that all add a SIMD sum": race(
+        "s",
+        """threadgroup float s[2];
+        if (t % 32 == 0) s[t / 32] = 0;
+        SYNC;
+        float sum = simd_sum(x[i]);
+        {{ ## if (t % 32 == 0)}} s[t / 32] += sum; // <- // <- other
+        SYNC; out[i] = s[0];""",
+        severity="warning",
+    ),
     "writes of the same value": race(
         "flag",
         """threadgroup float flag;
@@ -339,7 +378,18 @@ BUGS = {
         if (t % 32 < 16) v += simd_shuffle_xor(v, {{16 ## 8}}); // <-
         out[i] = v;""",
         *(None, 0, 64),
+    ),
+    "a shuffle from an inactive lane, which is dropped": divergence(
+        """float v = x[i];
+        if (t % 32 < 16) v = simd_shuffle_xor(v, {{16 ## 8}}); // <-
+        out[i] = t % 32 < 16 ? 0 : v;""",
         severity="warning",
+    ),
+    "a maximum by shuffles in a short group": divergence(
+        """float v = -x[i];
+        for (uint d = 16; d; d /= 2) v = max(v, {{simd_shuffle_down(v, d) ## simd_max(v)}}); // <-
+        if (i == 0) out[0] = v;""",
+        options={"grid": 20, "threadgroup": 20, "shape": 1},
     ),
     "half of a threadgroup array": unset(
         "s",
@@ -407,6 +457,38 @@ BUGS = {
         for (int j = 0; j < {{3 ## 4}}; ++j) a[j] = x[j];
         out[i] = a[t % 4]; // <-""",
         *(3, 3, 32),
+    ),
+    "a local that is only compared": unset(
+        "n", "int n {{ ## = 0}};\nif (i > 3) n = 5;\nout[i] = n == 5; // <-", 0, 0, 4
+    ),
+    "a function with no return on one path": unset(
+        None,
+        "out[i] = half_of(x[i]);",
+        *(None, 100, 28),
+        header="float half_of(float v) { if (v <= 100) return v / 2; {{ ## return v;}} } // <-",
+    ),
+    "lane 3 of a float3": bounds(
+        None, "float3 v = x[i];\nout[i] = v[t % {{4 ## 3}}]; // <-", None, 3, 32
+    ),
+    "a pointer to a function's local": bounds(
+        "kept",
+        "float own;\nout[i] = *keep(x[i], &own); // <-",
+        header="""thread float* keep(float v, thread float* own) {
+          float kept = *own = v;
+          return {{&kept ## own}};
+        }""",
+    ),
+    "a pointer to a block's local": bounds(
+        "inner",
+        """thread float* p; {{ ## float inner;}}
+        { {{float ## }} inner = x[i]; p = &inner; }
+        out[i] = *p; // <-""",
+    ),
+    "an assertion": Bug(
+        "assert",
+        None,
+        'assert(x[i] < {{100 ## 129}} && "too large"); // <-\nout[i] = x[i];',
+        *(None, 99, 29),
     ),
     "the last element of an output": Bug(
         "unwritten", "out", "if (i < {{127 ## 128}}) out[i] = x[i]; // <-", 127, None, 1

@@ -15,7 +15,9 @@ def test_mlx_lm_has_a_race_only_in_its_kl_loss(name):
     with wb.emulate(check=True) as emulation:
         published_kernels.verify(name)
     found = {(finding.kind, finding.severity, finding.buffer) for finding in emulation.findings}
-    assert found == ({("race", "error", "shared")} if "kl" in name else set())
+    # It also hands data across a barrier that names no memory.
+    races = {("race", "error", "shared"), ("race", "warning", "shared")}
+    assert found == (races if "kl" in name else set())
     if found:
         assert "| max_q = shared[simd_lane_id * 2 + 0];" in str(emulation)
 
@@ -67,3 +69,17 @@ def test_mlx_scan_drops_what_it_reads_unwritten():
     report = kernel.check(x, np.zeros_like(x), 1111, groups=(1, 3), threadgroup=128)
     assert report.ok
     np.testing.assert_allclose(report.results["out"], x.cumsum(1), atol=1e-3)
+
+
+def test_mlx_attention_is_clean_under_a_mask_of_infinities():
+    kernel = instance("utils sdpa_vector", "sdpa_vector, float, 64, 64")
+    n, flags = 45, ("query_transposed", "do_causal", "bool_mask", "has_sinks")
+    constants = dict.fromkeys(flags, False) | {"has_mask": True, "float_mask": True}
+    constants["window_size"] = 0
+    q, k, v = random(64), random(n, 64), random(n, 64)[::-1].copy()
+    mask = np.where(np.arange(n) % 3, 0, -np.inf).astype(np.float32)
+    arguments = q, k, v, np.zeros_like(q), 1, n, 0, 64, 0, 64, 0.125, mask, 1, 0, 0
+    report = kernel.check(*arguments, groups=1, threadgroup=1024, constants=constants)
+    assert report.findings == ()
+    weights = np.array(mx.softmax(mx.array(k @ q / 8 + mask)))
+    np.testing.assert_allclose(report.results["out"], weights @ v, atol=1e-4)

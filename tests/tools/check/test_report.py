@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from workbench.cli import run
+from workbench.tools.check.report import check
 
 START = "uint i = thread_position_in_grid.x, t = thread_position_in_threadgroup.x; "
 SYNC = "threadgroup_barrier(mem_flags::mem_threadgroup);"
@@ -87,6 +88,9 @@ def test_a_race_names_both_lines_and_both_threads():
 def test_barriers_that_name_no_memory_are_blamed():
     mended = REUSE.replace("s[t] = v", f"{SYNC} s[t] = v")
     report = body(mended.replace("mem_threadgroup", "mem_none")).check(X, threadgroup=64)
+    assert {(f.kind, f.severity, f.buffer) for f in report.findings} == {("race", "warning", "s")}
+    assert "The barrier at line 3 names no memory." in str(report)
+    report = body(mended.replace("mem_threadgroup", "mem_device")).check(X, threadgroup=64)
     assert {(f.kind, f.severity, f.buffer) for f in report.findings} == {("race", "error", "s")}
     assert "The barrier at line 3 does not order threadgroup memory." in str(report)
     assert "Give that barrier mem_flags::mem_threadgroup." in str(report)
@@ -286,23 +290,28 @@ kernel void total(device float* parts, device atomic_uint* done, device float* o
   if (t == 1) parts[g] = g + 1;
   threadgroup_barrier(mem_flags::FLAG);
   if (t == 0) {
-    FENCE; last = atomic_fetch_add_explicit(done, 1, memory_order_relaxed) == 3; FENCE;
+    RELEASE; last = atomic_fetch_add_explicit(done, 1, memory_order_relaxed) == 3; ACQUIRE;
   }
   threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);
   if (last && t == 40) *out = parts[0] + parts[1] + parts[2] + parts[3];
 }"""
 
 
+FENCE = "atomic_thread_fence(mem_flags::mem_device, memory_order_seq_cst)"
+
+
 @pytest.mark.parametrize(
-    ("flag", "fence", "severities"),
+    ("flag", "release", "acquire", "severities"),
     [
-        ("mem_device", "atomic_thread_fence(mem_flags::mem_device, memory_order_seq_cst)", []),
-        ("mem_device", "", ["warning"]),
-        ("mem_none", "", ["error"]),
+        ("mem_device", FENCE, FENCE, []),
+        ("mem_device", FENCE, "", ["warning"]),
+        ("mem_device", "", "", ["warning"]),
+        ("mem_none", "", "", ["error"]),
     ],
 )
-def test_the_last_group_to_finish_may_read_the_others_results(flag, fence, severities):
-    kernel = wb.compile(LAST_GROUP.replace("FLAG", flag).replace("FENCE", fence)).total
+def test_the_last_group_to_finish_may_read_the_others_results(flag, release, acquire, severities):
+    text = LAST_GROUP.replace("FLAG", flag).replace("RELEASE", release).replace("ACQUIRE", acquire)
+    kernel = wb.compile(text).total
     arrays = np.zeros(4, np.float32), np.zeros(1, np.uint32), np.zeros(1, np.float32)
     report = kernel.check(*arrays, groups=4, threadgroup=64)
     assert [finding.severity for finding in report.findings] == severities
@@ -325,14 +334,15 @@ kernel void play(const device int* steps, const device int* waits, device int* c
 
 
 def worst_race(steps, waits):
-    """By comparing every two accesses: 0 for none, 1 inside a SIMD group, and 2 beyond."""
+    """By comparing every two accesses: 0 for none, 1 for a warning and 2 for an error."""
     worst, accesses = 0, np.argwhere(steps)
     for s, i in accesses:
         for later, j in accesses:
             between, actions = waits[s:later], {steps[s, i], steps[later, j]}
             if i == j or s > later or actions in ({1}, {3}):
                 continue
-            if i // 64 != j // 64 or (i // 32 != j // 32 and 3 not in between):
+            at_once = s == later and actions == {2}
+            if at_once or i // 64 != j // 64 or (i // 32 != j // 32 and 3 not in between):
                 worst = 2
             elif 1 not in between and 3 not in between:
                 worst = max(worst, 1)
@@ -371,6 +381,56 @@ def test_a_timeout_ends_a_check_and_the_next_one_runs():
     with pytest.raises(wb.KernelFault, match=r"0\.2"):
         kernel.check(X, timeout=0.2)
     assert kernel.check(X + 1).findings == ()
+
+
+def test_a_timeout_names_the_loop_that_never_ends_and_a_thread_in_it():
+    kernel = body(
+        """for (int k = 0; k < 3; ++k) {
+          float old = x[i];
+          while (true) {
+            for (int j = 0; j < 50; ++j) out[i] = j;
+            if (old == x[i]) break;
+          }
+        }"""
+    )
+    with pytest.raises(wb.KernelFault, match="Thread 70 was in the loop at line 3\\.") as caught:
+        kernel.check(mx.where(X == 71, mx.nan, X), threadgroup=64, timeout=0.2)
+    assert caught.value.timed_out
+
+
+def test_a_pointer_may_be_moved_into_another_buffer():
+    text = START + "const device float *p = a + 3, *q = b; out[i] = (p + (q - p))[i];"
+    report = wb.kernel(text, inputs=["a", "b"], outputs=["out"]).check(X, -X)
+    assert report.findings == () and report.outputs.tolist() == (-X).tolist()
+
+
+def test_warnings_that_can_change_the_result_come_first():
+    kernel = body(
+        f"""threadgroup float flag, s[64]; flag = 1; s[t] = x[i];
+        float v = s[t ^ 1]; {SYNC}
+        out[i] = log(v - flag);"""
+    )
+    found = kernel.check(X, threadgroup=64).findings
+    assert [(f.kind, f.buffer) for f in found] == [("nan", "out"), ("race", "s"), ("race", "flag")]
+
+
+def test_an_assertion_does_nothing_in_a_launch():
+    kernel = body("int n = 1; assert(--n); out[i] = n;")
+    assert kernel(X, device="cpu").tolist() == [1] * 128
+
+
+@pytest.mark.parametrize(("guard", "lines"), [("p.x < 1000 && p.y < 999", []), ("p.y < 999", [2])])
+def test_a_sample_has_the_edges_and_no_finding_of_its_own(guard, lines):
+    kernel = body(
+        f"""uint2 p = thread_position_in_grid.xy; if (!({guard})) return;
+        float v = x[p.y * 1000 + p.x];
+        if (p.x < 1000) out[p.y * 1000 + p.x] = v;"""
+    )
+    call = kernel._bind(mx.ones((999, 1000)), groups=(63, 63), threadgroup=(16, 16))
+    report = check(call, sample=True)
+    assert [finding.line for finding in report.findings] == lines
+    written = np.array(report.outputs)
+    assert written[::998, ::999].all() and written.mean() < 0.05
 
 
 def test_the_default_device_does_not_matter(monkeypatch):

@@ -86,7 +86,8 @@ class Program:
         self._meetings: dict[lockstep.Shapes, tuple[int, ...]] = {}
         # Whether it waits for a change in a way that shows only once it is flattened.
         self._spins = spins.may_spin(module, used) and _polls(self.flatten(self.translate())[0])
-        self._needs_fibers = self.prints or self._spins or spins.polls_in_a_loop(module, used)
+        self.polls = self._spins or spins.polls_in_a_loop(module, used)
+        self._needs_fibers = self.prints or self.polls
         self._waits = self._needs_fibers or not used.isdisjoint(
             ("__wb_barrier", "__wb_meet", "__wb_index")
         )
@@ -96,18 +97,17 @@ class Program:
             if " hidden " not in f.head  # See target.h.
         )
         # Other cores may then change memory under a thread, on purpose.
-        self._communicates = self._spins or not used.isdisjoint(("__wb_poll", "__wb_fence"))
+        self.communicates = self._spins or not used.isdisjoint(("__wb_poll", "__wb_fence"))
         attributes = {name.partition("__thread_attribute_")[2] for name in used} - {""}
-        self._any_group_will_do = _SAME_IN_ANY_GROUP.issuperset(attributes) and not (
-            self._waits or self._shares
-        )
+        self.is_plain = not (self._waits or self._shares)  # No thread ever waits for another.
+        self._any_group_will_do = self.is_plain and _SAME_IN_ANY_GROUP.issuperset(attributes)
 
     @property
     def is_warm(self) -> bool:
         return self.seconds >= LOOPS_SECONDS
 
-    def translate(self, flags: Sequence[str] = _ZEROED) -> Module:
-        module = build.translate(self.lowered, flags, self.target)
+    def translate(self, flags: Sequence[str] = _ZEROED, scopes: bool = False) -> Module:
+        module = build.translate(self.lowered, flags, self.target, scopes)
         passes.skip_constructors(module)
         return module
 
@@ -136,7 +136,7 @@ class Program:
         return self._meetings.get(groups, ())
 
     def variant(self, launch: Launch, apart: bool) -> Variant:
-        apart = apart and not self._communicates
+        apart = apart and not self.communicates
         meetings = self.meetings(self.groups(launch))
         waits = self._waits or bool(meetings)
         suits_loops = not self._needs_fibers and (waits or self._has_own_loop)
@@ -180,7 +180,7 @@ class Program:
             group = _regrouped(
                 launch.grid, group, cores, MAX_THREADS if self._has_own_loop else 4096
             )
-        elif cores and group[1] > 1 and not (self._communicates or self.prints):
+        elif cores and group[1] > 1 and not (self.communicates or self.prints):
             band = _BAND
         counts = end, band, len(launch.arguments), len(offsets)
         return struct.pack(f"{10 + len(offsets)}I", *launch.grid, *group, *counts, *offsets)

@@ -15,7 +15,7 @@
 #define __HAVE_SIMDGROUP_MATRIX__ 1
 #define __METAL_PRECISE_MATH__ 0
 #define __METAL_FAST_MATH__ 1
-#define __METAL_MAYBE_FAST_MATH__ 0
+#define __METAL_MAYBE_FAST_MATH__ 2
 
 #define METAL_ALWAYS_INLINE __attribute__((always_inline))
 #define METAL_FUNC inline __attribute__((always_inline))
@@ -24,8 +24,8 @@
 #define __extension__
 #define NULL nullptr
 #define offsetof(type, member) __builtin_offsetof(type, member)
-// As on a Mac without shader validation.
-#define assert(...) ((void)0)
+// As on a Mac without shader validation, it does nothing but in a check.
+#define assert(...) __wb_assert(__VA_ARGS__)
 
 #define CHAR_BIT 8
 #define CHAR_MAX 127

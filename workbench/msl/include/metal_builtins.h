@@ -21,7 +21,7 @@ __WB_UNARY(atanh) __WB_UNARY(ceil) __WB_UNARY(cos) __WB_UNARY(cosh) __WB_UNARY(c
 __WB_UNARY(exp) __WB_UNARY(exp10) __WB_UNARY(exp2) __WB_UNARY(fabs) __WB_UNARY(floor)
 __WB_UNARY(fract) __WB_UNARY(log) __WB_UNARY(log10) __WB_UNARY(log2) __WB_UNARY(rint)
 __WB_UNARY(round) __WB_UNARY(rsqrt) __WB_UNARY(sin) __WB_UNARY(sinh) __WB_UNARY(sinpi)
-__WB_UNARY(sqrt) __WB_UNARY(tan) __WB_UNARY(tanh) __WB_UNARY(tanpi) __WB_UNARY(trunc)
+__WB_UNARY(sqrt) __WB_UNARY(tan) __WB_UNARY(tanpi) __WB_UNARY(trunc)
 __WB_BINARY(atan2) __WB_BINARY(divide) __WB_BINARY(fmax) __WB_BINARY(fmin) __WB_BINARY(fmod)
 __WB_BINARY(nextafter) __WB_BINARY(pow) __WB_BINARY(powr)
 __WB_TERNARY(fma) __WB_TERNARY(fmax3) __WB_TERNARY(fmedian3) __WB_TERNARY(fmin3)
@@ -35,6 +35,9 @@ __WB_SIMD(prefix_exclusive_product) __WB_SIMD(prefix_inclusive_product)
 #undef __WB_TERNARY
 #undef __WB_SIMD
 
+__WB_INLINE float __metal_tanh(float x, int mode = 0) {
+  return mode == 0 ? metal::precise::tanh(x) : mode == 1 ? metal::fast::tanh(x) : metal::tanh(x);
+}
 __WB_INLINE float __metal_frexp(float x, int* exponent) { return metal::frexp(x, *exponent); }
 __WB_INLINE float __metal_ldexp(float x, int k, int = 0) { return __wb::math::ldexp(x, k); }
 __WB_INLINE float __metal_simd_xor(float x) { return as_type<float>(metal::simd_xor(as_type<uint>(x))); }

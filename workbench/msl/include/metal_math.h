@@ -211,12 +211,14 @@ __WB_INLINE constexpr bool all(__types::vec<bool[N], Packed> x) {
       metal::median3, metal::min, metal::min3, metal::mix, metal::modf, metal::nextafter,          \
       metal::pow, metal::powr, metal::rint, metal::round, metal::saturate, metal::sign,            \
       metal::sincos, metal::sinh, metal::sinpi, metal::smoothstep, metal::step, metal::tan,        \
-      metal::tanh, metal::tanpi, metal::trunc;
+      metal::tanpi, metal::trunc;
 
 namespace precise {
 __WB_SHARED
 using metal::cos, metal::divide, metal::exp, metal::exp2, metal::log, metal::log2, metal::rsqrt,
     metal::sin, metal::sqrt;
+// A check tells the three kinds of tanh apart.
+__WB_ENGINES(tanh, 1, __wb_math_precise_tanh, __wb::math::tanh(x))
 }  // namespace precise
 
 namespace fast {
@@ -224,6 +226,7 @@ __WB_SHARED
 #define __WB_FAST(name) __WB_ENGINES(name, 1, __wb_math_fast_##name, __wb::math::fast::name(x))
 __WB_FAST(cos) __WB_FAST(exp) __WB_FAST(exp2) __WB_FAST(log) __WB_FAST(log2) __WB_FAST(rsqrt)
 __WB_FAST(sin) __WB_FAST(sqrt) __WB_REAL(divide, 2, __wb::math::fast::divide(x, y))
+__WB_ENGINES(tanh, 1, __wb_math_fast_tanh, __wb::math::tanh(x))
 }  // namespace fast
 // clang-format on
 

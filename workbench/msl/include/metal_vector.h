@@ -212,6 +212,7 @@ struct alignas(alignment<T, N, Packed>) vec<T[N], Packed> : storage<T, N>, opera
 
   __WB_INLINE constexpr const T& operator[](int i) const {
     if (__builtin_is_constant_evaluated()) return at(i, All());
+    if constexpr (N == 3) __WB_LANE_OF_THREE(i);  // The fourth is padding, or the next vector.
     return reinterpret_cast<const T*>(this)[i];
   }
   __WB_INLINE constexpr T& operator[](int i) {

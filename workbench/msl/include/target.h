@@ -18,6 +18,10 @@ typedef __bf16 bfloat;
 #define __WB_THREADGROUP static thread_local
 #endif
 
+// Only a check gives these a meaning.
+#define __wb_assert(...) ((void)0)
+#define __WB_LANE_OF_THREE(lane) ((void)0)
+
 namespace __wb {
 
 // Where one thread stands in a launch. Every thread attribute is derived from it.

@@ -17,7 +17,7 @@ from workbench.tools.check.findings import Finding, findings_of, invalid
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
-    """The findings, errors first. The launch ran on copies, so its arguments are unchanged."""
+    """The findings, the most harmful first. It ran on copies, so its arguments are unchanged."""
 
     name: str
     findings: Sequence[Finding]
@@ -57,9 +57,12 @@ class Report:
         return text and f"  {line} | {text[:200]}"
 
 
-def check(call: Call) -> Report:
+def check(call: Call, sample: bool = False) -> Report:
+    """With ``sample``, a large launch runs only the groups at its edges and some between. Its
+    results are then incomplete, and it looks for no unwritten output and no NaN.
+    """
     launch = call.launch
-    faults, results = call.watch(Checker())
+    faults, results = call.watch(Checker(sample))
     refused = map(invalid, verdict.of_launch(launch.source, launch.entry))
     findings = (*refused, *findings_of(faults, launch))
     files = {file for finding in findings for file in (finding.file, finding.other_file) if file}

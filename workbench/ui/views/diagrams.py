@@ -5,9 +5,11 @@ from itertools import groupby
 
 import numpy as np
 
-from workbench.core.launch import SIMD_WIDTH, Size
+from workbench.core.launch import SIMD_WIDTH, Size, thread_name
 from workbench.engines.listeners import Fault
-from workbench.tools.check.findings import Finding, thread_name
+from workbench.tools.check.findings import Finding
+from workbench.tools.check.wording import expression, number
+from workbench.ui.views import html
 from workbench.ui.views.html import Html, tag
 
 _LEFT, _WIDTH = 170, 600  # Of the labels, and of what is beside them.
@@ -20,7 +22,9 @@ def diagram(finding: Finding, grid: Size) -> Html | None:
     if fault is None:
         return None
     if finding.kind == "unwritten":
-        return _coverage(fault)
+        return _coverage(fault, "filled: written; dashed: unwritten")
+    if finding.kind in ("nan", "overflow"):
+        return _chain(finding, fault, grid)
     if finding.kind == "divergence":
         return _arrivals(fault)
     return _touches(finding, fault, grid) if fault.object.shape or finding.kind == "race" else None
@@ -75,7 +79,7 @@ def _touches(finding: Finding, fault: Fault, grid: Size) -> Html:
 def _arrivals(fault: Fault) -> Html:
     """A square for each thread of the group, and a row for each SIMD group."""
     assert fault.flags is not None
-    shuffle = fault.name == "inactive_lane"
+    shuffle = fault.site.action == "shuffle"
     rows = [fault.flags[i : i + SIMD_WIDTH] for i in range(0, len(fault.flags), SIMD_WIDTH)]
     parts, first, y = [], 0, 0
     for _, alike in groupby(rows, np.ndarray.tobytes):
@@ -91,21 +95,42 @@ def _arrivals(fault: Fault) -> Html:
     return _picture([*parts, _text(key, _LEFT, y + 12, "start")], _LEFT + 15 * SIMD_WIDTH, y + 16)
 
 
-def _coverage(fault: Fault) -> Html:
-    """The output from end to end. A part is dashed if any element in it is unwritten."""
+def _chain(finding: Finding, fault: Fault, grid: Size) -> Html:
+    """The operation, the value that it made and where that went. Then the results it spoilt."""
+    assert finding.thread and finding.operation
+    result = int(fault.numbers[0]) if finding.kind == "overflow" else fault.numbers[0]
+    end = "an index" if finding.kind == "overflow" else "the results"
+    steps = {
+        expression(finding.operation, finding.operands): "",
+        number(result) + " on a Mac" * (fault.name == "fast_tanh"): "wb-hit",
+        f"{finding.buffer}[{finding.index}]" if finding.buffer else end: "",
+    }
+    parts, x = [_label(f"thread {thread_name(finding.thread, grid)}", 16)], _LEFT
+    for text, style in steps.items():
+        if x > _LEFT:
+            parts.append(tag("path", d=f"M{x - 30} 12h26m-5 -3l5 3l-5 3"))
+        width = 20 + 7 * len(text)
+        parts += _box(x, 1, width, 22, style), _text(text, x + width // 2, 16)
+        x += width + 34
+    spoilt = _coverage(fault, "dashed: spoilt by it") if finding.buffer else None
+    return html.join([_picture(parts, x - 34, 25), spoilt])
+
+
+def _coverage(fault: Fault, key: str) -> Html:
+    """The output from end to end. A part is dashed if any element in it is bad."""
     assert fault.flags is not None
     missing = [
         bool(part.any()) for part in np.array_split(fault.flags, min(_PARTS, len(fault.flags)))
     ]
     parts, x, step = [_label(fault.object.name, 15)], float(_LEFT), _WIDTH / len(missing)
-    for unwritten, run in groupby(missing):
+    for is_bad, run in groupby(missing):
         width = step * len([*run])
-        parts.append(_box(round(x), 1, round(width), 20, "wb-outside" if unwritten else "wb-there"))
+        parts.append(_box(round(x), 1, round(width), 20, "wb-outside" if is_bad else "wb-there"))
         x += width
     whole = "" if len(fault.flags) <= _PARTS else ", in whole or part"
     parts += (
         _text(0, _LEFT, 35, "start"),
-        _text(f"filled: written; dashed: unwritten{whole}", _LEFT + _WIDTH // 2, 35),
+        _text(key + whole, _LEFT + _WIDTH // 2, 35),
         _text(len(fault.flags) - 1, _LEFT + _WIDTH, 35, "end"),
     )
     return _picture(parts, _LEFT + _WIDTH, 38)

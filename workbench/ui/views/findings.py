@@ -19,7 +19,7 @@ def report_card(report: "Report") -> Html:
     if rest := len(report.findings) - len(shown):
         body.append(html.note(f"{rest} more are in .findings, and print() shows them all."))
     if not shown:
-        text = "No bad access, race, divergence, uninitialized read or unwritten output"
+        text = "No bad access, race, divergence, unwritten value, NaN, overflow or failed assert"
         body.append(html.muted(f"{text} in this launch."))
     return html.card(
         report.name,

@@ -13,7 +13,7 @@ constexpr unsigned word_rows = 8, result_row = 6, row_length = max_threads + 16;
 // Runs once for a SIMD call. `words` is lane 0's column, and `active` has a bit for each lane.
 using Combine = void (*)(unsigned* words, unsigned active);
 
-// The flags of a meeting that only keeps lanes in step. It ends no turn, and hooks never hear of it.
+// The flags of a meeting that only keeps lanes in step. It ends no turn.
 constexpr unsigned in_step = 256;
 
 struct Group;
@@ -41,6 +41,8 @@ struct Hooks {
   void (*barrier)(Group*);
   // The `active` lanes of this SIMD group are about to have their call combined, and go on.
   void (*simd)(Group*, unsigned simd_group, unsigned active);
+  // Lanes of this SIMD group met only to stay in step, and are about to go on.
+  void (*step)(Group*, unsigned simd_group);
 };
 
 // The threadgroup that one of the host's threads is running.

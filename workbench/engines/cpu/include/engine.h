@@ -93,6 +93,9 @@ __WB_FOR_PASSES unsigned short __wb_narrow(float x) {
 
 #include "loops.h"
 #include "simd.h"
+#ifdef __WB_CHECKING
+#include "checks.h"
+#endif
 
 namespace __wb {
 

@@ -31,13 +31,12 @@ struct Declared {
 };
 
 struct Settings {
-  unsigned objects, buffers, threadgroups, sites;
-  size_t budget;  // Of a profile. Zero runs every group.
+  unsigned objects, buffers, threadgroups, options_size;
 };
 
 Settings settings;
 const Declared* declared;
-const unsigned char* poisons;  // By site: what it reads where nothing was written.
+const unsigned char* own_options;  // The listener's.
 const unsigned char* masks;
 
 // Zeroed pages, which cost nothing until they are touched.
@@ -100,6 +99,7 @@ constexpr size_t spare_size = 64 << 20;
 char *spare_source, *spare_target;
 
 size_t groups_begun;
+void (*kernel)(Fiber*);
 
 template <class Object>
 Object* configure(const char* data, long size) {
@@ -108,8 +108,8 @@ Object* configure(const char* data, long size) {
   __builtin_memcpy(kept, data, size);
   settings = *reinterpret_cast<Settings*>(kept);
   declared = reinterpret_cast<Declared*>(kept + sizeof settings);
-  poisons = reinterpret_cast<const unsigned char*>(declared + settings.objects);
-  masks = poisons + settings.sites;
+  own_options = reinterpret_cast<const unsigned char*>(declared + settings.objects);
+  masks = own_options + settings.options_size;
   spare_source = pages<char>(spare_size), spare_target = pages<char>(spare_size);
   groups_begun = 0;
   Object* objects = pages<Object>(1 << 16);  // Any pointer finds one, if only an empty one.
@@ -130,6 +130,7 @@ void* watched(unsigned object) {
 template <class Object>
 void enter(Group& group, Object* objects) {
   if (!groups_begun++) {
+    kernel = group.thread;
     first_stack = stack_number(group.fibers->stack);
     void** buffers = pages<void*>(settings.buffers);
     for (unsigned i = 0; i < settings.buffers; ++i) {
@@ -141,10 +142,18 @@ void enter(Group& group, Object* objects) {
       group.threadgroups[i] = watched(settings.buffers + 1 + i);
     }
   }
+  group.thread = kernel;
   for (unsigned i = settings.buffers + 1; i < settings.objects; ++i) {
     if (objects[i].space != threadgroup) break;
     __builtin_memset(objects[i].base, 0, objects[i].size);
   }
+}
+
+// In place of `enter`, for any group but the first.
+void pass_over(Group& group) {
+  ++groups_begun;
+  group.thread = [](Fiber*) {};
+  for (unsigned i = 0; i < group.simd_groups; ++i) group.runnable[i] = !i;
 }
 
 // Records by key, in the order in which they first came up.

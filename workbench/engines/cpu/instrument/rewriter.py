@@ -2,15 +2,15 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from workbench.engines.cpu.instrument import debug_lines, objects
 from workbench.engines.cpu.instrument.objects import pointer_to
-from workbench.engines.cpu.llvm import lockstep, passes, spins, symbols
+from workbench.engines.cpu.llvm import lockstep, passes, symbols
 from workbench.engines.cpu.llvm.accesses import Access, Memory
 from workbench.engines.cpu.llvm.ir import GLOBAL, Code, Function, Instruction, Module
 from workbench.engines.cpu.program import Program
@@ -40,11 +40,10 @@ class Instrumented:
             numbers = lockstep.meetings(self.module, functions[0], groups, program.target)
             lockstep.add_meetings(self.module, functions, numbers)
         functions = [function for function in functions if "!dbg" in function.head]
-        passes.export(self.module, "__wb_thread", *_CALLED_LATER)
+        passes.export(self.module, "__wb_thread", *_CALLED_LATER, *rewriter.helpers)
         self.functions = {function.name for function in functions}
         self.sites = [Site("", ())]
         self.objects = [Object("", "device", writable=False), *_parameters(program, pointees)]
-        self.polls = spins.polls_in_a_loop(self.module, self.module.reachable(["__wb_thread"]))
         self.places = debug_lines.Places(self.module, program.lowered.preamble)
         self.words = set(re.findall(r"\w+", program.lowered.preamble + program.lowered.text))
         self.variables: dict[str, Object] = {}  # Those outside functions, by their pointer.
@@ -95,6 +94,7 @@ class Rewriter(ABC):
 
     source: ClassVar[Path]  # The C++ that defines the hooks.
     hooks: ClassVar[tuple[str, ...]] = ()  # Those that only this listener has.
+    helpers: ClassVar[tuple[str, ...]] = ()  # What it calls of the functions in the translation.
     merges_aliases = False  # Whether memory that is given twice is one object.
 
     def __init__(self, whole: Instrumented, function: Function) -> None:
@@ -111,12 +111,7 @@ class Rewriter(ABC):
 
     @classmethod
     def translate(cls, program: Program) -> Module:
-        """With debug lines, and a call of `__wb_unset` where each variable is declared."""
-        module = program.translate((*debug_lines.FLAGS, "-ftrivial-auto-var-init=zero"))
-        for function in module.functions.values():
-            function.rewrite(partial(_with_declarations, module))
-        module.add("declare void @__wb_unset(ptr, i64)")
-        return module
+        return with_declarations(program)
 
     @classmethod  # noqa: B027
     def finish(cls, whole: Instrumented) -> None:
@@ -137,9 +132,9 @@ class Rewriter(ABC):
         name, type = symbols.local_name(local, self.whole.words), self.memory.locals[local]
         return objects.variable(self.whole.module, name, "local", type, unset)
 
-    def site(self, action: str, copy: bool = False, new: bool = False) -> int:
-        key = None if new else (action, self.location, copy)
-        return self.whole.number(Site(action, self.whole.places.frames(self.location), copy), key)
+    def site(self, action: str, copy: bool = False, new: bool = False, **details: Any) -> int:
+        site = Site(action, self.whole.places.frames(self.location), copy, **details)
+        return self.whole.number(site, None if new else (site, self.location))
 
     def rewrite(self) -> None:
         self.function.rewrite(self._rewritten)
@@ -172,6 +167,15 @@ class Rewriter(ABC):
             yield f"call void @llvm.memset.p0.i64({given})"
 
 
+def with_declarations(program: Program, flags: Sequence[str] = (), scopes: bool = False) -> Module:
+    """A translation with debug lines, and a call of `__wb_unset` where a variable is declared."""
+    module = program.translate((*debug_lines.FLAGS, "-ftrivial-auto-var-init=zero", *flags), scopes)
+    for function in module.functions.values():
+        function.rewrite(partial(_declared, module))
+    module.add("declare void @__wb_unset(ptr, i64)")
+    return module
+
+
 def _parameters(program: Program, pointees: int) -> Iterator[Object]:
     spaces = {declared.name: declared.space for declared in program.lowered.buffers}
     for name, _, writable, _, itemsize, pointer in program.parameters:
@@ -183,7 +187,7 @@ def _parameters(program: Program, pointees: int) -> Iterator[Object]:
         yield Object(declared.name, "threadgroup", itemsize=itemsize, unset=True, given=True)
 
 
-def _with_declarations(module: Module, each: Instruction) -> Code:
+def _declared(module: Module, each: Instruction) -> Code:
     """clang annotates the stores that zero a variable."""
     if "!annotation" in each.metadata and each.op == "store":
         place = f"ptr {each.operands[1]}, i64 {module.layout(each.type)[0]}"

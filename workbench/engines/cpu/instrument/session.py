@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core import cache as store
-from workbench.core.arguments import Table
+from workbench.core.arguments import Argument, Table
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch, Size
 from workbench.engines.cpu.dispatch import Dispatch, Runner
@@ -38,8 +38,7 @@ class Built:
         self._key = store.digest(code.key, rewriter.__name__, self._variant)
         tables = self._stored()
         self.objects = [Object(*row)._replace(shape=tuple(row[4])) for row in tables["objects"]]
-        self.sites = [Site(a, tuple(map(tuple, frames)), c) for a, frames, c in tables["sites"]]
-        self.polls = tables["polls"]
+        self.sites = [Site(*row)._replace(frames=(*map(tuple, row[1]),)) for row in tables["sites"]]
         self._code_key = store.digest(tables["code"])
         self._path: Path | None = None
 
@@ -56,8 +55,9 @@ class Built:
     def _stored(self) -> Any:
         def instrument() -> str:
             made = Instrumented(self._code, self._rewriter, *self._variant)
-            tables = {"objects": made.objects, "sites": made.sites, "polls": made.polls}
-            return json.dumps({**tables, "code": str(made.module)})
+            return json.dumps(
+                {"objects": made.objects, "sites": made.sites, "code": str(made.module)}
+            )
 
         return json.loads(store.text(self._key, instrument))
 
@@ -68,20 +68,21 @@ _built = lru_cache(maxsize=32)(Built)
 class Run:
     """A launch under a listener, on private copies. In `watching`, it can be asked what it saw."""
 
-    def __init__(self, runner: Runner, launch: Launch, rewriter: type[Rewriter]) -> None:
+    def __init__(
+        self, runner: Runner, launch: Launch, rewriter: type[Rewriter], grace: float = 0
+    ) -> None:
+        """The worker is stopped ``grace`` seconds after the launch's timeout."""
+        self.seconds = 0.0  # That it ran for.
         self.launch, self._runner, self.transfer = launch, runner, Transfer(launch, private=True)
         self._places = [place for place in self.transfer.places if place is not None]
         pointees = [address for argument in launch.arguments for address in argument.addresses]
         with Deadline(launch.name, launch.timeout).enforced():
             self.code = code = program(launch.source, launch.entry, launch.constants)
-            shape, built = (
-                code.shape(launch),
-                _built(code, rewriter, code.groups(launch), len(pointees)),
-            )
-            self._dispatch = Dispatch(
-                runner, launch, built.library, shape, self._places, code.prints
-            )
-        self.sites, self.objects, self._polls = built.sites, list(built.objects), built.polls
+            built = _built(code, rewriter, code.groups(launch), len(pointees))
+            late = launch._replace(timeout=launch.timeout and launch.timeout + grace)
+            given = built.library, code.shape(launch), self._places, code.prints
+            self._dispatch = Dispatch(runner, late, *given)
+        self.sites, self.objects = built.sites, list(built.objects)
         self._merges_aliases = rewriter.merges_aliases
         self._dispatch.pointers = []  # Structs get watched pointers instead.
         for _, target, itemsize in pointees:
@@ -105,26 +106,20 @@ class Run:
             self.objects[number] = found._replace(size=size, shape=(size // found.itemsize,))
 
     @contextmanager
-    def watching(
-        self, poisons: Mapping[int, int] = {}, budget: int = 0, silent: bool = True
-    ) -> Iterator[float]:
-        """Runs it, and gives the seconds that took. ``poisons`` is the byte that each of some sites
-        reads where nothing was written. ``budget`` is the work past which a profile samples.
-        """
-        # A kernel that waits for another group would wait for ever for one that is passed over.
-        budget = 0 if self._polls else budget
+    def watching(self, options: bytes, silent: bool = True) -> Iterator[None]:
+        """Runs it. ``options`` are for the listener's hooks. ``silent`` drops what it prints."""
         counts = len(self.objects), len(self._places), len(self.code.lowered.threadgroups)
-        parts, masks = [struct.pack("4IQ", *counts, len(self.sites), budget)], ""
+        parts, masks = [struct.pack("4I", *counts, len(options))], ""
         for number, item in enumerate(self.objects):
             facts = _SPACES.index(item.space), item.writable, item.unset, self._same_as(number)
             where = len(masks), len(item.mask)
             parts.append(struct.pack("2Q6I", item.size, self.origin(number), *facts, *where))
             masks += item.mask
-        parts.append(bytes(poisons.get(site, 0) for site in range(len(self.sites))))
         self._fill_tables()
         with self._runner.worker.lock:
-            self.ask("configure", b"".join(parts) + bytes(map(int, masks)))
-            yield self._dispatch.run(silent=silent)
+            self.ask("configure", b"".join(parts) + options + bytes(map(int, masks)))
+            self.seconds = self._dispatch.run(silent=silent)
+            yield
             self.ask("release")
         self.transfer.close()
 
@@ -139,9 +134,13 @@ class Run:
         place = self._places[number - 1] if 0 < number <= len(self._places) else None
         return place.origin if isinstance(place, Placed) else 0
 
-    def written(self) -> list[np.ndarray]:
-        """The bytes of all that the kernel may write."""
-        return [p.block.bytes[: p.nbytes] for p in self._places if type(p) is Placed and p.writable]
+    def results(self) -> Iterator[tuple[Object, Argument, np.ndarray]]:
+        """All that the kernel may write, and its bytes."""
+        for item, argument, place in zip(
+            self.objects[1:], self.launch.arguments, self._places, strict=False
+        ):
+            if type(place) is Placed and place.writable:
+                yield item, argument, place.block.bytes[: place.nbytes]
 
     def position(self, group: int, thread: int) -> Size:
         """In the grid, of a thread that is numbered within a numbered group."""

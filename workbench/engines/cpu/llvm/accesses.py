@@ -30,6 +30,8 @@ class Memory:
         self._module, self._blocks = module, [list(block) for block in function.blocks.values()]
         self._layout = cache(module.layout)
         self._steps = {each.result: each for each in function if each.op == "getelementptr"}
+        for value in _distances(function):
+            self._steps.pop(value, None)  # `p + (q - p)` points into what `q` does.
         self._origins: dict[str, tuple[str, int | None]] = {}
         self.locals = {each.result: each.type for each in function if each.op == "alloca"}
         self.accesses = {each: found for each in function if (found := [*self._accesses(each)])}
@@ -131,6 +133,19 @@ class Memory:
             for number, part in enumerate(each.parts):
                 if copied := re.search(r"byval\(([^)]*)\)", part):
                     yield access("read", number, self._layout(copied[1])[0], True)
+
+
+def _distances(function: Function) -> set[str]:
+    """The differences of addresses, and the pointers that they are added to."""
+    addresses = {each.result for each in function if each.op == "ptrtoint"}
+    found = set[str]()
+    for each in function if addresses else ():
+        if each.op == "sub" and addresses.issuperset(each.operands):
+            found.add(each.result)
+        elif each.op in ("sdiv", "add", "sub", "getelementptr"):
+            terms = each.operands[2:] if each.op == "getelementptr" else each.operands
+            found.update([each.result] * (not found.isdisjoint(terms)))
+    return found
 
 
 def is_volatile(each: Instruction) -> bool:

@@ -42,11 +42,10 @@ _FRONT_END = (
     "-no-enable-noundef-analysis",
     # Endless recursion is then a stack overflow, and not an endless loop.
     "-fno-optimize-sibling-calls",
-    # Without them, the order of a function's blocks is plainly that of its text.
-    "-Xclang",
-    "-disable-lifetime-markers",
     f"-I{FOLDER / 'include'}",
 )
+# Without them, the order of a function's blocks is plainly that of its text.
+_NO_SCOPES = "-Xclang", "-disable-lifetime-markers"
 _AS_TEXT = "-fno-discard-value-names", "-S", "-emit-llvm"
 # These passes assume that an index does not wrap, and check it wrongly. See vectoriser.py.
 _UNSOUND = "-mllvm", "-opt-disable=loop-distribute,loop-load-elim"
@@ -102,7 +101,9 @@ def _key(*parts: object) -> str:
     return store.digest(store.fingerprint(FOLDER), *parts)
 
 
-def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST) -> Module:
+def translate(
+    lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST, scopes: bool = False
+) -> Module:
     """The kernel as LLVM's unoptimised code, with every way to launch it."""
     options = *toolchain.LANGUAGE, *target.flags, *_FRONT_END, *flags
     text = f'{lowered.text}\n#include "launchers.h"\n'
@@ -111,11 +112,12 @@ def translate(lowered: Lowered, flags: Sequence[str] = (), target: Target = HOST
         try:
             header = toolchain.precompiled(_HEADERS + lowered.preamble, options)
             command = "clang", *options, "-include-pch", str(header), "-S", "-emit-llvm"
+            command += () if scopes else _NO_SCOPES
             return toolchain.zig(*command, "-x", "c++", "-", "-o", "-", stdin=text)
         except toolchain.ToolError as error:
             raise compile_error(error.log, lowered.source) from None
 
-    return Module(store.text(store.digest("ir", options, lowered.preamble, text), compile))
+    return Module(store.text(store.digest("ir", options, scopes, lowered.preamble, text), compile))
 
 
 def simplify(module: Module, target: Target = HOST) -> Module:

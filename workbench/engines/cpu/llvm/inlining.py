@@ -83,11 +83,14 @@ def _hold_order(function: Function) -> None:
     """
     blocks, labels = function.blocks, list(function.blocks)
     latches: dict[str, list[str]] = {}  # The headers whose only way back follows a block.
+    ways_back = {}
     for first, last in reversed(function.loop_spans().items()):
         header, inside = labels[first], labels[first : last + 1]
         ends = [label for label in inside if header in blocks[label][-1].targets]
         if len(ends) > 1:
             latches.setdefault(labels[last], []).append(header)
+            line = "".join(re.findall(r", !dbg !\d+", blocks[ends[-1]][-1].metadata))
+            ways_back[header] = Instruction("", f"br label {header}", line)
             for label in ends:
                 blocks[label][-1] = blocks[label][-1].renamed({header: f"%wb.latch{first}"})
     ordered, returns = {}, {}
@@ -97,7 +100,7 @@ def _hold_order(function: Function) -> None:
             returns[f"%wb.return{number}"] = [block[-1]]
             block[-1] = Instruction("", f"br label %wb.return{number}")
         for header in latches.get(label, ()):
-            ordered[f"%wb.latch{labels.index(header)}"] = parse([f"br label {header}"])
+            ordered[f"%wb.latch{labels.index(header)}"] = [ways_back[header]]
     ordered |= returns
     position = {label: number for number, label in enumerate(ordered)}
     function.blocks = {}

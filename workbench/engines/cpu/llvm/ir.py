@@ -117,8 +117,7 @@ class Instruction:
         """Of its result, or of what it stores. It is "" where the text does not show it."""
         (start, parts, end), op = self._pieces, self.op
         if op == "call":
-            found = _TYPE.search(start := re.sub(r"\w+\([^)]*\)", "", start.partition("@")[0]))
-            return leading_type(start[found.start() :]) if found else ""
+            return _result_type(start)
         first = leading_type(parts[op in ("select", "atomicrmw")])
         if op in ("icmp", "fcmp"):
             return re.sub(r"\w+(>?)$", r"i1\1", first)
@@ -158,6 +157,11 @@ class Function:
     def __str__(self) -> str:
         lines = (line for label, block in self.blocks.items() for line in (f"{label[1:]}:", *block))
         return "\n".join((self.head, *map(str, lines), "}"))
+
+    @property
+    def type(self) -> str:
+        """Of its result, or "" if it has none."""
+        return _result_type(self.head)
 
     def rewrite(self, change: Callable[[Instruction], Code]) -> None:
         """Put what ``change`` gives in the place of each instruction."""
@@ -338,6 +342,12 @@ def _pieces(text: str) -> Iterator[tuple[int, str, int]]:
     for match in _PIECE.finditer(text):
         depth += (match[0] in "[({<") - (match[0] in "])}>")
         yield match.start(), match[0], depth
+
+
+def _result_type(call: str) -> str:
+    start = re.sub(r"\w+\([^)]*\)", "", call.partition("@")[0])
+    found = _TYPE.search(start)
+    return leading_type(start[found.start() :]) if found else ""
 
 
 def _named(line: str) -> str:

@@ -120,9 +120,9 @@ def weaken_alignments(module: Module) -> None:
         function.rewrite(lambda e: [e if e.op == "alloca" else e.with_text(weakened(e.text))])
 
 
-def drop_calls(module: Module, callee: str) -> None:
+def drop_calls(module: Module, *callees: str) -> None:
     for function in module.functions.values():
-        function.rewrite(lambda each: [each] * (each.callee != callee))
+        function.rewrite(lambda each: [each] * (each.callee not in callees))
 
 
 def drop_debug_lines(module: Module) -> None:

@@ -73,16 +73,17 @@ def _mark(function: Function, depths: dict[str, int]) -> int:
             code.append(each)
         for first in spans:
             if labels[first] in body[-1].targets:
-                code += _count(f"%wb.round{first}", number, entering=number < first)
+                counter, is_entering = f"%wb.round{first}", number < first
+                code += (
+                    [f"store i32 0, ptr {counter}"] if is_entering else count_round(counter, number)
+                )
         body[:-1] = parse(code)
     counters = (f"%wb.round{first} = alloca i32" for first in spans)
     function.prepend([*counters, "%wb.depth = call i32 @__wb_depth()"])
     return deepest
 
 
-def _count(counter: str, block: int, entering: bool) -> list[str]:
-    if entering:
-        return [f"store i32 0, ptr {counter}"]
+def count_round(counter: str, block: int) -> list[str]:
     return [
         f"{counter}.was{block} = load i32, ptr {counter}",
         f"{counter}.is{block} = add i32 {counter}.was{block}, 1",

@@ -83,6 +83,12 @@ unsigned earliest(const Fiber* lanes, unsigned waiting) {
   return chosen;
 }
 
+bool finish_step(Group& group, unsigned active) {
+  group.stepping[group.turn] ^= active;
+  if (group.hooks && group.hooks->step) group.hooks->step(&group, group.turn);
+  return true;
+}
+
 // Gives the turn to the next SIMD group that can run, if there is one.
 bool pass_turn(Group& group) {
   for (unsigned tried = 0; tried < group.simd_groups; ++tried) {
@@ -96,10 +102,7 @@ bool pass_turn(Group& group) {
       const Fiber* lanes = group.fibers + 32 * turn;
       unsigned active = group.ready = earliest(lanes, group.at_simd[turn]);
       group.at_simd[turn] ^= active;
-      if (group.stepping[turn] & active) {
-        group.stepping[turn] ^= active;
-        return true;
-      }
+      if (group.stepping[turn] & active) return finish_step(group, active);
       if (group.hooks && group.hooks->simd) group.hooks->simd(&group, turn, active);
       if (Combine combine = lanes[__builtin_ctz(active)].combine) {
         combine(group.words + 32 * turn, active);
@@ -118,8 +121,7 @@ bool take_step(Group& group) {
   if (!(group.stepping[turn] & active)) return false;
   group.ready = active;
   group.at_simd[turn] ^= active;
-  group.stepping[turn] ^= active;
-  return true;
+  return finish_step(group, active);
 }
 
 // A barrier does not wait for threads that have exited.

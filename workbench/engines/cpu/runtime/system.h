@@ -17,7 +17,7 @@ T max(T a, T b) {
 
 #ifdef __APPLE__
 constexpr int SIGBUS = 10, MAP_ANONYMOUS = 0x1000, MAP_NORESERVE = 0x40, MAP_POPULATE = 0;
-constexpr int SA_ONSTACK = 1, SA_SIGINFO = 0x40;
+constexpr int SA_ONSTACK = 1, SA_SIGINFO = 0x40, CLOCK_MONOTONIC = 6;
 struct SignalInfo {
   int number, error, code, process, user, status;
   char* address;
@@ -34,7 +34,7 @@ struct SignalStack {
 };
 #else
 constexpr int SIGBUS = 7, MAP_ANONYMOUS = 0x20, MAP_NORESERVE = 0x4000, MAP_POPULATE = 0x8000;
-constexpr int SA_ONSTACK = 0x8000000, SA_SIGINFO = 4;
+constexpr int SA_ONSTACK = 0x8000000, SA_SIGINFO = 4, CLOCK_MONOTONIC = 1;
 struct SignalInfo {
   int number, error, code;
   char* address;
@@ -60,6 +60,10 @@ struct alignas(16) Opaque {  // A mutex or a condition variable.
   char bytes[128];
 };
 
+struct Time {
+  long seconds, nanoseconds;
+};
+
 extern "C" {
 char* mmap(void* address, size_t size, int protection, int flags, int file, long offset);
 int munmap(void* address, size_t size);
@@ -76,6 +80,7 @@ int pthread_cond_wait(Opaque* condition, Opaque* mutex);
 int pthread_cond_signal(Opaque* condition);
 int pthread_cond_broadcast(Opaque* condition);
 int snprintf(char* text, size_t size, const char* format, ...);
+int clock_gettime(int clock, Time* time);
 int pause();
 [[noreturn]] void _exit(int status);
 }

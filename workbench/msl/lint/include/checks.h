@@ -1,6 +1,8 @@
 // What dialect.py and kernels.py write into the text.
 #pragma once
 
+#define __wb_assert(...) ((void)0)  // What `assert` expands to: see macros.h.
+
 #include "member_or_swizzle.h"
 
 // clang-format off

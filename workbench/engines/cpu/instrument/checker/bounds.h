@@ -21,8 +21,7 @@ constexpr unsigned max_strays = 1 << 24;
 void stray(Record& record, Stamp stamp) {
   if (!stopped && ++threads[thread_of(stamp)].strays < max_strays) return;
   record.endless = stopped = true;
-  char here;
-  for (Fiber* self = fiber_at(&here);;) self->group->wait(self, Wait::exit);
+  exit_for_good();
 }
 
 // Zeros, but for what is inside.

@@ -7,6 +7,8 @@ from operator import and_
 from workbench.engines.cpu.llvm.flow import spread
 from workbench.engines.cpu.llvm.ir import Function, Instruction, parse
 
+_NO_WORK = "__wb_unset", "__wb_alive"
+
 
 def mark_skips(function: Function, barriers: dict[Instruction, int]) -> None:
     """Tell the checker of each such branch. ``barriers`` has the site of each."""
@@ -51,7 +53,7 @@ def _joins(targets: dict[str, list[str]]) -> dict[str, str]:
 
 def _only_returns(label: str, function: Function) -> bool:
     for _ in function.blocks:
-        *work, last = (each for each in function.blocks[label] if each.callee != "__wb_unset")
+        *work, last = (each for each in function.blocks[label] if each.callee not in _NO_WORK)
         if work or len(last.targets) != 1:
             break
         label = last.targets[0]

@@ -54,6 +54,15 @@ void check_barrier(const Group& group) {
   }
 }
 
+unsigned lane_poison;
+
+void shuffle_with_poison(unsigned* words, unsigned active) {
+  for (unsigned i = 0; i < 32; ++i) {
+    unsigned from = words[row_length + i] % 32;
+    words[result_row * row_length + i] = active >> from & 1 ? words[from] : lane_poison;
+  }
+}
+
 void check_shuffle(const Group& group, unsigned first, unsigned active) {
   for (unsigned rest = active; rest; rest &= rest - 1) {
     unsigned thread = first + __builtin_ctz(rest), from = group.words[row_length + thread] % 32;
@@ -62,6 +71,9 @@ void check_shuffle(const Group& group, unsigned first, unsigned active) {
     Record& record = log(inactive_lane, objects[0], from, 32, stamp, stamp_of(0, first + from));
     if (record.count == 1) record.arrived[0] = active;
   }
+  unsigned leader = first + __builtin_ctz(active);
+  lane_poison = poisons[threads[leader].site] * 0x01010101u;
+  if (lane_poison) group.fibers[leader].combine = shuffle_with_poison;
 }
 
 }  // namespace

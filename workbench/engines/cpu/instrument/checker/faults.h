@@ -25,13 +25,19 @@ struct Object : Memory {
   Pairing* shared[sharings];  // Null until there is such an access.
   unsigned writer;            // The site of a write.
   unsigned char* written;     // For each byte of a local that starts unset.
+  bool* dead;                 // By thread, for a local that a pointer may outlive.
 }* objects;
+
+// What stands between an atomic and the accesses on its own side.
+enum Order : unsigned char { unordered, unfenced, fenced };
 
 struct Thread {
   Stamp synced[2];  // By space: its last simdgroup_barrier.
   Stamp wrote[16];  // Its last write at some sites.
-  Stamp fenced, released;
-  bool acquired, excused;
+  Stamp fenced_at, released;
+  Order acquired;
+  bool excused;
+  unsigned loop;                          // See clock.h.
   unsigned strays;                        // Its accesses out of bounds.
   unsigned site;                          // Of the barrier or SIMD call that it waits at.
   unsigned skips, skip_first, skip_last;  // The barriers that it went round since its last.
@@ -44,25 +50,47 @@ struct Past {
 
 Stamp now, group_start;
 Stamp barrier_at[2];  // By space: the last barrier that named it.
+Stamp bare_barrier_at;  // The last that named no memory.
+Stamp met_at[32];       // By SIMD group: when its lanes last waited for each other.
 Stamp any_simd_barrier_at, any_barrier_at;
 unsigned any_barrier;  // The site of the last.
 
-// Read by listener.py.
+// Packed by log.py. The numbers of the groups follow it, and then the poisons.
+struct Options {
+  double seconds;
+  size_t group_count;  // Zero runs every group.
+  size_t admitted;     // This and the rest are for numbers.h.
+  unsigned focus, of_infinities;
+} options;
+const unsigned char* poisons;  // By site: what it gets in place of a byte that is unknown.
+
+// Read by log.py.
 enum Fault : unsigned {
   out_of_bounds,
   read_only,
   out_of_row,
   misaligned,
+  missing_lane,
+  dead_local,
   race_between_groups,
   race_in_group,
   race_in_simd_group,
+  race_at_once,
   race_of_same_value,
+  same_value_at_once,
   race_past_atomic,
+  race_past_bare_barrier,
   different_barriers,
   skipped_barrier,
   exited_before_barrier,
   inactive_lane,
   unset_read,
+  no_return,
+  assertion,
+  overflow,
+  fast_tanh,
+  not_finite,
+  timeout,
 };
 
 constexpr unsigned max_examples = 32;
@@ -81,12 +109,18 @@ struct Record {
   unsigned barrier;      // The site of one that lay between, but named other memory.
   short too_early;       // Whether a read came before the first write.
   short endless;         // Whether the check stopped here.
+  double numbers[4];     // A result and its operands.
   unsigned arrived[32];  // By SIMD group, a bit for each lane.
   Example examples[max_examples];
 };
 
 Table<Record> faults;
 bool stopped;  // A thread was cut short, so what the others then do says nothing.
+
+[[noreturn]] void exit_for_good() {
+  char here;
+  for (Fiber* self = fiber_at(&here);;) self->group->wait(self, Wait::exit);
+}
 
 size_t group_of(Stamp stamp) {
   size_t low = 0, high = groups_begun;
@@ -105,7 +139,7 @@ RARE Record& log(Fault fault, const Object& object, long offset, size_t size, St
   if (stopped) return ignored;
   unsigned long number = &object - objects;
   unsigned site = site_of(stamp), other_site = site_of(other);
-  Record& record = faults[((number << 18 | site) << 18 | other_site) << 4 | fault];
+  Record& record = faults[((number << 18 | site) << 18 | other_site) << 5 | fault];
   if (!record.count) record = {fault, unsigned(number), site, other_site, 0, size};
   if (record.count < max_examples) {
     record.examples[record.count] = {group_of(stamp), group_of(other), thread_of(stamp),

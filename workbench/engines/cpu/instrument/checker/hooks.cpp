@@ -5,6 +5,8 @@
 #include "unset.h"
 #include "bounds.h"
 #include "divergence.h"
+#include "numbers.h"
+#include "clock.h"
 
 namespace {
 
@@ -16,16 +18,29 @@ __WB_INLINE void settle() {
   if (contested.object) settle_contest();
 }
 
+const size_t *next_sampled, *sample_end;
+
+bool is_to_run() {
+  if (groups_begun && !timed_out && seconds() > deadline + observed_seconds) time_out(0, 0);
+  if (timed_out || !options.group_count) return !timed_out;
+  bool is_next = next_sampled < sample_end && *next_sampled == groups_begun;
+  next_sampled += is_next;
+  return is_next;
+}
+
 void begin_group(Group* group) {
   if (!groups_begun) {
     const unsigned* groups = group->place.groups;
     past = pages<Past>(size_t(groups[0]) * groups[1] * groups[2]);
+    deadline = seconds() + options.seconds;
   }
-  enter(*group, objects);
+  bool runs = is_to_run();
+  runs ? enter(*group, objects) : pass_over(*group);
   group_start = barrier_at[device] = barrier_at[threadgroup] = now += tick;
   past[groups_begun - 1].start = now;
-  for (Thread* thread = threads; thread < threads + group->threads; ++thread) {
-    thread->acquired = thread->excused = thread->skips = thread->strays = 0;
+  for (Thread* thread = threads; runs && thread < threads + group->threads; ++thread) {
+    thread->acquired = unordered;
+    thread->excused = thread->skips = thread->strays = thread->loop = 0;
   }
 }
 
@@ -35,16 +50,22 @@ void barrier(Group* group) {
   settle();
   check_barrier(*group);
   unsigned flags = 3;
-  bool acquired = false;
+  Order acquired = unordered;
   for (unsigned i = 0; i < group->threads; ++i) {
     if (!has(group->at_barrier, i)) continue;
     flags &= group->fibers[i].flags, any_barrier = threads[i].site;
-    acquired |= threads[i].acquired;
+    acquired = max(acquired, threads[i].acquired);
   }
-  for (unsigned i = 0; acquired && i < group->threads; ++i) threads[i].acquired = true;
+  for (unsigned i = 0; acquired && i < group->threads; ++i) threads[i].acquired = acquired;
   any_barrier_at = now += tick;
   if (flags & 1) barrier_at[device] = now;
   if (flags & 2) barrier_at[threadgroup] = now;
+  if (!flags) bare_barrier_at = now;
+}
+
+void step(Group*, unsigned simd_group) {
+  settle();
+  met_at[simd_group] = now += tick;
 }
 
 void simd(Group* group, unsigned simd_group, unsigned active) {
@@ -56,9 +77,9 @@ void simd(Group* group, unsigned simd_group, unsigned active) {
     if (~active) check_shuffle(*group, first, active);
   }
   unsigned flags = group->fibers[leader].flags;
+  step(group, simd_group);
   if (!flags) return;
-  settle();
-  any_simd_barrier_at = now += tick;
+  any_simd_barrier_at = now;
   for (unsigned rest = active; rest; rest &= rest - 1) {
     Thread& thread = threads[first + __builtin_ctz(rest)];
     if (flags & 1) thread.synced[device] = now;
@@ -90,6 +111,7 @@ __attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t siz
     if (mode >= atomic_reading) return spare_target;  // The host would fault.
   }
   if (object.space == local) {
+    if (object.dead && object.dead[thread]) log(dead_local, object, offset, size, stamp, 0);
     if (!writes) return read_local(object, offset, size, stamp);
     write_local(object, offset, size, thread);
     return object.at(offset, thread);
@@ -107,10 +129,10 @@ __attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t siz
       char* value = read_unset_shared(object, offset, size, stamp);
       writes ? void(__builtin_memcpy(address, value, size)) : void(address = value);
     }
-    bool had_acquired = threads[thread].acquired;
+    Order had_acquired = threads[thread].acquired;
     synchronise(object, offset >> object.shift, thread, writes);
     // What it acquires orders only the accesses after it.
-    bool acquired = threads[thread].acquired;
+    Order acquired = threads[thread].acquired;
     threads[thread].acquired = had_acquired;
     overlap(object, offset, size, stamp, writes ? atomic_writes : atomic_reads);
     threads[thread].acquired = mode == atomic_storing ? had_acquired : acquired;
@@ -169,12 +191,48 @@ void __wb_skip(bool skipping, unsigned first, unsigned last) {
 
 void __wb_fenced() {
   settle();
-  threads[running_thread()].fenced = now += tick;
+  Thread& thread = threads[running_thread()];
+  thread.fenced_at = now += tick;
+  if (thread.acquired) thread.acquired = fenced;
+}
+
+void __wb_alive(unsigned number, bool alive) {
+  Object& object = objects[number];
+  if (!object.dead) object.dead = pages<bool>(max_threads);
+  object.dead[running_thread()] = !alive;
+}
+
+bool __wb_is_guess(unsigned site) {
+  bool found = guessed == site;
+  guessed = 0;
+  return found;
+}
+
+// `marker` is numbered as in rewriter.py.
+void __wb_fail(unsigned marker, unsigned site) {
+  constexpr Fault of_marker[] = {assertion, missing_lane, no_return};
+  log(of_marker[marker], objects[0], 0, 0, stamp_of(site, running_thread()), 0);
+}
+
+void __wb_look_at_clock(unsigned site) { look_at_clock(site); }
+
+void __wb_wrapped(long exact, long got, long left, long right, unsigned site) {
+  log_numbers(overflow, site, false, {double(got), double(left), double(right), double(exact)});
+}
+
+float __wb_tanh(float result, float x, unsigned site) {
+  if (!(x > fast_tanh_limit)) return result;
+  log_numbers(fast_tanh, site, false, {__builtin_nan(""), x});
+  return poisons[site] ? __builtin_nanf("") : result;
+}
+
+bool __wb_number(double result, double x, double y, double z, unsigned site) {
+  return !__builtin_isfinite(result) && is_healed(result, x, y, z, site);
 }
 
 }  // extern "C"
 
-EXPORT const Hooks __wb_hooks = {begin_group, end_group, barrier, simd};
+EXPORT const Hooks __wb_hooks = {begin_group, end_group, barrier, simd, step};
 
 EXPORT const char* wb_configure(const char* data, long size, long*) {
   objects = configure<Object>(data, size);
@@ -187,10 +245,16 @@ EXPORT const char* wb_configure(const char* data, long size, long*) {
       object->writes = pages<Stamp>(cells(*object));
     }
   }
-  stopped = false;
+  options = *reinterpret_cast<const Options*>(own_options);
+  next_sampled = reinterpret_cast<const size_t*>(own_options + sizeof options);
+  sample_end = next_sampled + options.group_count;
+  poisons = reinterpret_cast<const unsigned char*>(sample_end);
+  stopped = timed_out = false;
+  __wb_rounds_left = focused = guessed = 0;
+  __builtin_memset(met_at, 0, sizeof met_at);
   before = pages<char>(spare_size);
   __builtin_memset(threads, 0, sizeof threads);
-  now = any_barrier_at = any_simd_barrier_at = 0;
+  now = bare_barrier_at = any_barrier_at = any_simd_barrier_at = 0;
   faults.clear();
   return nullptr;
 }

@@ -1,118 +1,137 @@
-"""Runs a launch under the checker, and reads its log."""
+"""Runs a launch under the checker, and then again to learn which of its faults do harm."""
 
+import math
 import struct
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from workbench.core.launch import Launch
 from workbench.engines.cpu.dispatch import Runner
+from workbench.engines.cpu.instrument.checker import nans
+from workbench.engines.cpu.instrument.checker.log import Entry, Options, logged
 from workbench.engines.cpu.instrument.checker.rewriter import CheckRewriter
 from workbench.engines.cpu.instrument.session import Run
-from workbench.engines.listeners import Checked, Checker, Example, Fault
+from workbench.engines.cpu.program import program
+from workbench.engines.listeners import Checked, Checker, Fault
 from workbench.errors import KernelFault
 
-# As in faults.h.
-_FAULTS = (
-    *("out_of_bounds", "read_only", "out_of_row", "misaligned"),
-    *("race_between_groups", "race_in_group", "race_in_simd_group"),
-    *("race_of_same_value", "race_past_atomic"),
-    *("different_barriers", "skipped_barrier", "exited_before_barrier", "inactive_lane"),
-    "unset_read",
-)
-_EXAMPLE = np.dtype("u8, u8, u4, u4, i8")
-_RECORD = np.dtype(
-    [
-        *((name, "u4") for name in ("fault", "object", "site", "other_site")),
-        *(("count", "u8"), ("size", "u8"), ("barrier", "u4")),
-        *(("too_early", "u2"), ("endless", "u2")),
-        *(("arrived", "u1", 128), ("examples", _EXAMPLE, 32)),
-    ]
-)
-# NaN, -1 and true; then large numbers of each sign, since comparisons pass over a NaN.
-_POISONS = 0xFF, 0x7B, 0xFB
-_MAX_TRIALS = 8
+# What to try in place of each kind of value that a GPU may have otherwise. 0xFF is NaN, -1 and
+# true. Large numbers of each sign follow, since comparisons pass over a NaN. For 1, see unset.h.
+_POISONS = {
+    "unset_read": (0xFF, 0x7B, 0xFB, 1),
+    "inactive_lane": (0xFF, 0x7B, 0xFB),
+    "fast_tanh": (0xFF,),
+}
+_MAX_TRIALS = 8  # Lines that are tried one by one.
+_SAMPLED_THREADS, _SAMPLED_GROUPS = 1 << 14, 8  # Between the edges, at least.
 
 
 def check(runner: Runner, launch: Launch, listener: Checker) -> Checked:
-    with (run := Run(runner, launch, CheckRewriter)).watching(silent=False) as seconds:
-        records, results = run.records(_RECORD), run.transfer.results()
-        unset = records["fault"] == _FAULTS.index("unset_read")
-        faults = [_fault(run, record) for record in records[~unset]]
-        faults += () if records["endless"].any() else _unwritten(run)
-        # A read that runs ahead of its write is a race, and is reported as that alone.
-        reads = records[
-            unset & ~np.isin(records["object"], records["object"][records["too_early"] > 0])
-        ]
-        outcome = _outcome(run, records) if len(reads) else None
-    lines: dict[object, list[int]] = {}
-    for record in reads:
-        lines.setdefault(run.sites[record["site"]].frames[:1], []).append(int(record["site"]))
-    patient = launch._replace(timeout=2 + 20 * seconds)
-    harmful = _harmful(runner, patient, list(lines.values()), outcome) if lines else []
-    for record in reads:
-        fault = _fault(run, record)
-        if record["site"] in harmful:
-            faults.append(fault if record["object"] else replace(fault, name="out_of_bounds"))
-        elif record["object"] and fault.object.space != "local" and not fault.site.copy:
-            faults.append(replace(fault, name="dropped_read"))
+    code = program(launch.source, launch.entry, launch.constants)
+    # A group that waits for another would wait for ever for one that is passed over.
+    groups = _sample(launch) if listener.sample and not code.polls else []
+    with logged(runner, launch, CheckRewriter, Options(groups), silent=False) as (run, entries):
+        results, is_whole = run.transfer.results(), not groups
+        is_whole &= not any(each.fault.endless for each in entries)
+        faults = [_named(each.fault) for each in entries if each.fault.name not in _POISONS]
+        faults += _unwritten(run) if is_whole else ()
+        suspects = _suspects(entries, launch, bool(groups) and code.communicates)
+        outcome = _outcome(run, entries) if suspects else None
+        has_nans = is_whole and any(found.any() for found in nans.classes(run).values())
+    patient = launch._replace(timeout=2 + 20 * run.seconds)
+
+    def changes(sites: list[int], poison: int) -> bool:
+        options = Options(groups, dict.fromkeys(sites, poison))
+        try:
+            with logged(runner, patient, CheckRewriter, options) as again:
+                return _outcome(*again) != outcome
+        except KernelFault:
+            return True
+
+    for name, poisons in _POISONS.items():
+        found = [each for each in suspects if each.fault.name == name]
+        harmful = _harmful(found, poisons, changes)
+        faults += (fault for each in found for fault in _judged(each.fault, each.site in harmful))
+    faults += nans.origins(runner, launch, run.seconds) if has_nans else ()
     return Checked(faults, results)
 
 
-def _fault(run: Run, record: np.void) -> Fault:
-    number, count, size = (int(record[field]) for field in ("object", "count", "size"))
-    examples = [
-        Example(run.position(group, own), run.position(other_group, other), at - run.origin(number))
-        for group, other_group, own, other, at in record["examples"][:count].tolist()
-    ]
-    other_site, barrier = (
-        run.sites[n] if n else None for n in (record["other_site"], record["barrier"])
-    )
-    arrived = np.unpackbits(record["arrived"], bitorder="little")[:size].astype(bool)
-    what = _FAULTS[record["fault"]], run.objects[number], run.sites[record["site"]]
-    return Fault(
-        *what, count, examples, size, other_site, barrier, arrived, bool(record["endless"])
-    )
+def _sample(launch: Launch) -> list[int]:
+    """The first two and last two groups along each axis, and some between. Empty if that is all."""
+    (width, height, _), total = launch.groups, math.prod(launch.groups)
+    edges = ({*range(count)[:2], *range(count)[-2:]} for count in launch.groups)
+    chosen = {(z * height + y) * width + x for x, y, z in product(*edges)}
+    between = max(_SAMPLED_GROUPS, _SAMPLED_THREADS // math.prod(launch.threadgroup))
+    # An odd step does not keep to one column of the grid.
+    chosen.update(range(0, total, total // between | 1))
+    return sorted(chosen) if len(chosen) < total else []
 
 
-def _unwritten(run: Run) -> list[Fault]:
-    faults = []
+def _named(fault: Fault) -> Fault:
+    """Lanes that add the same to one element at once write the same value, yet lose updates."""
+    if fault.name != "same_value_at_once":
+        return fault
+    return replace(fault, name="lost_update" if fault.site.updates else "race_of_same_value")
+
+
+def _unwritten(run: Run) -> Iterator[Fault]:
     for number, item in enumerate(run.objects[: len(run.launch.arguments) + 1]):
         if item.unset:
             answer = run.ask("unwritten", struct.pack("2I", number, item.itemsize))
-            bits = np.frombuffer(answer, np.uint8, offset=4)
+            bits, count = np.frombuffer(answer, np.uint8, offset=4), item.size // item.itemsize
             if bits.any():
-                missing = np.unpackbits(
-                    bits, count=item.size // item.itemsize, bitorder="little"
-                ).view(bool)
+                missing = np.unpackbits(bits, count=count, bitorder="little").view(bool)
                 site = run.sites[struct.unpack_from("I", answer)[0]]
-                faults.append(Fault("unwritten", item, site, int(missing.sum()), (), flags=missing))
-    return faults
+                yield Fault("unwritten", item, site, int(missing.sum()), (), flags=missing)
 
 
-def _outcome(run: Run, records: np.ndarray) -> object:
-    faults = records[["fault", "object", "site", "other_site", "count"]].tolist()
-    return faults, [part.tobytes() for part in run.written()]
+def _suspects(entries: list[Entry], launch: Launch, misses_writers: bool) -> list[Entry]:
+    """Those that took a value which a GPU may not have."""
+    # A read that runs ahead of its write is a race, and is reported as that alone.
+    raced = {each.fault.object for each in entries if each.too_early}
+    is_precise = launch.source.math == "safe" and not launch.source.preamble
+
+    def is_suspect(fault: Fault) -> bool:
+        if fault.name == "unset_read":
+            is_buffer = fault.object.space == "device" and fault.object.given
+            return fault.object not in raced and not (misses_writers and is_buffer)
+        return fault.name in _POISONS and not (is_precise and fault.site.action == "tanh")
+
+    return [each for each in entries if is_suspect(each.fault)]
 
 
-def _harmful(runner: Runner, launch: Launch, lines: list[list[int]], outcome: object) -> list[int]:
-    """Of the sites that read what nothing wrote, by line, those whose values make a difference."""
+def _outcome(run: Run, entries: list[Entry]) -> object:
+    faults = [(each.site, each.fault.name, each.fault.object, each.fault.count) for each in entries]
+    return faults, [memory.tobytes() for _, _, memory in run.results()]
+
+
+def _harmful(
+    suspects: list[Entry], poisons: tuple[int, ...], changes: Callable[[list[int], int], bool]
+) -> list[int]:
+    """The sites whose values make a difference, as far as their lines can be told apart."""
 
     def matter(sites: list[int]) -> bool:
-        for poison in _POISONS:
-            run = Run(runner, launch, CheckRewriter)
-            try:
-                with run.watching(dict.fromkeys(sites, poison)):
-                    changed = _outcome(run, run.records(_RECORD)) != outcome
-            except KernelFault:
-                changed = True
-            if changed:
-                return True
-        return False
+        return any(changes(sites, poison) for poison in poisons)
 
-    every = [site for sites in lines for site in sites]
-    if not matter(every):
+    lines: dict[object, list[int]] = {}
+    for each in suspects:
+        lines.setdefault(each.fault.site.frames[:1], []).append(each.site)
+    if not (every := [each.site for each in suspects]) or not matter(every):
         return []
     if not 1 < len(lines) <= _MAX_TRIALS:
         return every
-    return [site for sites in lines if matter(sites) for site in sites] or every
+    return [site for sites in lines.values() if matter(sites) for site in sites] or every
+
+
+def _judged(fault: Fault, is_harmful: bool) -> Iterator[Fault]:
+    """A harmless read of null, of a local or in a copy is no fault: kernels make many."""
+    is_null = fault.name == "unset_read" and not fault.object.name
+    if is_harmful:
+        yield replace(fault, name="out_of_bounds") if is_null else fault
+    elif fault.name == "inactive_lane":
+        yield replace(fault, name="dropped_lane")
+    elif fault.object.name and fault.object.space != "local" and not fault.site.copy:
+        yield replace(fault, name="dropped_read")

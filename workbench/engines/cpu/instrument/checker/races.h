@@ -4,10 +4,14 @@
 // group, two threads' accesses are ordered if a barrier that names their memory lies between them.
 #pragma once
 
+extern "C" {
+unsigned __wb_round_of_write;  // The kernel sets it before each write.
+}
+
 namespace {
 
 // How far apart the threads of two unordered accesses are.
-enum Gap { ordered, in_simd_group, in_group, between_groups };
+enum Gap { ordered, past_bare_barrier, in_simd_group, in_group, between_groups };
 
 __WB_INLINE bool is_empty(const Object& object, Stamp stamp) {
   return stamp < (object.space == threadgroup ? group_start : 1);
@@ -17,16 +21,20 @@ __WB_INLINE Gap gap(const Object& object, Stamp earlier, unsigned thread) {
   if (earlier < group_start) return is_empty(object, earlier) ? ordered : between_groups;
   unsigned other = thread_of(earlier), space = object.space;
   if (earlier < barrier_at[space] || other == thread) return ordered;
-  if (other / 32 != thread / 32) return in_group;
-  if (earlier >= any_simd_barrier_at) return in_simd_group;
-  bool synced = earlier < min(threads[thread].synced[space], threads[other].synced[space]);
-  return synced ? ordered : in_simd_group;
+  bool same_simd_group = other / 32 == thread / 32;
+  if (same_simd_group && earlier < any_simd_barrier_at &&
+      earlier < min(threads[thread].synced[space], threads[other].synced[space])) {
+    return ordered;
+  }
+  if (space == threadgroup && earlier < bare_barrier_at) return past_bare_barrier;
+  return same_simd_group ? in_simd_group : in_group;
 }
 
 // Keeps two unordered accesses, from different SIMD groups if there are such.
 __WB_INLINE void remember(const Object& object, Pairing& pairing, Stamp stamp) {
   Gap apart = gap(object, pairing.first, thread_of(stamp));
-  if (apart == ordered) {
+  if (apart <= past_bare_barrier) {
+    if (apart) pairing.second = pairing.first;
     pairing.first = stamp;
   } else if (apart != in_simd_group || gap(object, pairing.second, thread_of(stamp)) < in_group) {
     pairing.second = stamp;
@@ -63,25 +71,31 @@ RARE void refine(Object& object, unsigned shift) {
   note_plain_size(object);
 }
 
-// Whether the earlier access came before a release that this thread may have acquired: 2 if a fence
-// made that release, and 1 if only a barrier did. Which atomic carried it is not followed.
-unsigned handed_over(const Object& object, Stamp earlier, unsigned thread) {
-  if (!threads[thread].acquired) return 0;
-  if (earlier >= group_start) return earlier < threads[thread_of(earlier)].released ? 2 : 0;
-  const Past& group = past[group_of(earlier)];
-  return earlier < group.fenced ? 2 : earlier < group.released;
+// Whether the earlier access came before a release that this thread may have acquired, and with a
+// fence on both sides or not. Which atomic carried it is not followed.
+Order handed_over(const Object& object, Stamp earlier, unsigned thread) {
+  Order released = earlier < threads[thread_of(earlier)].released ? fenced : unordered;
+  if (earlier < group_start) {
+    const Past& group = past[group_of(earlier)];
+    released = earlier < group.fenced ? fenced : earlier < group.released ? unfenced : unordered;
+  }
+  return min(released, threads[thread].acquired);
 }
 
 RARE void race(const Object& object, long offset, size_t size, Stamp stamp, Stamp earlier,
-               bool same_value = false, bool too_early = false) {
+               bool too_early, bool same_value = false, bool same_round = false) {
   Gap apart = gap(object, earlier, thread_of(stamp));
-  unsigned handed = handed_over(object, earlier, thread_of(stamp));
-  if (handed == 2) return;
-  Fault fault = same_value                ? race_of_same_value
-                : handed                  ? race_past_atomic
-                : apart == between_groups ? race_between_groups
-                : apart == in_group       ? race_in_group
-                                          : race_in_simd_group;
+  Order handed = handed_over(object, earlier, thread_of(stamp));
+  if (handed == fenced) return;
+  bool at_once = same_round && apart == in_simd_group &&
+                 site_of(earlier) == site_of(stamp) && earlier >= met_at[thread_of(stamp) / 32];
+  Fault fault = same_value                   ? at_once ? same_value_at_once : race_of_same_value
+                : handed                     ? race_past_atomic
+                : apart == between_groups    ? race_between_groups
+                : apart == in_group          ? race_in_group
+                : apart == past_bare_barrier ? race_past_bare_barrier
+                : at_once                    ? race_at_once
+                                             : race_in_simd_group;
   Record& record = log(fault, object, offset, size, stamp, earlier);
   if (record.count == 1 && apart != between_groups && earlier < any_barrier_at) {
     record.barrier = any_barrier;
@@ -118,22 +132,23 @@ struct {
   size_t size;
   Stamp stamp;
   Rival writer, other;
+  bool same_round;
 } contested;
 char* before;
 
 RARE void settle_contest() {
-  auto& [object, offset, size, stamp, writer, other] = contested;
+  auto& [object, offset, size, stamp, writer, other, same_round] = contested;
   bool same = true;
   for (size_t i = 0; i < size; ++i) {
     same &= before[i] == object->base[offset + i] || object->is_padding(offset + i);
   }
-  race(*object, writer.cell << object->shift, size, stamp, writer.stamp, same);
+  race(*object, writer.cell << object->shift, size, stamp, writer.stamp, false, same, same_round);
   if (same) {
     for (size_t i = 0; i < size >> object->shift; ++i) {
       object->writes[(offset >> object->shift) + i] |= repeated;
     }
   } else if (other.apart) {
-    race(*object, other.cell << object->shift, size, stamp, other.stamp);
+    race(*object, other.cell << object->shift, size, stamp, other.stamp, false);
   }
   object = nullptr;
 }
@@ -163,9 +178,19 @@ __WB_INLINE bool overlap(Object& object, long offset, size_t size, Stamp stamp, 
   }
   if (rival.apart) {
     bool same = sharing == plain_reads && also_wrote(object, rival.stamp, thread);
-    if (!same) race(object, rival.cell << object.shift, size, stamp, rival.stamp);
+    if (!same) race(object, rival.cell << object.shift, size, stamp, rival.stamp, false);
   }
   return written;
+}
+
+// Lanes do not meet between their writes to device memory, so only the round of the loops around
+// two writes tells whether a GPU makes them at once. Returns whether the last here had this round.
+__WB_INLINE bool note_round(const Object& object, long offset) {
+  static unsigned recent[1 << 16];
+  unsigned& round = recent[(offset >> object.shift) + 4099 * (&object - objects) & 0xffff];
+  bool same = round == __wb_round_of_write;
+  round = __wb_round_of_write;
+  return same;
 }
 
 __WB_INLINE void overwrite(Object& object, long offset, size_t size, Stamp stamp) {
@@ -180,11 +205,12 @@ __WB_INLINE void overwrite(Object& object, long offset, size_t size, Stamp stamp
   }
   object.writer = site_of(stamp);
   threads[thread].wrote[site_of(stamp) % 16] = stamp;
+  bool same_round = object.space == threadgroup || note_round(object, offset);
   if (writer.apart) {
-    contested = {&object, offset, size, stamp, writer, other};
+    contested = {&object, offset, size, stamp, writer, other, same_round};
     __builtin_memcpy(before, object.base + offset, size);
   } else if (other.apart) {
-    race(object, other.cell << object.shift, size, stamp, other.stamp, false, !written);
+    race(object, other.cell << object.shift, size, stamp, other.stamp, !written);
   }
 }
 
@@ -192,15 +218,16 @@ __WB_INLINE void overwrite(Object& object, long offset, size_t size, Stamp stamp
 void synchronise(const Object& object, size_t cell, unsigned thread, bool writes) {
   Thread& self = threads[thread];
   if (const Pairing* pairings = object.shared[atomic_writes]) {
-    self.acquired |=
-        gap(object, pairings[cell].first, thread) || gap(object, pairings[cell].second, thread);
+    if (gap(object, pairings[cell].first, thread) || gap(object, pairings[cell].second, thread)) {
+      self.acquired = max(self.acquired, unfenced);
+    }
   }
   if (!writes) return;
-  self.released = self.fenced;
+  self.released = self.fenced_at;
   if (object.space != device) return;
   Past& group = past[groups_begun - 1];
   group.released = barrier_at[device];
-  group.fenced = max(group.fenced, self.fenced);
+  group.fenced = max(group.fenced, self.fenced_at);
 }
 
 }  // namespace

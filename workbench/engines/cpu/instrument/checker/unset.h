@@ -6,6 +6,11 @@
 
 namespace {
 
+// No poison is likely to equal what a value is compared with. So this one leaves the zeros, and
+// turns round the test for equality that follows the read.
+constexpr unsigned char guess = 1;
+unsigned guessed;  // The site of such a read.
+
 // Returns what to read instead. `is_set` takes an offset.
 template <class IsSet>
 char* read_unset(const Object& object, long offset, size_t size, Stamp stamp, IsSet is_set) {
@@ -14,10 +19,11 @@ char* read_unset(const Object& object, long offset, size_t size, Stamp stamp, Is
   bool found = false;
   for (size_t i = 0; i < size; ++i) {
     bool unset = !is_set(offset + i) && !object.is_padding(offset + i);
-    spare_source[i] = unset ? poison : address[i];
+    spare_source[i] = !unset ? address[i] : poison == guess ? 0 : poison;
     if (unset && !found) log(unset_read, object, offset + i, size, stamp, 0);
     found |= unset;
   }
+  if (found && poison == guess) guessed = site_of(stamp);
   return spare_source;
 }
 

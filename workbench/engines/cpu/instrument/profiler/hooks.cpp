@@ -46,7 +46,7 @@ Table<Record> counts;
 
 // A sampled group stands for `weight` groups: itself and those that are passed over after it.
 size_t weight, next_group, groups_run, work;
-void (*kernel)(Fiber*);
+size_t budget;  // Of work. Zero runs every group.
 
 Record& count(unsigned site, unsigned object, unsigned lanes) {
   Record& record = counts[size_t(site) << 16 | object];
@@ -148,8 +148,8 @@ void barrier(Group* group) {
 // Spreads what is left of the budget over the groups that are left. The last is always run, and the
 // step is odd, so that it does not keep to one column of the grid.
 size_t step(size_t left) {
-  if (!settings.budget || !groups_run || left < 2) return 1;
-  size_t spare = max(settings.budget - min(work, settings.budget), settings.budget / 8);
+  if (!budget || !groups_run || left < 2) return 1;
+  size_t spare = max(budget - min(work, budget), budget / 8);
   size_t affordable = spare / (work / groups_run + 1) + 1;
   return left <= affordable ? 1 : min((left + affordable - 1) / affordable | 1, left - 1);
 }
@@ -159,19 +159,12 @@ size_t stride;
 void begin_group(Group* group) {
   const unsigned* groups = group->place.groups;
   size_t left = size_t(groups[0]) * groups[1] * groups[2] - groups_begun;
-  if (!groups_begun) kernel = group->thread;
-  if (groups_begun < next_group) {
-    ++groups_begun;
-    group->thread = [](Fiber*) {};
-    for (unsigned i = 0; i < group->simd_groups; ++i) group->runnable[i] = !i;
-    return;
-  }
+  if (groups_begun < next_group) return pass_over(*group);
   // The step is kept until the groups turn out to cost more than the first ones did.
-  if (stride == 1 || work > settings.budget) stride = max(stride, step(left));
+  if (stride == 1 || work > budget) stride = max(stride, step(left));
   weight = max<size_t>(1, min(stride, left - 1));
   next_group = groups_begun + weight;
   ++groups_run;
-  group->thread = kernel;
   enter(*group, objects);
 }
 
@@ -211,6 +204,7 @@ EXPORT const Hooks __wb_hooks = {begin_group, nullptr, barrier, simd};
 
 EXPORT const char* wb_configure(const char* data, long size, long*) {
   objects = configure<Memory>(data, size);
+  budget = *reinterpret_cast<const size_t*>(own_options);
   threads = pages<Thread>(max_threads);
   next_group = groups_run = work = 0, stride = 1;
   counts.clear();

@@ -27,7 +27,8 @@ _RECORD = np.dtype(
 
 def profile(runner: Runner, launch: Launch, listener: Profiler) -> Counted:
     run = Run(runner, launch, ProfileRewriter)
-    with run.watching(budget=BUDGET * listener.sample):
+    # A group that waits for another would wait for ever for one that is passed over.
+    with run.watching(struct.pack("Q", BUDGET * (listener.sample and not run.code.polls))):
         records, (groups_run,) = run.records(_RECORD), struct.unpack("Q", run.ask("groups_run"))
     counts, width = [], math.prod(launch.threadgroup)
     for record in records:

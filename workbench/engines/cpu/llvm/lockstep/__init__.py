@@ -99,7 +99,7 @@ def _for_simulation(module: Module, kernel: Function, target: build.Target) -> M
         return [site, each] if roots - memory.locals.keys() or _leaves(each) else [each]
 
     kernel.rewrite(numbered)
-    passes.drop_calls(module, "__wb_unset")
+    passes.drop_calls(module, "__wb_unset", "__wb_lifetime")
     passes.drop_debug_lines(module)
     # What is still a call must stay one: no site could be found for its accesses.
     module.rest = [line.replace(" alwaysinline ", " ") for line in module.rest]
