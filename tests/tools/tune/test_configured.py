@@ -96,6 +96,16 @@ def test_among_equals_on_a_noisy_machine_the_first_stands(fake, seed):
     assert "The machine is noisy" in repr(found)
 
 
+def test_an_interrupt_does_not_crown_one_that_ran_at_a_quieter_moment(fake):
+    def seconds(options):
+        if options["defines"]["A"] == 2:
+            raise KeyboardInterrupt
+        return 1e-3 if any(given["defines"]["A"] for _, given, _ in fake.runs) else 2e-3
+
+    found = fake.kernel(seconds, text="A").tune(space={"A": range(3)})
+    assert (found.best, found.stopped) == ({"A": 0}, "interrupt")
+
+
 def test_a_real_gain_shows_through_noise(fake):
     fake.noise = 0.5
     kernel = fake.kernel(lambda options: 1e-3 / options["defines"]["A"], text="A")

@@ -43,6 +43,7 @@ _IN_REACH = 1.3  # Of the best time. A few samples can be this far out.
 _MAX_HEATS = 10  # They go on while any trial's earlier time is below the winner's.
 _FINAL_SECONDS = 0.15  # For each finalist.
 _LEGS = 3  # A race may run this many times as long, while a wide gap is in doubt.
+_QUICK_SECONDS = 0.02
 _LONG_SECONDS = 0.1  # No noise makes a run of this length several times slower.
 _SETTINGS = "space constraints reference verify rtol atol fresh budget max_trials seed resume"
 _NOT_TUNED = ("device", "stream", "timeout")
@@ -63,6 +64,8 @@ def tune(kernel: Bindable, args: tuple, options: Mapping[str, Any]) -> Tuning:
         tuner.stopped = "interrupt"
         if not tuner.right():
             raise
+        with suppress(KeyboardInterrupt):
+            tuner.confirm()
     finally:
         losses = tuner.trials.losses(tuner.stopped == "interrupt")
         for loss in losses:
@@ -134,6 +137,13 @@ class _Tuner:
             self._race(field)
             if self._left() <= 0 and self._winner:
                 break
+
+    def confirm(self) -> None:
+        """After an interrupt, race the leader with the first, if that takes only a moment."""
+        field = [self._first(), self.right()[0]]
+        quick = all(median(self._done[point].samples) < _QUICK_SECONDS for point in field)
+        if self._winner is None and field[0] != field[1] and quick:
+            self._race(field)
 
     def result(self, losses: list[str]) -> Tuning:
         if not (right := self.right()):
