@@ -20,7 +20,6 @@ _ARTEFACTS = [
     (r"reference of type '(const )?thread .* cannot bind to a temporary", ""),
     # Classes convert both ways where a built-in type has a better way.
     (r"conditional expression is ambiguous.*(bfloat|packed_)", ""),
-    ("no matching", "initializer list|incomplete pack"),
     # A constexpr function with such an error in it can no longer be called.
     ("no matching", r"substitution failure \[with (?!.*\]: )"),
     # Apple's own builtins, which libraries call.
@@ -85,6 +84,8 @@ def problems(log: str, syntax: Syntax) -> Iterator[tuple[int, str, list[str]]]:
             continue
         if syntax.words[index][-1] == "=" and _NUMBER_AND_CLASS.match(message):
             continue
+        if message.startswith("no matching") and _passes_braces(found, syntax, index):
+            continue
         if "ambiguous" in message and _is_false_tie(found, syntax):
             continue
         if found.level == "error":
@@ -107,6 +108,14 @@ def _is_artefact(message: str, notes: list[str]) -> bool:
         re.search(pattern, message) and (not noted or any(re.search(noted, n) for n in notes))
         for pattern, noted in _ARTEFACTS
     )
+
+
+def _passes_braces(found: Diagnostic, syntax: Syntax, index: int) -> bool:
+    """Braces deduce nothing for our templates, where Apple's library has an overload."""
+    if syntax.words[index + 1] != "(" or all(note.file == dialect.FILE for note in found.notes):
+        return False
+    arguments = syntax.split(index + 2, syntax.partner[index + 1])
+    return any(syntax.words[start] == "{" for start, _ in arguments)
 
 
 def _is_false_tie(found: Diagnostic, syntax: Syntax) -> bool:
