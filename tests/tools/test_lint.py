@@ -115,3 +115,40 @@ def test_check_has_an_invalid_error_and_the_outputs():
     report = wb.kernel(BODY, ["x"], ["out"]).check(mx.arange(8.0))
     assert [(f.kind, f.severity, f.line) for f in report.findings] == [("invalid", "error", 2)]
     np.testing.assert_array_equal(report.outputs, np.minimum(np.arange(8), 4))
+
+
+def test_a_buffers_index_is_bounded():
+    (found,) = wb.lint("kernel void k(device float* out [[buffer(31)]]) {}").findings
+    assert found.message == "a buffer's index must be from 0 to 30"
+
+
+def test_the_library_must_be_included():
+    (found,) = wb.lint(FILE.replace("#include <metal_stdlib>", "") % "*out = exp(*out);").findings
+    assert "#include <metal_stdlib>" in found.cure
+
+
+def test_a_bfloat_or_an_infinity_is_a_float():
+    body = "uint i = thread_position_in_grid.x;\nout[i] = i & 1 ? x[i] : -INFINITY;"
+    report = wb.kernel(body, ["x"], ["out"]).check(mx.ones(8, mx.bfloat16))
+    (found,) = (found for found in report.findings if found.kind == "invalid")
+    assert (found.line, found.message) == (2, "cannot assign a float to a bfloat")
+
+
+def test_what_metal_4_1_adds_runs():
+    body = """
+        uint i = thread_position_in_grid.x;
+        threadgroup atomic_float total;
+        if (i == 0)
+            atomic_store_explicit(&total, 0, memory_order_release, mem_flags::mem_threadgroup);
+        threadgroup_barrier(mem_flags::mem_threadgroup, memory_order_acq_rel);
+        atomic_fetch_add_explicit(&total, 1, memory_order_relaxed);
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        uint* own = out + 3 * i;
+        own[0] = atomic_load_explicit(&total, memory_order_acquire);
+        own[1] = interleave(ushort(i), ushort(0xffff));
+        own[2] = deinterleave(own[1]).x;"""
+    kernel = wb.kernel(body, [], ["out"], metal="4.1")
+    with warnings.catch_warnings(action="error"):
+        out = kernel(shape=(4, 3), dtype=mx.uint32, grid=4)
+    want = [[4, 0xAAAAAAAA | even, i] for i, even in enumerate([0, 1, 4, 5])]
+    np.testing.assert_array_equal(out, want)

@@ -226,7 +226,7 @@ def _for_unknown(name: str, message: str, source: Source) -> str:
     if "did you mean 'metal::" in message:
         return "Add `using namespace metal;` after `#include <metal_stdlib>`."
     if not source.preamble:
-        return ""
+        return f"If it is a macro, give it as -D {name}=... (defines=)." * name.isupper()
     if name.endswith(("_shape", "_strides", "_ndim")):
         return "Only an input with at least one dimension has a _shape, _strides and _ndim."
     return (

@@ -347,3 +347,16 @@ def test_the_card_says_when_the_launch_and_the_checker_differ(
     cell = run("%%metal k -i a -o out --check\n" + INDEX + "out[i] = a[i] + 1;")
     assert ("The launch and the checker disagree." in cell.text) == differs
     assert ("elements differ from the checked run" in cell.html) == differs
+
+
+@pytest.mark.parametrize("flag", ["", "--check"])
+def test_a_line_that_apple_refuses_is_marked_and_the_output_is_bound(run, names, flag):
+    cell = run(f"%%metal low -i a -o out --device cpu {flag}\n{INDEX}out[i] = min(a[i], 4);\n")
+    np.testing.assert_array_equal(names["out"], np.minimum(A, 4))
+    assert "Apple's compiler would refuse line 3: call to 'min' is ambiguous" in cell.text
+    assert "wb-marked wb-warning" in cell.html
+
+
+def test_the_version_of_metal_is_a_flag(run, names):
+    run("%%metal -i a -o out --device cpu --metal 4.1\n" + INDEX + "out[i] = __METAL_VERSION__;")
+    assert names["out"][0] == 410

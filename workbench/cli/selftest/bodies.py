@@ -31,8 +31,9 @@ def _attributes(grid: tuple[int, ...], threadgroup: tuple[int, ...]) -> dict[str
         "threadgroups_per_grid": -(-np.array(grid) // threadgroup),
         "thread_index_in_threadgroup": index,
         "threads_per_simdgroup": 32,
-        "thread_execution_width": 32,
     }
+    if grid[1] > 1:  # A kernel may have only one of the two names.
+        wants["thread_execution_width"] = wants.pop("threads_per_simdgroup")
     for kind, width in (("simdgroup", 32), ("quadgroup", 4)):
         wants[f"thread_index_in_{kind}"] = index % width
         wants[f"{kind}_index_in_threadgroup"] = index // width

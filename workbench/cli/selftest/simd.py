@@ -51,7 +51,8 @@ def _rows(prefix: str, type: str, active: np.ndarray, *operands: np.ndarray) -> 
         yield row("@_or(x)", fold(np.bitwise_or, x, peers, 0))
         yield row("@_xor(x)", fold(np.bitwise_xor, x, peers, 0))
     yield read("@_broadcast(x, 2)", 2)
-    yield read("@_broadcast_first(x)", first % size)
+    if scalar != "bfloat":  # MLX's preamble does not add this one.
+        yield read("@_broadcast_first(x)", first % size)
     yield read(f"@_shuffle(x, ushort((i * 3 + 1) % {size}))", (i * 3 + 1) % size)
     yield read("@_shuffle_xor(x, 3)", lane ^ 3)
     yield read("@_shuffle_up(x, 3)", np.where(lane < 3, lane, lane - 3))

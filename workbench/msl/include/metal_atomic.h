@@ -35,6 +35,15 @@ enum thread_scope {
 
 __WB_INLINE void threadgroup_barrier(mem_flags flags) { __wb::barrier(uint(flags) & 3); }
 __WB_INLINE void simdgroup_barrier(mem_flags flags) { __wb::simd_barrier(uint(flags) & 3); }
+// Metal 4.1's. A barrier here is already as strong as any order asks.
+__WB_INLINE void threadgroup_barrier(mem_flags flags, memory_order,
+                                     thread_scope = thread_scope_threadgroup) {
+  threadgroup_barrier(flags);
+}
+__WB_INLINE void simdgroup_barrier(mem_flags flags, memory_order,
+                                   thread_scope = thread_scope_simdgroup) {
+  simdgroup_barrier(flags);
+}
 __WB_INLINE void atomic_thread_fence(mem_flags flags, memory_order order,
                                      thread_scope = thread_scope_device) {
   if (order != memory_order_relaxed) __wb::fence(uint(flags) & 3);
@@ -69,39 +78,43 @@ struct ordered {
 
 }  // namespace __impl
 
+// The last parameter of each is Metal 4.1's. Both memories are fenced, whatever it says.
 template <class T>
-__WB_INLINE T atomic_load_explicit(const volatile _atomic<T>* object, memory_order order) {
+__WB_INLINE T atomic_load_explicit(const volatile _atomic<T>* object, memory_order order,
+                                   mem_flags = {}) {
   return __impl::ordered(order).after(__wb::atomic_load(&object->__value));
 }
 
 template <class T, class U>
-__WB_INLINE void atomic_store_explicit(volatile _atomic<T>* object, U value, memory_order order) {
+__WB_INLINE void atomic_store_explicit(volatile _atomic<T>* object, U value, memory_order order,
+                                       mem_flags = {}) {
   __impl::ordered(order).after((__wb::atomic_store(&object->__value, T(value)), 0));
 }
 
 template <class T, class U>
-__WB_INLINE T atomic_exchange_explicit(volatile _atomic<T>* object, U value, memory_order order) {
+__WB_INLINE T atomic_exchange_explicit(volatile _atomic<T>* object, U value, memory_order order,
+                                       mem_flags = {}) {
   return __impl::ordered(order).after(__wb::atomic_exchange(&object->__value, T(value)));
 }
 
 template <class T, class U>
 __WB_INLINE bool atomic_compare_exchange_weak_explicit(volatile _atomic<T>* object, T* expected,
-                                                       U desired, memory_order order,
-                                                       memory_order) {
+                                                       U desired, memory_order order, memory_order,
+                                                       mem_flags = {}) {
   return __impl::ordered(order).after(
       __wb::atomic_compare_exchange(&object->__value, expected, T(desired)));
 }
 
-#define __WB_FETCH(name, op, operand)                                          \
-  template <class T, class U>                                                  \
-  __WB_INLINE T atomic_##name##_explicit(volatile _atomic<T>* object, U value, \
-                                         memory_order order) {                 \
-    static_assert(is_integral_v<T> || __wb::Op::op == __wb::Op::add,           \
-                  "Metal has no atomic_" #name                                 \
-                  "_explicit for floats. Use a loop around "                   \
-                  "atomic_compare_exchange_weak_explicit");                    \
-    return __impl::ordered(order).after(                                       \
-        __wb::atomic_fetch<__wb::Op::op>(&object->__value, T(operand)));       \
+#define __WB_FETCH(name, op, operand)                                                              \
+  template <class T, class U>                                                                      \
+  __WB_INLINE T atomic_##name##_explicit(volatile _atomic<T>* object, U value, memory_order order, \
+                                         mem_flags = {}) {                                         \
+    static_assert(is_integral_v<T> || __wb::Op::op == __wb::Op::add,                               \
+                  "Metal has no atomic_" #name                                                     \
+                  "_explicit for floats. Use a loop around "                                       \
+                  "atomic_compare_exchange_weak_explicit");                                        \
+    return __impl::ordered(order).after(                                                           \
+        __wb::atomic_fetch<__wb::Op::op>(&object->__value, T(operand)));                           \
   }
 __WB_FETCH(fetch_add, add, value)
 __WB_FETCH(fetch_sub, add, -T(value))

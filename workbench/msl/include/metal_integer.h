@@ -74,6 +74,25 @@ __WB_INTEGER(rotate, 2, (T x, T n), bits<T>(x) << (raw(n) % width<T>) | bits<T>(
 #undef __WB_RESULT
 #undef __WB_INTEGER
 
+// Metal 4.1's: the bits of two numbers in turn, and back.
+template <class T, class Wide = __impl::sized<sizeof(T), ushort, uint, ulong, void>>
+__WB_INLINE constexpr enable_if_t<__impl::kind<T> == 'u', Wide> interleave(T even, T odd) {
+  Wide both = 0;
+  for (uint i = 0; i < __impl::width<T>; ++i)
+    both |= Wide((even >> i & 1) | (odd >> i & 1) << 1) << 2 * i;
+  return both;
+}
+template <class T>
+__WB_INLINE constexpr auto interleave(__types::vec<T[2]> v) {
+  return interleave(v.x, v.y);
+}
+template <class Wide, class T = __impl::sized<sizeof(Wide), void, uchar, ushort, uint>>
+__WB_INLINE constexpr enable_if_t<__impl::kind<Wide> == 'u', vec<T, 2>> deinterleave(Wide both) {
+  vec<T, 2> v = 0;
+  for (uint i = 0; i < __impl::width<Wide>; ++i) v[i % 2] |= T(both >> i & 1) << i / 2;
+  return v;
+}
+
 // A signed field keeps its sign.
 template <class A, class T = __impl::integer<A>>
 __WB_INLINE constexpr T extract_bits(A x, uint offset, uint bits) {

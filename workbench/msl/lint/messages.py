@@ -71,6 +71,7 @@ _WORDINGS = [
 ]
 # In OpenCL, `n += object` does not look for the object's conversions.
 _NUMBER_AND_CLASS = re.compile(r"invalid operands .*' and '(?![^']*\b[a-z_]+[234]')")
+_VECTOR = re.compile(r"\b(packed_)?(float|half|int)[234]\b")
 _TO_BFLOAT = re.compile(
     r"no known conversion from '[^']*\b(float|half)'.* to '[^']*bfloat[^'234]*'"
 )
@@ -84,6 +85,8 @@ def problems(log: str, syntax: Syntax) -> Iterator[tuple[int, str, list[str]]]:
             continue
         if syntax.words[index][-1] == "=" and _NUMBER_AND_CLASS.match(message):
             continue
+        if message.startswith("excess elements") and _VECTOR.search(syntax.text):
+            continue  # A vector's lanes need no braces of their own, but a class's would.
         if message.startswith("no matching") and _passes_braces(found, syntax, index):
             continue
         if "ambiguous" in message and _is_false_tie(found, syntax):

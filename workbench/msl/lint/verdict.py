@@ -119,6 +119,7 @@ def _errors(
 ) -> Iterator[CompileError]:
     """The first of each line, since the others mostly follow from it."""
     source, by_line = syntax.source, dict[object, tuple[int, str, list[str]]]()
+    told = set[str]()
     for index, message, notes in problems:
         if any(each.start <= index < each.end for each in unjudged):
             continue
@@ -128,7 +129,10 @@ def _errors(
             index = next((i for i in named if syntax.words[i] == syntax.words[index]), index)
         token = syntax.tokens[index]
         if diagnostics.is_judged(token.file, source):
-            by_line.setdefault((token.file, token.line), (index, message, notes))
+            is_name = message.startswith("use of undeclared")  # Each is told of once.
+            if not (is_name and message in told):
+                by_line.setdefault((token.file, token.line), (index, message, notes))
+            told.add(message)
     for index, message, notes in sorted(by_line.values())[:MAX_ERRORS]:
         token = syntax.tokens[index]
         line = diagnostics.line_of(source, token.file, token.line) or ""

@@ -42,6 +42,18 @@ struct bfloat;
 }
 using metal::__types::bfloat;
 
+// An object that a trait imagines is in `thread`, so that it has its class's usual methods.
+namespace metal {
+template <bool>
+struct __if_class {};
+template <>
+struct __if_class<true> {
+  using type = void;
+};
+template <class T, class = typename __if_class<__is_class(T)>::type>
+__THREAD T&& declval() __PREFERRED;
+}  // namespace metal
+
 #define as_type __any_as_type
 #include "metal_traits.h"
 #undef as_type
@@ -52,6 +64,7 @@ namespace metal {
 // To Apple's compiler, a type in `thread` is that type itself.
 template <class T> struct remove_reference<__THREAD T&> { using type = T; };
 template <class T> struct remove_reference<__THREAD T&&> { using type = T; };
+template <class T> struct remove_reference<__generic T&> { using type = T; };
 template <class T> struct remove_pointer<__THREAD T*> { using type = T; };
 template <class T> struct remove_addrspace<__THREAD T> { using type = T; };
 template <class T> struct remove_addrspace<__DEVICE T> { using type = T; };
@@ -91,6 +104,12 @@ namespace __types {
 
 using namespace __impl;
 
+// As templates, these leave a class trivial.
+#define __VOLATILE(Self)                                           \
+  template <class = void> Self(const volatile Self&);              \
+  template <class = void> void operator=(const Self&) volatile;    \
+  template <class = void> void operator=(const volatile Self&) volatile;
+
 struct bfloat {
   ushort __bits;
   bfloat() = default;
@@ -98,8 +117,7 @@ struct bfloat {
   constexpr bfloat(U) : __bits() {}
   template <class U, enable_if_t<is_real<U> != __is_class(U) && !is_vector_v<U>, long> = 0>
   constexpr explicit bfloat(U) : __bits() {}
-  template <class = void> bfloat(const volatile bfloat&);
-  template <class = void> void operator=(const bfloat&) volatile;
+  __VOLATILE(bfloat)
   constexpr operator float() const volatile { return 1; }
   constexpr explicit operator half() const volatile { return 1; }
   template <class T, enable_if_t<is_same_v<T, half>, int> = 0>
@@ -124,6 +142,8 @@ template <class U, int N> struct cast<U, N, enable_if_t<lanes<operand<U>> == N |
 template <class T, int N, class, class... U> struct parts_of {};
 template <class T, int N, class... U> struct parts_of<T, N, enable_if_t<(count<operand<U>> + ...) == N>, U...>
     : enable_if<((!lanes<U> || is_same_v<element<U>, T>) && ...), int> {};
+// A scalar and a pair are one lane short, but Apple's compiler is known to take them.
+template <class T> struct parts_of<T, 4, void, T, vec<T[2]>> : is<int> {};
 template <class T, int N, class... U> using parts = parts_of<T, N, void, U...>;
 
 template <class T, int N, bool Packed>
@@ -141,8 +161,7 @@ struct alignas(sizeof(T) * (Packed ? 1 : N == 3 ? 4 : N & -N)) vec<T[N], Packed>
   // Braces may leave lanes out, and may not narrow.
   constexpr vec(std::initializer_list<T> v) : storage<T, N>() { __fill(v[0], v[1], v[2], v[3]); }
   constexpr vec(const vec<T[N], !Packed>&) : storage<T, N>() {}
-  template <class = void> vec(const volatile vec&);
-  template <class = void> void operator=(const vec&) volatile;
+  __VOLATILE(vec)
 
   constexpr const T& operator[](int) const volatile { return const_cast<const vec&>(*this).x; }
   constexpr T& operator[](int) volatile { return const_cast<vec&>(*this).x; }
@@ -172,7 +191,7 @@ template <class A, class B> struct operands<A, B, valid<met<A, B>>> : is<met<A, 
   constexpr Result<__MET> operator op(A, B) __MEETING(__MET, A, B) { return 1; }
 #define __ARITHMETIC(op, Result)                                                               \
   __OPERATOR(op, Result)                                                                       \
-  template <class A, class B>                                                                  \
+  template <class A, class B = bare<A>>                                                        \
   constexpr enable_if_t<count<Result<met<bare<A>, B>>> == count<bare<A>>, A>&                  \
   operator op##=(A& a, B) __MEETING(bare<A>, bare<A>, B)                       \
       __REFUSE(is_const_v<A>, "cannot assign to a read-only variable") { return a; }
@@ -225,8 +244,7 @@ struct matrix {
   constexpr matrix(U...) : columns() {}
   constexpr matrix(std::initializer_list<__column>) : columns() {}
   template <class U> constexpr explicit matrix(matrix<U, Columns, Rows>) : columns() {}
-  template <class = void> matrix(const volatile matrix&);
-  template <class = void> void operator=(const matrix&) volatile;
+  __VOLATILE(matrix)
 #define __COLUMN(space, self) \
   constexpr space __column& operator[](int i) self { return (space __column&)columns[i]; }
   __IN_EACH_SPACE(__COLUMN)
@@ -273,4 +291,4 @@ __VECTORS(uint) __VECTORS(long) __VECTORS(ulong) __VECTORS(half) __VECTORS(bfloa
 #define __MATRICES(T, C) __MATRIX(T, C, 2) __MATRIX(T, C, 3) __MATRIX(T, C, 4)
 __MATRICES(half, 2) __MATRICES(half, 3) __MATRICES(half, 4)
 __MATRICES(float, 2) __MATRICES(float, 3) __MATRICES(float, 4)
-// clang-format on
+    // clang-format on
