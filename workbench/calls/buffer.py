@@ -196,10 +196,10 @@ def engine_of(
         for value in values:
             if isinstance(value, Buffer):
                 return value._engine
-        for value in filter(is_struct, values):
-            for _, member in members_of("", value):
-                if isinstance(member, Buffer):
-                    return member._engine
+            if is_struct(value):
+                for _, member in members_of("", value):
+                    if isinstance(member, Buffer):
+                        return member._engine
     return engine_for(default if device is None else device)
 
 

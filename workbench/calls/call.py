@@ -42,7 +42,7 @@ class Call(NamedTuple):
         if _interceptors:
             interceptor = _interceptors[-1]
             return eager.run(lambda: interceptor(self), launch, "it is being checked")
-        if reason := engine.why_eager(launch):
+        if launch.inputs and (reason := engine.why_eager(launch)):
             return eager.run(lambda: engine.run(launch), launch, reason)
         return engine.run(launch)
 
@@ -114,7 +114,7 @@ class Call(NamedTuple):
     def _validate(self) -> None:
         """Only a real run minds where its Buffers are: the tools work on copies."""
         for argument in self.launch.arguments:
-            if (held := argument.storage) and held.device != (label := str(self.engine.device)):
+            if (held := argument.storage) and held.device != (label := self.engine.device._label):
                 raise LaunchError(
                     f"the Buffer given for {argument.name!r} is on {held.device}, but the launch"
                     f" is on {label}. Copy it with wb.Buffer(buffer, device={label!r})."

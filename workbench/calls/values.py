@@ -14,6 +14,7 @@ from workbench.errors import LaunchError, did_you_mean
 
 MAX_INT = 2**31 - 1  # MLX holds sizes as ints.
 
+_NO_STRUCTS = frozenset((mx.array, np.ndarray, int, float))
 _SPELLINGS = {
     **{name.removesuffix("_t"): dtype for dtype, name in METAL_NAMES.items()},
     **{name: dtype for dtype, name in METAL_NAMES.items()},
@@ -145,6 +146,8 @@ def is_record(value: Any) -> bool:
 
 def is_struct(value: Any) -> bool:
     """Whether it is a dict by member, or a list of them."""
+    if type(value) in _NO_STRUCTS:  # Asking `Mapping` is slow, and each call asks.
+        return False
     first = value[0] if isinstance(value, list | tuple) and value else value
     return isinstance(first, Mapping)
 

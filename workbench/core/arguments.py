@@ -5,6 +5,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import mlx.core as mx
@@ -68,7 +69,7 @@ class Argument:
     storage: Storage | None = None  # Its memory, if that is on a device already.
     addresses: tuple[Address, ...] = ()
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.size
 
@@ -123,7 +124,7 @@ class Input(Argument):
 
     def __init__(self, name: str, array: mx.array, contiguous: bool = True) -> None:
         self.name, self.array, self.contiguous = name, array, contiguous
-        self.shape, self.dtype = array.shape, array.dtype
+        self.shape, self.dtype, self.nbytes = array.shape, array.dtype, array.nbytes
 
     @property
     def strides(self) -> list[int]:
@@ -182,13 +183,12 @@ class InPlace(Argument):
 
     def __init__(self, name: str, array: np.ndarray, dtype: mx.Dtype, writable: bool) -> None:
         self.name, self.array, self.writable = name, array, writable
-        self.shape, self.dtype = array.shape, dtype
+        self.shape, self.dtype, self.nbytes = array.shape, dtype, array.nbytes
 
     @property
     def identity(self) -> Hashable:
-        array = self.array
-        order = array.flags.c_contiguous or (array.shape, array.strides)
-        return array.ctypes.data, array.nbytes, order
+        facts = self.array.__array_interface__  # Its strides are None if it is contiguous.
+        return facts["data"][0], self.nbytes, facts["strides"] and (self.shape, facts["strides"])
 
     def copy_to(self, memory: Memory) -> None:
         self.view(memory)[...] = self.array

@@ -43,5 +43,4 @@ def to_bytes(numbers: Any, dtype: mx.Dtype) -> bytes:
     """A number, or a list of them, as a kernel reads it."""
     if dtype == mx.bfloat16:
         return bits_of(mx.array(np.array(numbers, np.float32)).astype(dtype)).tobytes()
-    with np.errstate(all="ignore"):
-        return np.array(numbers, NUMPY[dtype]).tobytes()
+    return np.array(numbers, NUMPY[dtype]).tobytes()

@@ -48,8 +48,9 @@ def select(device: Device | str) -> None:
 def engine_for(device: Device | str | None) -> Engine:
     if device is None:
         device = os.environ.get("WORKBENCH_DEVICE", "").strip()
-        if not device:
-            return next(engines[0] for kind in KINDS if (engines := _engines(kind)))
+        for kind in () if device else KINDS:
+            if found := _engines(kind):
+                return found[0]
     label = str(device).strip().lower() if isinstance(device, Device | str) else repr(device)
     kind, colon, number = (part.strip() for part in label.partition(":"))
     if kind not in KINDS or (colon and not number.isdecimal()):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -32,7 +33,11 @@ class Device:
     index: int = 0
 
     def __str__(self) -> str:
-        """The label that ``device=`` takes."""
+        return self._label
+
+    @cached_property
+    def _label(self) -> str:
+        """What ``device=`` takes."""
         return f"cuda:{self.index}" if self.kind == "cuda" else self.kind
 
 
@@ -116,7 +121,7 @@ class Engine(ABC):
 
     def why_eager(self, launch: Launch) -> str:
         """Why the launch cannot wait in MLX's graph, or "" if it will."""
-        return f"it is on {self.device}"
+        return f"it is on {self.device._label}"
 
     def slowdowns(self) -> tuple[str, ...]:
         """What, in the way that it was set up, makes its times too long."""

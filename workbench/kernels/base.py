@@ -150,7 +150,9 @@ class BaseKernel(Bindable):
         outputs = call.run()
         call.warn_if_invalid(self._told)
         # A lazy launch costs MLX less than binding it costs us, so the next one skips that.
-        repeat = None if launch.warnings or launch.is_empty else engine.shortcut(launch)
+        repeat = (
+            engine.lazy and not (launch.warnings or launch.is_empty) and engine.shortcut(launch)
+        )
         if repeat and [*map(id, args)] == [*map(id, launch.inputs)]:
             remember(self._shortcuts, _key(args, options), (engine, repeat))
         return returned(outputs)

@@ -1,6 +1,6 @@
 """Matches Python values to the parameters of a whole-file kernel."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -8,9 +8,9 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.calls.buffer import Buffer
-from workbench.calls.values import is_record, shown, to_array, to_number, to_typed
+from workbench.calls.values import is_record, is_struct, shown, to_array, to_number, to_typed
 from workbench.core.arguments import Argument, Bytes, InPlace, Input
-from workbench.core.dtypes import BY_NAME, NUMPY, bits_of, name_of, to_bytes
+from workbench.core.dtypes import BY_NAME, bits_of, name_of, to_bytes
 from workbench.core.launch import Parameter
 from workbench.errors import LaunchError
 
@@ -30,7 +30,7 @@ def bind(parameter: Parameter, value: Any) -> Argument:
         return resident
     if isinstance(value, np.ndarray):
         return _numpy(parameter, value)
-    if isinstance(value, Mapping):
+    if is_struct(value):
         raise LaunchError(f"parameter {name!r} is no struct, so it cannot take a dict.")
     if writable:
         kind = "an MLX array" if isinstance(value, mx.array) else shown(value)
@@ -94,10 +94,11 @@ def _numpy(parameter: Parameter, array: np.ndarray) -> Argument:
             return InPlace(name, array[..., None].view(np.uint8), mx.uint8, writable)
         except ValueError as error:
             raise LaunchError(f"parameter {name!r}: {error}") from None
-    if array.dtype.isnative and array.dtype.name in BY_NAME:
-        dtype = BY_NAME[array.dtype.name]
+    if array.dtype.isnative and (dtype := BY_NAME.get(array.dtype.name)):
         _check_array(parameter, dtype, array.nbytes)
-        return InPlace(name, array.view(NUMPY[dtype]), dtype, writable)
+        return InPlace(
+            name, array.view(np.uint16) if dtype == mx.bfloat16 else array, dtype, writable
+        )
     if writable:
         wanted = name_of(parameter.dtype or mx.float32)
         raise LaunchError(

@@ -232,12 +232,13 @@ def kernel(
 
 def _input(name: str, given: Any, contiguous: bool, borrow: bool) -> Argument:
     """``borrow`` is for an engine that copies a NumPy array anyway: MLX would copy it again."""
-    if type(given) is not mx.array:
-        if isinstance(given, Buffer):
-            return given._resident(name, writable=False)
-        large = type(given) is np.ndarray and given.size > 4096 and given.dtype in NUMPY.values()
-        if large and borrow and contiguous:
-            return InPlace(name, given, BY_NAME[given.dtype.name], writable=False)
+    if type(given) is mx.array and given.dtype != mx.float64:
+        return Input(name, given, contiguous)
+    if isinstance(given, Buffer):
+        return given._resident(name, writable=False)
+    large = type(given) is np.ndarray and given.size > 4096 and given.dtype in NUMPY.values()
+    if large and borrow and contiguous:
+        return InPlace(name, given, BY_NAME[given.dtype.name], writable=False)
     return Input(name, to_array(given, f"input {name!r}"), contiguous)
 
 

@@ -65,6 +65,7 @@ class Dispatch(Job):
         self.pointers = [
             (index, offset, target)
             for index, argument in enumerate(launch.arguments)
+            if argument.addresses
             for offset, target, _ in argument.addresses
         ]
         self._path = str(library(False))
@@ -126,23 +127,16 @@ class Dispatch(Job):
 
     def _request(self, repeats: int) -> Request:
         self._load()
-        for index, place in enumerate(self._places):
-            if type(place) is Placed and place.block.stale:
-                raise unfinished(self._launch.arguments[index].name, place.block.stale)
         # A block has one address in a launch, or the compiler's checks for overlap would be fooled.
         written = self._written()
-        places = [
-            (
-                p.block.offset,
-                p.block.size,
-                p.block in written,
-                p.block.start + p.origin,
-                p.nbytes - p.origin,
-            )
-            if type(p) is Placed
-            else p
-            for p in self._places
-        ]
+        places: list[Any] = [*self._places]
+        for index, place in enumerate(places):
+            if type(place) is Placed:
+                block, nbytes, _, origin = place
+                if block.stale:
+                    raise unfinished(self._launch.arguments[index].name, block.stale)
+                where = block.start + origin, nbytes - origin
+                places[index] = block.offset, block.size, block in written, *where
         threads = math.prod(self._launch.grid)
         return (
             "launch",

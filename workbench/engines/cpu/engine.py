@@ -147,8 +147,7 @@ class CpuEngine(Engine):
         return ready
 
     def _dispatch(self, launch: Launch, transfer: Transfer) -> tuple[Dispatch, Program]:
-        pairs = zip(launch.arguments, transfer.places, strict=True)
-        places = [_resident(argument) if place is None else place for argument, place in pairs]
+        places = list(map(_place, launch.arguments, transfer.places))
         code, library, shape, _ = self._ready(launch, are_apart(places))
         return Dispatch(self.runner, launch, library, shape, places, code.prints), code
 
@@ -235,7 +234,9 @@ def _announce_copy(name: str, started: float, places: Sequence[object]) -> None:
         events.announce(events.Event("copy", name, started, seconds, "cpu", {"bytes": nbytes}))
 
 
-def _resident(argument: Argument) -> Placed:
+def _place(argument: Argument, copy: Placed | bytes | None) -> Placed | bytes:
+    if copy is not None:
+        return copy
     storage = argument.storage
-    assert isinstance(storage, CpuStorage)
+    assert type(storage) is CpuStorage
     return Placed(storage.block(), storage.nbytes, argument.writable)

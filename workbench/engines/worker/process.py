@@ -31,6 +31,7 @@ class Job:
     """What a request is for. It lives, with whatever it refers to, until the request has ended."""
 
     name = "the worker"  # What messages call it.
+    starts_worker = False  # Whether it calls `Worker.start` itself, which costs a system call.
 
     def finish(self, reply: Any) -> None:
         """Called in order, on whichever thread reads the reply."""
@@ -88,7 +89,8 @@ class Worker:
     def post(self, request: Request, job: Job) -> None:
         """Queue a request whose reply is small. A later call raises any fault."""
         with self.lock:
-            self.start()
+            if not job.starts_worker:
+                self.start()
             if len(self._queued) >= _MAX_QUEUED:
                 self._collect(_MAX_QUEUED // 2)
             try:

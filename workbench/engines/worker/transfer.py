@@ -1,12 +1,12 @@
 """A launch's arguments as bytes in the host's memory, and its results as arrays again."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import mlx.core as mx
 
-from workbench.core.arguments import Argument, Table
+from workbench.core.arguments import Argument, Memory, Table
 from workbench.core.launch import Launch
 from workbench.engines.worker import arena
 
@@ -34,17 +34,24 @@ class Transfer:
         self._stagger = stagger  # See `Arena.allocate`.
         self._arena = arena.shared()
         self._copied: dict[Hashable, Placed] = {}
-        copied = [a for a in launch.arguments if private or a.storage is None]
-        self._require_room(copied)
-        mx.eval(launch.inputs)
+        self._written: list[tuple[Argument, Memory]] = []
+        self.places: list[Placed | bytes | None] = []
+        arrays: dict[int, Argument] = {}
+        for index, argument in enumerate(launch.arguments):
+            is_inline = argument.is_constant and (
+                len(data := argument.data) <= _MAX_INLINE or type(argument) is Table
+            )
+            self.places.append(data if is_inline else None)
+            if not is_inline and (private or argument.storage is None):
+                arrays[index] = argument
+        if arrays:
+            self._require_room(arrays.values())
+            mx.eval(launch.inputs)
         self.started = time.perf_counter()  # When the inputs were ready, and copying began.
-        places = {argument: self._place(argument) for argument in copied}
-        self.places = [places.get(argument) for argument in launch.arguments]
-        self._written = [
-            (a, place.block.bytes)
-            for a, place in places.items()
-            if type(place) is Placed and a.writable
-        ]
+        for index, argument in arrays.items():
+            place = self.places[index] = self._place(argument)
+            if argument.writable:
+                self._written.append((argument, place.block.bytes))
 
     @property
     def is_awaited(self) -> bool:
@@ -63,22 +70,17 @@ class Transfer:
 
     def close(self) -> None:
         """Let other launches have the memory. Not before the worker has finished with it."""
-        blocks = [place.block for place in self._copied.values()]
-        self._copied, self.places, self._written = {}, [], []
-        if blocks:
-            self._arena.give_back(blocks)
+        copied, self._copied, self.places, self._written = self._copied, {}, [], []
+        if copied:
+            self._arena.give_back([place.block for place in copied.values()])
 
-    def _require_room(self, copied: list[Argument]) -> None:
+    def _require_room(self, copied: Iterable[Argument]) -> None:
         # An output is held twice while it is copied out. A strided view may span next to nothing.
         sizes = [(a.nbytes * (a.contiguous + a.is_output), a.name) for a in copied]
         if (total := sum([size for size, _ in sizes])) >= arena.SMALL:
             self._arena.require(total, f"'{max(sizes)[1]}' and the launch's other arrays")
 
-    def _place(self, argument: Argument) -> Placed | bytes:
-        if argument.is_constant and (
-            len(data := argument.data) <= _MAX_INLINE or type(argument) is Table
-        ):
-            return data
+    def _place(self, argument: Argument) -> Placed:
         identity, (nbytes, origin) = argument.identity, argument.span
         if (place := self._copied.get(identity)) is not None:
             if argument.writable:
