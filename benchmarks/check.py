@@ -91,7 +91,7 @@ def main() -> None:
             "tiled 128² matmul: oclgrind --data-races",
             f"{(peer := oclgrind(128) - oclgrind(16)):.2f} s",
         )
-        row("  ratio", f"{peer / ours:.0f}×", "at least 30×", peer >= 30 * ours)
+        row("  ratio", f"{peer / ours:.0f}×", "at least 50×", peer >= 50 * ours)
         row("", "", "aim: 100×", peer >= 100 * ours)
     else:
         print("oclgrind-kernel is not installed, so there is no ratio.")

@@ -398,6 +398,21 @@ def test_a_timeout_names_the_loop_that_never_ends_and_a_thread_in_it():
     assert caught.value.timed_out
 
 
+def test_a_compare_and_swap_that_never_ends_on_a_nan():
+    kernel = body(
+        """float old = atomic_load_explicit(out, memory_order_relaxed), seen;
+        do {
+          seen = old;
+          atomic_compare_exchange_weak_explicit(
+              out, &old, seen + x[i], memory_order_relaxed, memory_order_relaxed);
+        } while (seen != old);""",
+        atomic=True,
+    )
+    assert kernel.check(X, init=0).outputs[0] == X.sum()
+    with pytest.raises(wb.KernelFault, match="Thread 1 was in the loop from line 2 to line 6"):
+        kernel.check(mx.array([mx.nan, 1]), init=0, timeout=0.2)
+
+
 def test_a_pointer_may_be_moved_into_another_buffer():
     text = START + "const device float *p = a + 3, *q = b; out[i] = (p + (q - p))[i];"
     report = wb.kernel(text, inputs=["a", "b"], outputs=["out"]).check(X, -X)

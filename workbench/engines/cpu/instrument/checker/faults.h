@@ -52,6 +52,7 @@ Stamp now, group_start;
 Stamp barrier_at[2];  // By space: the last barrier that named it.
 Stamp bare_barrier_at;  // The last that named no memory.
 Stamp met_at[32];       // By SIMD group: when its lanes last waited for each other.
+Stamp unbroken_since;   // The group's start, or its last barrier of any kind.
 Stamp any_simd_barrier_at, any_barrier_at;
 unsigned any_barrier;  // The site of the last.
 

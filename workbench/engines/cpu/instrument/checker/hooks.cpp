@@ -36,7 +36,7 @@ void begin_group(Group* group) {
   }
   bool runs = is_to_run();
   runs ? enter(*group, objects) : pass_over(*group);
-  group_start = barrier_at[device] = barrier_at[threadgroup] = now += tick;
+  unbroken_since = group_start = barrier_at[device] = barrier_at[threadgroup] = now += tick;
   past[groups_begun - 1].start = now;
   for (Thread* thread = threads; runs && thread < threads + group->threads; ++thread) {
     thread->acquired = unordered;
@@ -57,7 +57,7 @@ void barrier(Group* group) {
     acquired = max(acquired, threads[i].acquired);
   }
   for (unsigned i = 0; acquired && i < group->threads; ++i) threads[i].acquired = acquired;
-  any_barrier_at = now += tick;
+  unbroken_since = any_barrier_at = now += tick;
   if (flags & 1) barrier_at[device] = now;
   if (flags & 2) barrier_at[threadgroup] = now;
   if (!flags) bare_barrier_at = now;
@@ -79,7 +79,7 @@ void simd(Group* group, unsigned simd_group, unsigned active) {
   unsigned flags = group->fibers[leader].flags;
   step(group, simd_group);
   if (!flags) return;
-  any_simd_barrier_at = now;
+  unbroken_since = any_simd_barrier_at = now;
   for (unsigned rest = active; rest; rest &= rest - 1) {
     Thread& thread = threads[first + __builtin_ctz(rest)];
     if (flags & 1) thread.synced[device] = now;
@@ -160,6 +160,7 @@ extern "C" char* __wb_read(Pointer root, Pointer pointer, size_t size, unsigned 
     if (size == object.plain_size && !(offset & size - 1)) {
       Stamp write = object.writes[cell];
       if (write >= group_start && write < barrier_at[object.space]) {
+        if (remember_quickly(object.shared[plain_reads][cell], site)) return object.base + offset;
         return reread(object, cell, offset, site);
       }
     }

@@ -93,11 +93,13 @@ def _entry(run: Run, record: np.void) -> Entry:
 
 def _timed_out(launch: Launch, fault: Fault) -> KernelFault:
     advice = "Raise the timeout, or check a smaller launch."
-    for file, line in fault.site.frames[:1]:
-        thread = thread_name(fault.examples[0].thread, launch.grid)
-        place = f"line {line}" if file == "source" else f"line {line} of {file}"
+    if frames := fault.site.frames:
+        thread, file = thread_name(fault.examples[0].thread, launch.grid), frames[0][0]
+        place = "at " if len(frames) == 1 else "from "
+        place += " to ".join(f"line {line}" for _, line in frames)
+        place += "" if file == "source" else f" of {file}"
         advice = (
-            f"Thread {thread} was in the loop at {place}. If that loop is meant to end, look at its"
+            f"Thread {thread} was in the loop {place}. If that loop is meant to end, look at its"
             " condition, which a NaN may never meet. Otherwise raise the timeout."
         )
     return KernelFault(

@@ -41,6 +41,17 @@ __WB_INLINE void remember(const Object& object, Pairing& pairing, Stamp stamp) {
   }
 }
 
+// What `remember` does if no barrier has followed either access, as when a group reads a tile.
+__WB_INLINE bool remember_quickly(Pairing& pairing, unsigned site) {
+  if (min(pairing.first, pairing.second) < unbroken_since) return false;
+  unsigned thread = running_thread(), first = thread_of(pairing.first);
+  if (first / 32 != thread / 32 || thread_of(pairing.second) / 32 == thread / 32) {
+    (first == thread ? pairing.first : pairing.second) = stamp_of(site, thread);
+    return true;
+  }
+  return false;
+}
+
 size_t cells(const Object& object) { return (object.size >> object.shift) + 1; }
 
 void note_plain_size(Object& object) {

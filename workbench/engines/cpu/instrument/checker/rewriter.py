@@ -164,9 +164,11 @@ class CheckRewriter(Rewriter):
             around = [first for first, last in spans.items() if first <= number <= last]
             block[:] = parse(new for each in block for new in self._with_round(each, around))
         for first, last in spans.items():
-            frames = self.whole.places.frames(debug_lines.location_of(blocks[last][-1]))
+            # The jump into a loop is at its keyword, and the way back may be at its `while`.
+            jumps = (debug_lines.location_of(blocks[n][-1]) for n in (first - 1, last))
+            ends = (self.whole.places.frames(jump)[:1] for jump in jumps)
+            site = self.whole.number(Site("loop", tuple(dict.fromkeys(sum(ends, ())))))
             counting = reconvergence.count_round(counter := f"%watch.round{first}", last)
-            site = self.whole.number(Site("loop", frames))
             blocks[last][-1:-1] = parse([*counting, f"call void @__wb_round(i32 {site})"])
             self.function.prepend([f"{counter} = alloca i32", f"store i32 0, ptr {counter}"])
 
