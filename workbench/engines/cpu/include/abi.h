@@ -74,6 +74,16 @@ struct Group {
 constexpr unsigned long stack_spacing = 1 << 20, stack_count = 1 << 14;
 constexpr unsigned long stack_region = stack_spacing * stack_count;
 
+__WB_INLINE const void* stack_pointer() {
+  const void* stack;
+#ifdef __aarch64__
+  asm("mov %0, sp" : "=r"(stack));
+#else
+  asm("mov %%rsp, %0" : "=r"(stack));
+#endif
+  return stack;
+}
+
 __WB_INLINE Fiber* fiber_at(const void* stack) {
   auto address = reinterpret_cast<unsigned long>(stack);
   return reinterpret_cast<Fiber*>(address & -stack_region) + address % stack_region / stack_spacing;

@@ -10,15 +10,7 @@
 #define __WB_FOR_PASSES __attribute__((used)) __WB_PRIMITIVE
 extern "C" {
 
-__WB_PRIMITIVE __wb::Fiber* __wb_self() {
-  const void* stack;
-#ifdef __aarch64__
-  asm("mov %0, sp" : "=r"(stack));
-#else
-  asm("mov %%rsp, %0" : "=r"(stack));
-#endif
-  return __wb::fiber_at(stack);
-}
+__WB_PRIMITIVE __wb::Fiber* __wb_self() { return __wb::fiber_at(__wb::stack_pointer()); }
 
 __WB_PRIMITIVE unsigned __wb_index() { return __wb_self()->place.index; }
 

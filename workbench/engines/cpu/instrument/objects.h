@@ -66,10 +66,7 @@ unsigned first_stack;  // Of the group's, which follow one another.
 __WB_INLINE unsigned stack_number(const void* stack) {
   return reinterpret_cast<size_t>(stack) % stack_region / stack_spacing;
 }
-__WB_INLINE unsigned running_thread() {
-  char here;
-  return stack_number(&here) - first_stack;
-}
+__WB_INLINE unsigned running_thread() { return stack_number(stack_pointer()) - first_stack; }
 
 // Each listener extends it.
 struct Memory : Declared {

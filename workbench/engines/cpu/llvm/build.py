@@ -62,9 +62,13 @@ class Target(NamedTuple):
 
     @property
     def flags(self) -> tuple[str, ...]:
-        tuning = "-march=" if self.triple.startswith("x86_64") else "-mcpu="
+        tuning = "-march=" if self.is_x86 else "-mcpu="
         # The macro is there to change the keys of what is built with these flags.
         return f"--target={self.triple}", tuning + self.cpu, *_COMMON, f"-D__WB_BUILD={_identity()}"
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
 
     @property
     def is_apple(self) -> bool:
@@ -176,6 +180,8 @@ def native(source: Path, target: Target = HOST) -> Path:
     folders = FOLDER / "include", FOLDER / "runtime", FOLDER / "instrument"
     options = *toolchain.LANGUAGE, *target.flags, *(f"-I{folder}" for folder in folders)
     options += "-O2", *_SCALAR, "-fno-strict-aliasing", "-fvisibility=hidden", "-c"
+    # Or a few bytes more in one function make the checker a fifth slower, on Intel's cores.
+    options += "-falign-functions=64", *["-mbranches-within-32B-boundaries"] * target.is_x86
     key = store.digest(source.relative_to(FOLDER), [*map(store.fingerprint, folders)], options)
 
     def build(path: Path) -> None:

@@ -17,7 +17,7 @@ struct Pairing {
 };
 enum Sharing { plain_reads, atomic_reads, atomic_writes, sharings };
 
-struct Object : Memory {
+struct alignas(128) Object : Memory {
   // Shared memory has a cell for each `1 << shift` bytes, as fine as its accesses need.
   unsigned shift;
   size_t plain_size;  // Of a cell, while there are plain reads and no atomic writes.
@@ -119,8 +119,7 @@ Table<Record> faults;
 bool stopped;  // A thread was cut short, so what the others then do says nothing.
 
 [[noreturn]] void exit_for_good() {
-  char here;
-  for (Fiber* self = fiber_at(&here);;) self->group->wait(self, Wait::exit);
+  for (Fiber* self = fiber_at(stack_pointer());;) self->group->wait(self, Wait::exit);
 }
 
 size_t group_of(Stamp stamp) {

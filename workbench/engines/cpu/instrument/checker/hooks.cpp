@@ -154,7 +154,7 @@ extern "C" char* __wb_read(Pointer root, Pointer pointer, size_t size, unsigned 
                            unsigned alignment) {
   const Object& object = objects[root >> 48];
   size_t offset = offset_in(root >> 48, pointer);
-  if (offset < object.size && offset + size <= object.size && !(offset & alignment - 1)) {
+  if (object.holds(offset, size) && !(offset & alignment - 1)) {
     if (!object.writable) return object.base + offset;
     size_t cell = offset >> object.shift;
     if (size == object.plain_size && !(offset & size - 1)) {
