@@ -72,17 +72,21 @@ class Engine(ABC):
     device: Device
     lazy = False  # Whether it can leave a body in MLX's graph, to be computed when that is.
 
-    @abstractmethod
     def kernels(self, source: Source) -> tuple[str, ...]:
         """The host names of the file's kernels."""
+        from workbench.msl.lowering.lower import kernel_names  # A Mac never loads our compiler.
+
+        return kernel_names(source)
 
     @abstractmethod
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         """The buffers that the kernel takes under these constants, in slot order."""
 
-    @abstractmethod
     def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
         """The type that the parameter of this name points or refers to."""
+        from workbench.msl import struct_layout
+
+        return struct_layout.layout(source, entry, constants, name)
 
     @abstractmethod
     def prepare(self, launch: Launch) -> Mapping[str, Any]:

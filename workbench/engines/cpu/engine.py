@@ -22,7 +22,6 @@ from workbench.core.launch import (
     Parameter,
     Source,
 )
-from workbench.core.members import DataType
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
 from workbench.engines.cpu.instrument.checker.listener import check
@@ -33,8 +32,6 @@ from workbench.engines.listeners import Checker, Listener, Profiler, Result
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
 from workbench.errors import LaunchError, unfinished
-from workbench.msl import struct_layout
-from workbench.msl.lowering.lower import kernel_names
 
 _LISTENERS: dict[type, Callable[..., Any]] = {Checker: check, Profiler: profile}
 _MAX_RECENT = 64
@@ -69,14 +66,8 @@ class CpuEngine(Engine):
         self._recent: dict[tuple, Ready] = {}
         self.held: dict[int, int] = {}  # The size of each open Storage.
 
-    def kernels(self, source: Source) -> tuple[str, ...]:
-        return kernel_names(source)
-
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         return program(source, entry, constants).parameters
-
-    def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
-        return struct_layout.layout(source, entry, constants, name)
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
         code = self._ready(launch, apart=True).code

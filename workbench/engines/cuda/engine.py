@@ -16,7 +16,6 @@ from workbench.core.arguments import (
 )
 from workbench.core.deadline import Deadline
 from workbench.core.launch import MAX_THREADS, Constants, Launch, Parameter, Source, round_up
-from workbench.core.members import DataType
 from workbench.engines.base import Engine, Staged, Usage
 from workbench.engines.cuda import compiler, geometry, storage
 from workbench.engines.cuda.card import Card
@@ -25,8 +24,7 @@ from workbench.engines.cuda.context import Context, Memory, OnTimed
 from workbench.engines.cuda.storage import CudaStorage
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
-from workbench.msl import struct_layout
-from workbench.msl.lowering.lower import Lowered, kernel_names, lower
+from workbench.msl.lowering.lower import Lowered, lower
 
 _INLINE_BYTES = 2048  # Half of what CUDA allows a launch's parameters.
 
@@ -37,14 +35,8 @@ class CudaEngine(Engine):
         self.device = self.card.device
         self.context = Context(self.device)
 
-    def kernels(self, source: Source) -> tuple[str, ...]:
-        return kernel_names(source)
-
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         return compiler.parameters(source, entry, constants, self.card.architecture)
-
-    def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
-        return struct_layout.layout(source, entry, constants, name)
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
         binary, _, shared = self.compile(launch, passing(launch))
