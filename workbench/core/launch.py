@@ -15,6 +15,11 @@ MAX_THREADS = 1024
 MAX_THREADGROUP_BYTES = 32768
 MAX_BUFFERS = 31
 SIMD_WIDTH = 32
+DEVICE_LIMITS = {
+    "max_threads_per_threadgroup": MAX_THREADS,
+    "max_threadgroup_memory": MAX_THREADGROUP_BYTES,
+    "simd_width": SIMD_WIDTH,
+}
 
 
 class Constants(tuple[tuple[str, Any], ...]):

@@ -13,15 +13,7 @@ from workbench.core import events
 from workbench.core.arguments import Argument, Storage
 from workbench.core.deadline import Deadline
 from workbench.core.finaliser import Finaliser
-from workbench.core.launch import (
-    MAX_THREADGROUP_BYTES,
-    MAX_THREADS,
-    SIMD_WIDTH,
-    Constants,
-    Launch,
-    Parameter,
-    Source,
-)
+from workbench.core.launch import DEVICE_LIMITS, MAX_THREADS, Constants, Launch, Parameter, Source
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
 from workbench.engines.cpu.instrument.checker.listener import check
@@ -55,9 +47,7 @@ class CpuEngine(Engine):
             "cores": self._cores,
             "max_buffer_length": memory,
             "max_recommended_working_set_size": memory,
-            "max_threads_per_threadgroup": MAX_THREADS,
-            "max_threadgroup_memory": MAX_THREADGROUP_BYTES,
-            "simd_width": SIMD_WIDTH,
+            **DEVICE_LIMITS,
             "unified_memory": True,
         }
         name = build.processor().get("model name") or f"{platform.machine()} processor"

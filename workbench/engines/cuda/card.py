@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from workbench.core.launch import MAX_THREADGROUP_BYTES, MAX_THREADS, SIMD_WIDTH
+from workbench.core.launch import DEVICE_LIMITS
 from workbench.engines.base import Device
 from workbench.errors import LaunchError
 
@@ -31,9 +31,7 @@ class Card:
             "cores": self._attribute("MULTIPROCESSOR_COUNT"),
             "max_buffer_length": memory,
             "max_recommended_working_set_size": memory,
-            "max_threads_per_threadgroup": MAX_THREADS,
-            "max_threadgroup_memory": MAX_THREADGROUP_BYTES,
-            "simd_width": SIMD_WIDTH,
+            **DEVICE_LIMITS,
             "unified_memory": False,
         }
         name = _text(must(cu.cuDeviceGetName(256, self.handle)))

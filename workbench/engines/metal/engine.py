@@ -9,15 +9,7 @@ from typing import TYPE_CHECKING, Any
 import mlx.core as mx
 
 from workbench.core.arguments import Storage
-from workbench.core.launch import (
-    MAX_THREADGROUP_BYTES,
-    MAX_THREADS,
-    SIMD_WIDTH,
-    Constants,
-    Launch,
-    Parameter,
-    Source,
-)
+from workbench.core.launch import DEVICE_LIMITS, Constants, Launch, Parameter, Source
 from workbench.core.members import DataType
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.metal import lazy
@@ -38,11 +30,7 @@ class MetalEngine(Engine):
         self._lazy = lazy.LazyRoute()
         self._direct: DirectRoute | None = None
         self._starting = threading.Lock()
-        info = dict(mx.device_info(mx.DeviceType.gpu)) | {
-            "max_threads_per_threadgroup": MAX_THREADS,
-            "max_threadgroup_memory": MAX_THREADGROUP_BYTES,
-            "simd_width": SIMD_WIDTH,
-        }
+        info = dict(mx.device_info(mx.DeviceType.gpu)) | DEVICE_LIMITS
         if cores := self._registry.number("gpu-core-count"):
             info["cores"] = cores
         self.device = Device("metal", str(info["device_name"]), int(info["memory_size"]), info)
