@@ -7,7 +7,8 @@ import pytest
 
 import workbench as wb
 from workbench.cli.selftest.checks import FORMATS
-from workbench.cli.selftest.tables import DTYPES, Row, split, table
+from workbench.cli.selftest.tables import Row, split, table
+from workbench.core.dtypes import SPELLINGS
 
 
 def swizzle(source, width):
@@ -98,7 +99,7 @@ def test_random_expressions(where, type):
         assert np.median([error for *_, error in trees]) < 2.0 ** (5 - format.digits)
         before = f"using F = {type.replace(scalar, 'float')};"
     else:
-        dtype = np.dtype(str(DTYPES[scalar]).rpartition(".")[2])
+        dtype = np.dtype(str(SPELLINGS[scalar]).rpartition(".")[2])
         values = np.frombuffer(numbers.bytes(3 * 128 * width * dtype.itemsize), dtype)
         values = values.reshape(3, 128, width)
         rows = [Row(*whole(source, 4, dict(zip("xyz", values, strict=True)))) for _ in range(40)]

@@ -8,21 +8,13 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from workbench.core.dtypes import BY_NAME, METAL_NAMES, NUMPY, name_of
+from workbench.core.dtypes import BY_NAME, NUMPY, SPELLINGS, name_of
 from workbench.engines.base import Device
 from workbench.errors import LaunchError, did_you_mean
 
 MAX_INT = 2**31 - 1  # MLX holds sizes as ints.
 
 _NO_STRUCTS = frozenset((mx.array, np.ndarray, int, float))
-_SPELLINGS = {
-    **{name.removesuffix("_t"): dtype for dtype, name in METAL_NAMES.items()},
-    **{name: dtype for dtype, name in METAL_NAMES.items()},
-    **BY_NAME,
-    **{"half": mx.float16, "bfloat": mx.bfloat16, "complex": mx.complex64, "bool_": mx.bool_},
-    **{"char": mx.int8, "short": mx.int16, "int": mx.int32, "long": mx.int64},
-    **{"uchar": mx.uint8, "ushort": mx.uint16, "uint": mx.uint32, "ulong": mx.uint64},
-}
 
 
 def shown(value: object) -> str:
@@ -40,8 +32,8 @@ def to_dtype(value: Any, what: str) -> mx.Dtype:
     else:
         name = value.name if isinstance(value, np.dtype) else str(value)
     name = name.strip().lower().rpartition(".")[2]
-    if name in _SPELLINGS:
-        return _SPELLINGS[name]
+    if name in SPELLINGS:
+        return SPELLINGS[name]
     if name in ("float64", "double", "complex128"):
         raise LaunchError(f"{what} is {name}, which Metal does not have. Use float32.")
     raise LaunchError(

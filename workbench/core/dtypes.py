@@ -29,6 +29,14 @@ def name_of(dtype: mx.Dtype) -> str:
 
 
 BY_NAME: dict[str, mx.Dtype] = {name_of(dtype): dtype for dtype in METAL_NAMES}
+SPELLINGS = {
+    **{name.removesuffix("_t"): dtype for dtype, name in METAL_NAMES.items()},
+    **{name: dtype for dtype, name in METAL_NAMES.items()},
+    **BY_NAME,
+    **{"half": mx.float16, "bfloat": mx.bfloat16, "complex": mx.complex64, "bool_": mx.bool_},
+    **{"char": mx.int8, "short": mx.int16, "int": mx.int32, "long": mx.int64},
+    **{"uchar": mx.uint8, "ushort": mx.uint16, "uint": mx.uint32, "ulong": mx.uint64},
+}
 # NumPy has no bfloat16, so its bits travel as uint16.
 NUMPY = {d: np.dtype(np.uint16 if d == mx.bfloat16 else name) for name, d in BY_NAME.items()}
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from workbench.cli.selftest.checks import Checks, case
 from workbench.cli.selftest.floats import COMPARISONS
-from workbench.cli.selftest.tables import DTYPES, Row, operands, split, table
+from workbench.cli.selftest.tables import Row, operands, split, table
+from workbench.core.dtypes import SPELLINGS
 
 
 @case(
@@ -25,7 +26,7 @@ from workbench.cli.selftest.tables import DTYPES, Row, operands, split, table
 )
 def integers(device: str, type: str) -> Checks:
     scalar, width = split(type)
-    bits, signed, n = 8 * DTYPES[scalar].size, scalar[0] != "u", str(width) * (width > 1)
+    bits, signed, n = 8 * SPELLINGS[scalar].size, scalar[0] != "u", str(width) * (width > 1)
     low, span = -(2 ** (bits - 1)) * signed, 2**bits
     high, source = low + span - 1, random.Random(5)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 import workbench as wb
 from workbench.cli.selftest.checks import FORMATS, Checks, case, equal, metal
-from workbench.cli.selftest.tables import DTYPES, Row, split, table
+from workbench.cli.selftest.tables import Row, split, table
+from workbench.core.dtypes import SPELLINGS
 
 # A whole threadgroup, then one whose only SIMD group is partial and ends in a partial quad.
 _THREADS = 64 + 22
@@ -100,7 +101,7 @@ def after_returns(device: str, type: str) -> Checks:
 def matrix(device: str, scalar: str) -> Checks:
     a, b = np.random.default_rng(7).integers(-3, 4, (2, 16, 16)).astype(np.float32)
     kernel = wb.kernel(metal("matrix"), ["a", "b"], ["out"])
-    inputs = [mx.array(operand).astype(DTYPES[scalar]) for operand in (a, b)]
+    inputs = [mx.array(operand).astype(SPELLINGS[scalar]) for operand in (a, b)]
     out = kernel(*inputs, shape=(2, 8, 8, 8), grid=64, threadgroup=64, device=device)
     lane = np.arange(32)
     rows, columns = (lane // 4 & 4) + lane // 2 % 4, (lane // 4 & 2) * 2 + lane % 2 * 2

@@ -8,21 +8,8 @@ import numpy as np
 
 import workbench as wb
 from workbench.cli.selftest.checks import FORMATS, Check, Checks, close, metal, verdict
+from workbench.core.dtypes import SPELLINGS, name_of
 from workbench.errors import CompileError
-
-DTYPES = {
-    "char": mx.int8,
-    "uchar": mx.uint8,
-    "short": mx.int16,
-    "ushort": mx.uint16,
-    "int": mx.int32,
-    "uint": mx.uint32,
-    "long": mx.int64,
-    "ulong": mx.uint64,
-    "half": mx.float16,
-    "bfloat": mx.bfloat16,
-    "float": mx.float32,
-}
 
 
 class Row(NamedTuple):
@@ -66,7 +53,7 @@ def table(
 ) -> Checks:
     """Check the rows on one thread for each row of the three operands, in groups of 64."""
     scalar, width = split(type)
-    threads, dtype = len(operands[0]), DTYPES[scalar]
+    threads, dtype = len(operands[0]), SPELLINGS[scalar]
     lines = [f"using V = {type}; const uint i = thread_position_in_grid.x; {before}"]
     lines += [f"const V x = load<V, {width}>(a, i), y = load<V, {width}>(b, i);"]
     lines += [f"const V z = load<V, {width}>(c, i);"]
@@ -75,7 +62,7 @@ def table(
         out = "reals" if row.want.dtype.kind == "f" else "wholes"
         place = f"{out} + 4 * ({line} * {threads} + i)"
         lines.append(f"Put<{row.want.shape[1]}>::at({place}, {row.metal});")
-    carrier = "float32" if scalar in FORMATS else str(dtype).rpartition(".")[2]
+    carrier = "float32" if scalar in FORMATS else name_of(dtype)
     inputs = [mx.array(operand.astype(carrier)).astype(dtype) for operand in operands]
 
     def run(text: str) -> list[np.ndarray]:

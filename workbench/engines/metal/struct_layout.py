@@ -3,25 +3,12 @@
 from functools import partial
 from typing import Any
 
-import mlx.core as mx
-
+from workbench.core.dtypes import SPELLINGS
 from workbench.core.members import Array, DataType, Numbers, Pointer, struct_of
 from workbench.engines.metal.api import Metal
 
-_SCALARS = {
-    "Bool": mx.bool_,
-    "Char": mx.int8,
-    "UChar": mx.uint8,
-    "Short": mx.int16,
-    "UShort": mx.uint16,
-    "Int": mx.int32,
-    "UInt": mx.uint32,
-    "Long": mx.int64,
-    "ULong": mx.uint64,
-    "Half": mx.float16,
-    "BFloat": mx.bfloat16,
-    "Float": mx.float32,
-}
+_INTEGERS = "Char", "UChar", "Short", "UShort", "Int", "UInt", "Long", "ULong"
+_SCALARS = {n: SPELLINGS[n.lower()] for n in ("Bool", *_INTEGERS, "Half", "BFloat", "Float")}
 # By `MTLDataType`.
 NUMBERS = {
     getattr(Metal, f"MTLDataType{name}{lanes if lanes > 1 else ''}"): Numbers(dtype, lanes)
