@@ -265,3 +265,19 @@ class Layout(Argument):
 
     def compact(self) -> "Layout":
         return Layout(self._of.compact(), self._part)
+
+
+class HostCopies:
+    """Copies of a launch's arguments, in memory that the host can read."""
+
+    written: list[tuple[Argument, Memory]]  # Those that have to be copied back.
+
+    def deliver(self) -> list[mx.array]:
+        """Update the caller's arrays, and return the outputs."""
+        for argument, memory in self.written:
+            argument.write_back(memory)
+        return [argument.result(memory) for argument, memory in self.written if argument.is_output]
+
+    def results(self) -> dict[str, mx.array]:
+        """By name, copies of all that the kernel may have written."""
+        return {argument.name: argument.result(memory) for argument, memory in self.written}

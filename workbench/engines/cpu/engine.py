@@ -68,7 +68,7 @@ class CpuEngine(Engine):
         if events.listeners:
             _announce_copy(f"to {launch.name}", transfer.started, transfer.places)
         dispatch, code = self._dispatch(launch, transfer)
-        if not (transfer.is_awaited or code.prints or launch.timeout is not None):
+        if not (transfer.written or code.prints or launch.timeout is not None):
             dispatch.done = partial(self._finished, launch, code, transfer)
             dispatch.queue()
             return []

@@ -3,9 +3,7 @@
 from collections.abc import Hashable
 from itertools import zip_longest
 
-import mlx.core as mx
-
-from workbench.core.arguments import Argument, Table
+from workbench.core.arguments import Argument, HostCopies, Table
 from workbench.core.launch import Launch, Parameter
 from workbench.engines.metal.memory import Block, Span, alone, together
 from workbench.engines.metal.pipelines import Signature
@@ -14,7 +12,7 @@ from workbench.engines.metal.storage import MetalStorage
 Place = Span | bytes
 
 
-class Copies:
+class Copies(HostCopies):
     """Where each argument is. Buffers stay where they are, unless the copies are ``private``."""
 
     def __init__(self, launch: Launch, signature: Signature, private: bool = False) -> None:
@@ -38,16 +36,11 @@ class Copies:
             origin = argument.span[1]
             self._places[identity] = Span(span.block, span.offset + origin, span.nbytes - origin)
         pairs = zip(self._arguments, self._all_places(), strict=True)
-        self._written = [
-            (argument, place)
+        self.written = [
+            (argument, place.memory)
             for argument, place in pairs
             if argument.writable and argument.identity in copied and isinstance(place, Span)
         ]
-
-    @property
-    def is_awaited(self) -> bool:
-        """Whether anything has to be copied back."""
-        return bool(self._written)
 
     def places(self) -> list[Place]:
         """Of the parameters."""
@@ -74,19 +67,9 @@ class Copies:
         return [place.span if isinstance(place, MetalStorage) else place for place in places]
 
     def fill_outputs(self) -> None:
-        for argument, span in self._written:
+        for argument, memory in self.written:
             if argument.is_output:
-                argument.copy_to(span.memory)
-
-    def deliver(self) -> list[mx.array]:
-        """Update the caller's arrays, and return the outputs."""
-        for argument, span in self._written:
-            argument.write_back(span.memory)
-        return [a.result(span.memory) for a, span in self._written if a.is_output]
-
-    def results(self) -> dict[str, mx.array]:
-        """By name, copies of all that the kernel may have written."""
-        return {argument.name: argument.result(span.memory) for argument, span in self._written}
+                argument.copy_to(memory)
 
 
 def _is_inline(argument: Argument, parameter: Parameter) -> bool:

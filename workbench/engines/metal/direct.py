@@ -41,7 +41,7 @@ class DirectRoute:
         copies = Copies(launch, signature)
         with self._order:
             self.queue.submit(self.bind(launch, signature, copies))
-        if not copies.is_awaited:
+        if not copies.written:
             return []
         self.queue.wait()
         return copies.deliver()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import mlx.core as mx
 
-from workbench.core.arguments import Argument, Memory, Table
+from workbench.core.arguments import Argument, HostCopies, Table
 from workbench.core.launch import Launch
 from workbench.engines.worker import arena
 
@@ -22,7 +22,7 @@ class Placed(NamedTuple):
     origin: int = 0  # Where the kernel's pointer points. Negative strides reach below it.
 
 
-class Transfer:
+class Transfer(HostCopies):
     """Copies of a launch's arguments, in memory that a worker can map.
 
     For each argument, ``places`` has a `Placed`; or bytes, for a scalar or the like; or None for
@@ -34,7 +34,7 @@ class Transfer:
         self._stagger = stagger  # See `Arena.allocate`.
         self._arena = arena.shared()
         self._copied: dict[Hashable, Placed] = {}
-        self._written: list[tuple[Argument, Memory]] = []
+        self.written = []
         self.places: list[Placed | bytes | None] = []
         arrays: dict[int, Argument] = {}
         for index, argument in enumerate(launch.arguments):
@@ -51,26 +51,11 @@ class Transfer:
         for index, argument in arrays.items():
             place = self.places[index] = self._place(argument)
             if argument.writable:
-                self._written.append((argument, place.block.bytes))
-
-    @property
-    def is_awaited(self) -> bool:
-        """Whether anything has to be copied back."""
-        return bool(self._written)
-
-    def deliver(self) -> list[mx.array]:
-        """Update the caller's arrays, and return the outputs."""
-        for argument, memory in self._written:
-            argument.write_back(memory)
-        return [argument.result(memory) for argument, memory in self._written if argument.is_output]
-
-    def results(self) -> dict[str, mx.array]:
-        """By name, copies of all that the kernel may have written."""
-        return {argument.name: argument.result(memory) for argument, memory in self._written}
+                self.written.append((argument, place.block.bytes))
 
     def close(self) -> None:
         """Let other launches have the memory. Not before the worker has finished with it."""
-        copied, self._copied, self.places, self._written = self._copied, {}, [], []
+        copied, self._copied, self.places, self.written = self._copied, {}, [], []
         if copied:
             self._arena.give_back([place.block for place in copied.values()])
 
