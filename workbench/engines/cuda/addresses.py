@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.flow import spread
 from workbench.core.launch import SIMD_WIDTH, round_up
 from workbench.engines.cuda.ptx import Instruction, Kernel
 
@@ -49,16 +50,12 @@ class Registers:
     def __init__(self, kernel: Kernel, sizes: Sequence[Sequence[int]], wanted: Iterable[str]):
         self._variables = kernel.spaces
         self._values, self.threads = _special_registers(sizes)
-        self._setters: dict[str, list[Instruction]] = {}
+        self._sources: dict[str, list[str]] = {}  # What each register that is set is made from.
         for each in kernel.instructions:
+            operands = each.operands[1:] if _is_followed(each) else ()
             for register in each.results:
-                self._setters.setdefault(register, []).append(each)
-        needed, waiting = set[str](), list(wanted)
-        while waiting:
-            if (register := waiting.pop()) not in needed:
-                needed.add(register)
-                for each in self._setters.get(register, ()):
-                    waiting += each.operands[1:] if _is_followed(each) else ()
+                self._sources.setdefault(register, []).extend(operands)
+        needed = spread(wanted, self._sources, set())
         self._settle(
             [(r, each) for each in kernel.instructions for r in each.results if r in needed]
         )
@@ -68,7 +65,7 @@ class Registers:
 
     def _read(self, operand: str) -> Value | None:
         """None for a register that nothing has set yet."""
-        if operand in self._values or operand in self._setters:
+        if operand in self._values or operand in self._sources:
             return self._values.get(operand)
         if _INTEGER.fullmatch(operand):
             return Value(np.int64((int(operand.rstrip("uU"), 0) + 2**63) % 2**64 - 2**63))

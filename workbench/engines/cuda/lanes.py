@@ -8,6 +8,7 @@ of `steps.py` is changed.
 import re
 from collections.abc import Iterator
 
+from workbench.core import flow
 from workbench.engines.cuda import conditionals
 from workbench.msl.lowering.syntax import Declaration, Syntax
 
@@ -28,17 +29,18 @@ def insertions(syntax: Syntax) -> Iterator[Insertion]:
     words = syntax.words
     functions = [found for found in syntax.declarations if found.body >= 0 and not found.is_class]
     calls = {word for i, word in enumerate(words) if words[i + 1 : i + 2] in (["("], ["<"])}
-    collective = _callers(syntax, functions, set(filter(_COLLECTIVE.fullmatch, calls)))
-    waiting = _callers(syntax, functions, calls & {"threadgroup_barrier"})
-    stepping = _callers(syntax, functions, calls & {"__wb_in_step"})
+    callers = flow.reverse(_uses(syntax, functions))
+    collective = flow.spread(filter(_COLLECTIVE.fullmatch, calls), callers, set())
+    waiting = flow.spread(calls & {"threadgroup_barrier"}, callers, set())
+    stepping = flow.spread(calls & {"__wb_in_step"}, callers, set())
     for function in functions:
-        names = collective - {"("} if _is_constexpr(syntax, function) else collective
+        constexprs = [i for i in range(function.head, function.name) if words[i] == "constexpr"]
+        names = collective - {"("} if constexprs else collective
         if names.intersection(words[function.body : function.end]):
             # The lanes are held in a register of the kernel's.
             yield from inlined(syntax, function)
             # What holds a `Scope` cannot be constexpr, and with a SIMD call never really was.
-            head = range(function.head, function.name)
-            yield from ((index, "") for index in head if words[index] == "constexpr")
+            yield from ((index, "") for index in constexprs)
             yield from _Writer(syntax, collective, waiting, stepping).function(function.body)
 
 
@@ -50,23 +52,16 @@ def inlined(syntax: Syntax, function: Declaration) -> Iterator[Insertion]:
             yield from ((index, "always_inline"), (index, ""))
 
 
-def _is_constexpr(syntax: Syntax, function: Declaration) -> bool:
-    return "constexpr" in syntax.words[function.head : function.name]
-
-
-def _callers(syntax: Syntax, functions: list[Declaration], names: set[str]) -> set[str]:
-    """The names, with those of the functions that may lead to them, and "(" if any call may."""
-    words, uses = syntax.words, []
+def _uses(syntax: Syntax, functions: list[Declaration]) -> dict[str, set[str]]:
+    """The words in the functions of each name. "(" stands for those that any call may lead to."""
+    words, uses = syntax.words, dict[str, set[str]]()
     for function in functions:
         name = words[function.name]
-        is_hidden = name == "operator" or words[function.name - 1] == "~"
-        uses.append(("(" if is_hidden else name, set(words[function.body : function.end])))
+        name = "(" if name == "operator" or words[function.name - 1] == "~" else name
+        uses.setdefault(name, set()).update(words[function.body : function.end])
     for brace in filter(lambda index: opens_lambda(syntax, index), syntax.partner):
-        uses.append(("(", set(words[brace : syntax.partner[brace]])))
-    found = set(names)
-    while more := {caller for caller, used in uses if caller not in found and used & found}:
-        found |= more
-    return found
+        uses.setdefault("(", set()).update(words[brace : syntax.partner[brace]])
+    return uses
 
 
 def opens_lambda(syntax: Syntax, index: int) -> bool:

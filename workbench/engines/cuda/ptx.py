@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from workbench.core.flow import spread
+
 _ITEM = re.compile(
     r"""//\ (?P<probe>probe\ \w+) | //.* | (?P<label>[$\w]+):(?!:)
       | (?:@(?P<guard>!?%?\w+)\s+)? (?P<name>[.a-z][\w.:]*) (?P<operands>[^;]*);""",
@@ -112,9 +114,4 @@ def takes_as_constant(text: str, parameters: Collection[str]) -> bool:
             sources = [each.operands[1][1:-1] if "param" in each.suffixes else "memory"]
         for source in sources:
             flows.setdefault(source, []).extend(results)
-    reached, waiting = set(parameters), list(parameters)
-    while waiting:
-        new = set(flows.get(waiting.pop(), ())) - reached
-        reached |= new
-        waiting += new
-    return not reached.isdisjoint(marked)
+    return not spread(parameters, flows, set()).isdisjoint(marked)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.flow import spread
 from workbench.core.launch import SIMD_WIDTH
 from workbench.engines.cuda.addresses import ANYWHERE, UNKNOWN, Registers
 from workbench.engines.cuda.ptx import Block, Instruction, Kernel
@@ -154,14 +155,9 @@ def _accesses(
 def _intervals(kernel: Kernel) -> Iterator[set[Block]]:
     """The blocks that may run between the start, or a barrier, and the next barrier."""
     barriers = [block for block in kernel.blocks if block.ends_at_barrier]
+    onward = {b: [to for to, _ in b.successors] for b in kernel.blocks if not b.ends_at_barrier}
     for first in (kernel.blocks[0], *(after for b in barriers for after, _ in b.successors)):
-        interval, waiting = {first}, [first]
-        while waiting:
-            block = waiting.pop()
-            new = {after for after, _ in block.successors if not block.ends_at_barrier} - interval
-            interval |= new
-            waiting += new
-        yield interval
+        yield spread([first], onward, set())
 
 
 def _through_volatile(accesses: list[_Access]) -> list[_Access]:

@@ -7,6 +7,7 @@ the two sides of an assignment. A kernel is first compiled as a probe, with ever
 
 from collections.abc import Collection
 
+from workbench.core.flow import spread
 from workbench.engines.cuda import lanes
 from workbench.engines.cuda.lanes import ASSIGNMENTS, Insertion
 from workbench.msl.lowering.syntax import OPAQUE, Declaration, Syntax
@@ -35,17 +36,13 @@ def insertions(syntax: Syntax, kept: Collection[int] | None) -> list[Insertion]:
 
 def _reached(syntax: Syntax) -> list[Declaration]:
     """The functions that the kernel may call, going by names. A file may hold hundreds more."""
-    words, by_name = syntax.words, dict[str, list[Declaration]]()
+    words, uses, reached = syntax.words, dict[str, set[str]](), set[Declaration]()
     for found in syntax.declarations:
         if not found.owner:
-            by_name.setdefault(words[found.name], []).append(found)
-    reached, waiting = set[Declaration](), ["__wb_entry", "operator"]
-    while waiting:
-        for found in by_name.pop(waiting.pop(), ()):
-            reached.add(found)
-            waiting += set(words[found.start : found.end])
+            uses.setdefault(words[found.name], set()).update(words[found.start : found.end])
+    names = spread(["__wb_entry", "operator"], uses, set())
     for found in syntax.declarations:
-        if found.owner in reached:
+        if found.owner in reached if found.owner else words[found.name] in names:
             reached.add(found)
     return [f for f in syntax.declarations if f in reached and f.body >= 0 and not f.is_class]
 

@@ -8,9 +8,9 @@ import pytest
 from cpu_kernels import body, engine, run
 
 from workbench.core import cache
+from workbench.core.flow import innermost_loops
 from workbench.engines.cpu import program
 from workbench.engines.cpu.llvm import build, vectoriser
-from workbench.engines.cpu.llvm.flow import innermost_loops
 from workbench.msl import toolchain
 
 X = np.arange(1024, dtype=np.int32)

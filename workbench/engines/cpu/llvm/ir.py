@@ -7,8 +7,8 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from workbench.core import flow
 from workbench.core.launch import round_up
-from workbench.engines.cpu.llvm import flow
 
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 GLOBAL = re.compile(rf"@({NAME})")

@@ -5,7 +5,7 @@ length or a block's. So long ones are cut by a jump that no pass removes and no 
 and the longer the code, the less is asked of the optimiser.
 """
 
-from workbench.engines.cpu.llvm.flow import innermost_loops
+from workbench.core.flow import innermost_loops
 from workbench.engines.cpu.llvm.ir import Function, Instruction, Module
 
 # Lengths are in instructions, of which a load or a store counts as several.

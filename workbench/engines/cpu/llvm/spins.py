@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from workbench.core.flow import spread
 from workbench.engines.cpu.llvm import reconvergence
 from workbench.engines.cpu.llvm.accesses import Memory, is_volatile
-from workbench.engines.cpu.llvm.flow import spread
 from workbench.engines.cpu.llvm.ir import Function, Instruction, Module
 
 _STEERS = "steers"  # Stands for a branch, and for places that a value cannot be followed past.

@@ -12,7 +12,7 @@ cannot see through. The loop still vectorises, with a gather or a scatter for th
 from collections.abc import Iterator
 from functools import partial
 
-from workbench.engines.cpu.llvm import flow
+from workbench.core import flow
 from workbench.engines.cpu.llvm.ir import Code, Function, Instruction, Module
 
 _DIVISIONS = "udiv", "sdiv", "urem", "srem", "lshr"
@@ -54,7 +54,7 @@ def _counting(function: Function, header: str, body: set[str]) -> Iterator[Instr
     variables = [each.result for each in function.blocks[header] if each.op == "phi"]
     operands = {name: step.uses for name, step in steps.items()}
     between = flow.spread(variables, flow.reverse(operands), set())
-    between &= flow.spread([*ends, *variables], operands, set())
+    between &= flow.spread([*ends, *variables], operands, set[str]())
     return (step for name, step in steps.items() if name in between)
 
 

@@ -4,7 +4,7 @@ from functools import reduce
 from itertools import count
 from operator import and_
 
-from workbench.engines.cpu.llvm.flow import spread
+from workbench.core.flow import spread
 from workbench.engines.cpu.llvm.ir import Function, Instruction, parse
 
 _NO_WORK = "__wb_unset", "__wb_alive"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Literal
 
+from workbench.core.flow import reverse, spread
 from workbench.engines.cpu.llvm.accesses import Memory
-from workbench.engines.cpu.llvm.flow import reverse, spread
 from workbench.engines.cpu.llvm.ir import Function, Instruction
 
 Reading = Literal["signed", "unsigned", "either"]  # How an integer's bits are later taken.

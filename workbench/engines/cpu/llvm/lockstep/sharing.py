@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from workbench.core.flow import spread
 from workbench.engines.cpu.llvm.accesses import Memory, is_volatile
-from workbench.engines.cpu.llvm.flow import spread
 from workbench.engines.cpu.llvm.ir import Function, Instruction, Module
 from workbench.engines.cpu.llvm.passes import threadgroup_address
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.flow import spread
 from workbench.core.launch import Size, round_up
-from workbench.engines.cpu.llvm.flow import spread
 from workbench.engines.cpu.llvm.ir import Instruction
 from workbench.engines.cpu.llvm.lockstep.sharing import Sharing, Touch
 from workbench.engines.cpu.llvm.lockstep.values import Value, constant, formula, unsigned

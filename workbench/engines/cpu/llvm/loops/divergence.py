@@ -1,6 +1,6 @@
 """Which values may differ between a group's threads, and which blocks only some may reach."""
 
-from workbench.engines.cpu.llvm.flow import spread
+from workbench.core.flow import spread
 from workbench.engines.cpu.llvm.ir import Instruction
 from workbench.engines.cpu.llvm.loops.graph import EXIT, Graph, again
 from workbench.engines.cpu.llvm.loops.reader import POSITIONS

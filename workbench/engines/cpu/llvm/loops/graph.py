@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator, Mapping
 
-from workbench.engines.cpu.llvm.flow import natural_loops, reverse, spread
+from workbench.core.flow import natural_loops, reverse, spread
 from workbench.engines.cpu.llvm.ir import Instruction
 
 EXIT = "%exit"  # Stands for the end of the thread. No block has this label.

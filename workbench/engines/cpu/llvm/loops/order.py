@@ -1,6 +1,7 @@
 """Keeps what the order of the text says of lanes, through an optimiser that sees one thread."""
 
-from workbench.engines.cpu.llvm import flow, reconvergence
+from workbench.core import flow
+from workbench.engines.cpu.llvm import reconvergence
 from workbench.engines.cpu.llvm.ir import Function, Instruction, Module
 from workbench.engines.cpu.llvm.loops.graph import FIRST_TURN, Declined
 
@@ -30,7 +31,7 @@ def _pin_loops(function: Function, meeting: set[str], in_step: bool) -> None:
         if not sites:
             continue
         sources = flow.reverse({label: blocks[label][-1].targets for label in inside})
-        leaving = set(inside) - flow.spread([inside[0]], sources, set())
+        leaving = set(inside) - flow.spread([inside[0]], sources, set[str]())
         if sites & leaving:
             raise Declined("a SIMD call lies on a way out of a loop")
         if in_step and any(each.op in _TOUCHES for x in leaving for each in blocks[x]):

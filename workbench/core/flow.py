@@ -1,11 +1,13 @@
 """Graphs, as mappings from a node to those that it leads to: what they reach, and their loops."""
 
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
-Edges = Mapping[str, Iterable[str]]
+Node = TypeVar("Node")
+Edges = Mapping[Node, Iterable[Node]]
 
 
-def spread(starts: Iterable[str], edges: Edges, seen: set[str]) -> set[str]:
+def spread(starts: Iterable[Node], edges: Edges[Node], seen: set[Node]) -> set[Node]:
     """Add to ``seen`` all that the edges reach from the starts, without passing through it."""
     queue = list(starts)
     while queue:
@@ -15,7 +17,7 @@ def spread(starts: Iterable[str], edges: Edges, seen: set[str]) -> set[str]:
     return seen
 
 
-def reverse(edges: Edges) -> dict[str, list[str]]:
+def reverse(edges: Edges[str]) -> dict[str, list[str]]:
     sources: dict[str, list[str]] = {node: [] for node in edges}
     for node, targets in edges.items():
         for target in targets:
@@ -23,7 +25,7 @@ def reverse(edges: Edges) -> dict[str, list[str]]:
     return sources
 
 
-def natural_loops(successors: Edges) -> dict[str, set[str]]:
+def natural_loops(successors: Edges[str]) -> dict[str, set[str]]:
     """The blocks of each loop, by its header. The first block is the entry."""
     entry, predecessors = next(iter(successors)), reverse(successors)
     loops: dict[str, set[str]] = {}
@@ -40,12 +42,12 @@ def natural_loops(successors: Edges) -> dict[str, set[str]]:
     return loops
 
 
-def innermost_loops(successors: Edges) -> dict[str, set[str]]:
+def innermost_loops(successors: Edges[str]) -> dict[str, set[str]]:
     loops = natural_loops(successors)
     return {header: body for header, body in loops.items() if len(body & loops.keys()) == 1}
 
 
-def loop_spans(successors: Edges) -> dict[int, int]:
+def loop_spans(successors: Edges[str]) -> dict[int, int]:
     """The first and last block of each loop, by position in the text. Outer loops come first."""
     position = {label: number for number, label in enumerate(successors)}
     edges = ((position[a], position[b]) for a, targets in successors.items() for b in targets)
