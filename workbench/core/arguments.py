@@ -5,7 +5,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import mlx.core as mx
@@ -24,6 +24,7 @@ class Storage(ABC):
 
     nbytes: int
     device: str  # The label of the device that holds it.
+    held: Any  # The one reference of its own to that memory, or None once it is closed.
 
     @abstractmethod
     def read(self, into: memoryview) -> None: ...
@@ -31,9 +32,9 @@ class Storage(ABC):
     @abstractmethod
     def write(self, data: memoryview) -> None: ...
 
-    @abstractmethod
     def close(self) -> None:
         """Free it once the queued launches are done."""
+        self.held = None
 
     def snapshot(self) -> np.ndarray:
         """A copy of its bytes."""
@@ -44,7 +45,7 @@ class Storage(ABC):
 
     def finaliser(self) -> Finaliser:
         """What closes it when dropped. A Buffer holds one, since caches may hold the storage."""
-        return Finaliser()
+        return Finaliser(partial(setattr, self, "held", None))
 
 
 class Address(NamedTuple):

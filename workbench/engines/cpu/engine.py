@@ -54,7 +54,7 @@ class CpuEngine(Engine):
         self.device = Device("cpu", name, memory, info)
         self.runner = Runner()
         self._recent: dict[tuple, Ready] = {}
-        self.held: dict[int, int] = {}  # The size of each open Storage.
+        self.sizes: dict[int, int] = {}  # Of each open Storage.
 
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         return program(source, entry, constants).parameters
@@ -102,7 +102,7 @@ class CpuEngine(Engine):
     def usage(self) -> Usage:
         self.runner.worker.reap()
         spare, worker = arena.shared().spare_bytes, self.runner.worker.memory()
-        return Usage(sum(self.held.values()), spare, worker)
+        return Usage(sum(self.sizes.values()), spare, worker)
 
     def clear_cache(self) -> None:
         arena.shared().clear()
@@ -175,37 +175,27 @@ class CpuStorage(Storage):
         self.nbytes = nbytes
         self._engine = engine
         arena.shared().require(nbytes, "this Buffer")
-        self._block: arena.Block | None = arena.shared().allocate(nbytes, stagger=True)
-        engine.held[id(self)] = nbytes
-        self._finaliser = Finaliser(partial(engine.held.pop, id(self), None))
+        block = arena.shared().allocate(nbytes, stagger=True)
+        engine.sizes[id(self)] = nbytes
+        self.held = block, Finaliser(partial(engine.sizes.pop, id(self), None))
 
     def block(self) -> arena.Block:
-        if self._block is None:
+        if self.held is None:
             raise LaunchError("this Buffer is closed.")
-        if self._block.arena.inherited:
+        if (block := self.held[0]).arena.inherited:
             raise LaunchError("this Buffer belongs to the process that forked this one.")
-        return self._block
+        return block
 
     def read(self, into: memoryview) -> None:
         self._engine.synchronize()
         if stale := self.block().stale:
             raise unfinished(None, stale)
-        if into.nbytes:
-            self.block().read(into.cast("B")[: self.nbytes])
+        self.block().read(into.cast("B")[: self.nbytes])
 
     def write(self, data: memoryview) -> None:
         self._engine.synchronize()
-        if data.nbytes:
-            self.block().write(data.cast("B")[: self.nbytes])
+        self.block().write(data.cast("B")[: self.nbytes])
         self.block().stale = ""
-
-    def close(self) -> None:
-        self._block = None
-        self._engine.held.pop(id(self), None)
-
-    def finaliser(self) -> Finaliser:
-        forget = partial(self._engine.held.pop, id(self), None)
-        return Finaliser(partial(setattr, self, "_block", None), forget)
 
 
 def _announce_copy(name: str, started: float, places: Sequence[object]) -> None:

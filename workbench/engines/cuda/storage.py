@@ -26,20 +26,20 @@ class CudaStorage(Storage):
         self.nbytes, self.device = nbytes, str(context.device)
         self.shared = False  # Whether another library may be using it.
         self._context = context
-        self._memory: Memory | None = context.allocate(nbytes)
+        self.held: Memory | None = context.allocate(nbytes)
 
     def memory(self, name: str = "") -> Memory:
         which = f"the Buffer given for {name!r}" if name else "this Buffer"
-        if self._memory is None:
+        if self.held is None:
             raise LaunchError(f"{which} is closed.")
-        if self._memory.session is not self._context.current():
+        if self.held.session is not self._context.current():
             raise LaunchError(
                 f"{which} was lost when {self.device} was reset, after a fault, a timeout or an"
                 " interrupt. Fill it again with write(), or make a new one."
             )
-        if self._memory.stale:
-            raise unfinished(name, self._memory.stale)
-        return self._memory
+        if self.held.stale:
+            raise unfinished(name, self.held.stale)
+        return self.held
 
     def read(self, into: memoryview) -> None:
         self._copy(into.cast("B"), inward=False)
@@ -47,17 +47,11 @@ class CudaStorage(Storage):
     def write(self, data: memoryview) -> None:
         with self._context.lock:
             self._context.synchronize()
-            if self._memory:
-                self._memory.stale = ""
-            if self._memory and self._memory.session is not self._context.session():
-                self._memory, self.shared = self._context.allocate(self.nbytes), False
+            if self.held:
+                self.held.stale = ""
+            if self.held and self.held.session is not self._context.session():
+                self.held, self.shared = self._context.allocate(self.nbytes), False
             self._copy(data.cast("B"), inward=True)
-
-    def close(self) -> None:
-        self._memory = None
-
-    def finaliser(self) -> Finaliser:
-        return Finaliser(partial(setattr, self, "_memory", None))
 
     def take(self, tensor: dlpack.Tensor) -> None:
         """Copy a contiguous tensor of this process, on the card."""

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from functools import partial
 
 from workbench.core.arguments import Storage
-from workbench.core.finaliser import Finaliser
 from workbench.engines.metal.memory import Span, alone, together
 from workbench.engines.metal.queue import Contents, Queue
 from workbench.errors import LaunchError, unfinished
@@ -32,22 +30,17 @@ class MetalStorage(Storage):
             self._queue.wait()
             if self.contents.stale:
                 raise unfinished(None, self.contents.stale)
-            if (span := self.span).nbytes:
-                into.cast("B")[:] = span.memory
+            into.cast("B")[:] = self.span.memory
 
     def write(self, data: memoryview) -> None:
         with self._order:
             self._queue.wait()
-            if (span := self.span).nbytes:
-                span.memory[:] = data.cast("B")
+            self.span.memory[:] = data.cast("B")
             self.contents.stale = ""
 
     def close(self) -> None:
-        self.held = None
+        super().close()
         self._queue.reap()
-
-    def finaliser(self) -> Finaliser:
-        return Finaliser(partial(setattr, self, "held", None))
 
 
 def move_together(storages: Iterable[MetalStorage]) -> None:
