@@ -20,8 +20,8 @@ from .tools.bench.compare import compare as compare
 from .tools.lint import lint as lint
 from .tools.reference import matches as matches
 from .tools.tune.result import load_tuning as load_tuning
-from .tracing import capture as capture
-from .tracing import captures as captures
+from .tracing.recording import capture as capture
+from .tracing.store import captures as captures
 from .ui.dashboard.widget import dashboard as dashboard
 from .ui.extension import load_ipython_extension as load_ipython_extension
 from .ui.extension import unload_ipython_extension as unload_ipython_extension

@@ -62,8 +62,8 @@ class Staged(ABC):
     def results(self) -> dict[str, mx.array]:
         """By name, copies of the outputs and of the arrays that the kernel may write in place."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Give back the copies."""
 
 
 class Engine(ABC):

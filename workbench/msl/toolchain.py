@@ -79,12 +79,12 @@ def zig(*args: str | Path, stdin: str | None = None) -> str:
 
 def log(*args: str | Path, stdin: str) -> str:
     """The log of a tool that must succeed."""
-    return _succeed([_require_zig(), *args], stdin, MAX_SECONDS)[1]
+    return _execute([_require_zig(), *args], stdin, MAX_SECONDS)[1]
 
 
 def complaints(*args: str | Path, stdin: str, seconds: int = MAX_FRONT_END_SECONDS) -> str:
     """The log of clang's front end, whether it fails or not."""
-    return _execute([_require_zig(), *args], stdin, seconds)[2]
+    return _execute([_require_zig(), *args], stdin, seconds, may_fail=True)[1]
 
 
 def opinion(preamble: str, text: str) -> str:
@@ -122,20 +122,13 @@ def precompiled(text: str, flags: Sequence[str], language: str = "c++-header") -
 
 def run(command: Sequence[str | Path], stdin: str | None = None, seconds: int = MAX_SECONDS) -> str:
     """What the command prints. A runaway macro or template costs seconds, not the machine."""
-    return _succeed(command, stdin, seconds)[0]
-
-
-def _succeed(command: Sequence[str | Path], stdin: str | None, seconds: int) -> tuple[str, str]:
-    status, output, log = _execute(command, stdin, seconds)
-    if status:
-        log = log or f"error: the compiler stopped with status {status}"
-        raise ToolError(log.strip()[:2000], log=log)
-    return output, log
+    return _execute(command, stdin, seconds)[0]
 
 
 def _execute(
-    command: Sequence[str | Path], stdin: str | None, seconds: int
-) -> tuple[int, str, str]:
+    command: Sequence[str | Path], stdin: str | None, seconds: int, may_fail: bool = False
+) -> tuple[str, str]:
+    """Its output and its log."""
     deadline.check()
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write((stdin or "").encode(errors="replace"))
@@ -154,8 +147,11 @@ def _execute(
             raise deadline.interruption()
         if -tool.returncode == signal.SIGKILL:
             raise CompileError("the compiler was killed, perhaps for want of memory")
+        if tool.returncode and not may_fail:
+            said = said or f"error: the compiler stopped with status {tool.returncode}"
+            raise ToolError(said.strip()[:2000], log=said)
         output.seek(0)
-        return tool.returncode, output.read().decode(errors="replace"), said
+        return output.read().decode(errors="replace"), said
 
 
 def _wait(tool: subprocess.Popen[bytes], seconds: int, output: int) -> str:

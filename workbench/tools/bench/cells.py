@@ -142,9 +142,6 @@ class _Cell(Staged):
     def results(self) -> dict[str, mx.array]:
         return {}
 
-    def close(self) -> None:
-        pass
-
 
 def _rebind(namespace: Namespace, bindings: Namespace) -> None:
     for name in namespace.keys() - bindings.keys():

@@ -80,9 +80,6 @@ class Function(Staged):
         mx.eval(made := {name: _kept(value) for name, value in made.items()})
         return made
 
-    def close(self) -> None:
-        pass
-
 
 def for_function(value: Any) -> Any:
     """An argument as an MLX array, whatever holds its numbers, and apart from the caller's own."""
