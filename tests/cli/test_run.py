@@ -4,6 +4,7 @@ import sys
 import mlx.core as mx
 import pytest
 
+from workbench import cli
 from workbench.cli.run import main
 
 KERNEL = """
@@ -64,7 +65,7 @@ def test_the_programs_own_ending(script, capsys, text, status, said):
     ],
 )
 def test_what_cannot_start(capsys, argv, said):
-    assert main(argv) == 2
+    assert cli.main(["run", *argv]) == 2
     assert said in capsys.readouterr().err
 
 

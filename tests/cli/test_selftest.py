@@ -6,6 +6,7 @@ import pytest
 from conformance_launches import launches_of
 
 import workbench as wb
+from workbench import cli
 from workbench.cli import selftest
 from workbench.cli.selftest import checks, language
 from workbench.cli.selftest.checks import FORMATS, Case, close, equal
@@ -129,7 +130,7 @@ def test_report_goes_on_past_failures_and_errors(capsys, monkeypatch):
     ],
 )
 def test_bad_options(capsys, argv, message):
-    assert selftest.main(argv) == 2
+    assert cli.main(["selftest", *argv]) == 2
     assert message in capsys.readouterr().err
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "lint": ("workbench.cli.lint:main", "say what Apple's compiler would refuse in Metal files"),
     "selftest": ("workbench.cli.selftest:main", "test a device against known answers"),
 }
+_JUDGES = "run", "lint", "selftest"  # Their status 1 says that they found a fault.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return pkgutil.resolve_name(COMMANDS[argv[0]][0])(argv[1:]) or 0
     except WorkbenchError as error:
         print(f"workbench {argv[0]}: {error}", file=sys.stderr)
-        return 1
+        return 2 if argv[0] in _JUDGES else 1
     except KeyboardInterrupt:
         return 130
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from workbench.errors import CompileError, WorkbenchError
+from workbench.errors import CompileError
 from workbench.tools.check.findings import Finding
 from workbench.tools.lint import described, files_in, joined, lint
 
@@ -44,22 +44,18 @@ def main(argv: Sequence[str]) -> int:
     defines = {name.strip(): value if equals else "1" for name, equals, value in pairs}
 
     results, shown, unjudged = [], set[Finding](), False
-    try:
-        files = [file for path in flags.paths for file in files_in(Path(path).expanduser())]
-        for file in dict.fromkeys(files):
-            try:
-                results.append(result := lint(file, flags.metal, defines, flags.include))
-            except CompileError as error:
-                print(f"workbench lint: {error}", file=sys.stderr)
-                unjudged = True
-                continue
-            for finding in result.findings:
-                if finding not in shown:
-                    print(described(finding), flush=True)
-            shown.update(result.findings)
-    except WorkbenchError as error:
-        print(f"workbench lint: {error}", file=sys.stderr)
-        return 2
+    files = [file for path in flags.paths for file in files_in(Path(path).expanduser())]
+    for file in dict.fromkeys(files):
+        try:
+            results.append(result := lint(file, flags.metal, defines, flags.include))
+        except CompileError as error:
+            print(f"workbench lint: {error}", file=sys.stderr)
+            unjudged = True
+            continue
+        for finding in result.findings:
+            if finding not in shown:
+                print(described(finding), flush=True)
+        shown.update(result.findings)
     if results:
         whole = joined(results)
         print(*whole._notes(), whole._summary(), sep="\n")

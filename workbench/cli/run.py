@@ -40,18 +40,14 @@ def main(argv: Sequence[str]) -> int:
         home = Path.cwd() if flags.module else Path(program[0]).resolve().parent
         stack.enter_context(mock.patch.object(sys, "path", [str(home), *sys.path]))
         stack.enter_context(mock.patch.object(sys, "argv", program))
-        try:
-            _check_exists(program[0], flags.module)
-            if flags.device:
-                stack.enter_context(mock.patch.dict(os.environ))
-                select(flags.device)
-            if flags.metal:
-                version = versions.chosen(flags.metal)
-                stack.enter_context(mock.patch.dict(os.environ, WORKBENCH_METAL=version))
-            emulation = stack.enter_context(emulate(flags.check))
-        except WorkbenchError as error:
-            print(f"workbench run: {error}", file=sys.stderr)
-            return 2
+        _check_exists(program[0], flags.module)
+        if flags.device:
+            stack.enter_context(mock.patch.dict(os.environ))
+            select(flags.device)
+        if flags.metal:
+            version = versions.chosen(flags.metal)
+            stack.enter_context(mock.patch.dict(os.environ, WORKBENCH_METAL=version))
+        emulation = stack.enter_context(emulate(flags.check))
         status = _run(program[0], flags.module)
     if flags.check:
         sys.stdout.flush()

@@ -32,7 +32,7 @@ def cases(words: Sequence[str] = ()) -> list[Case]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Print a report. Return 0 if all passed, 1 if a check failed and 2 for bad options."""
+    """Print a report. Return 0 if all passed, and 1 if a check failed."""
     parser = argparse.ArgumentParser(
         prog="workbench selftest",
         description="Check each device against the Metal specification and NumPy.",
@@ -42,15 +42,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("-k", action="append", metavar="TEXT", help="run only cases with TEXT in their name")
     add("--list", action="store_true", help="name the cases and run none")
     options = parser.parse_args(argv)
-    try:
-        chosen = _choose(options.k or ())
-        if options.list:
-            print("\n".join(case.name for case in chosen))
-            return 0
-        devices = [engine_for(name).device for name in options.device or wb.devices()]
-    except WorkbenchError as error:
-        print(f"workbench selftest: {error}", file=sys.stderr)
-        return 2
+    chosen = _choose(options.k or ())
+    if options.list:
+        print("\n".join(case.name for case in chosen))
+        return 0
+    devices = [engine_for(name).device for name in options.device or wb.devices()]
     system = f"macOS {platform.mac_ver()[0]}" if sys.platform == "darwin" else platform.system()
     print(
         f"workbench {wb.__version__}, MLX {getattr(mx, '__version__', '?')}, "
