@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from html import escape
 from typing import Any, NamedTuple
 
 from workbench.monitor.history import History
@@ -260,6 +261,4 @@ def _hover(span: Span) -> str:
 
 def _plain(text: str) -> str:
     """plotly reads tags in its labels, and TeX between dollar signs."""
-    for sign, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("$", "&#36;")):
-        text = text.replace(sign, entity)
-    return text
+    return escape(text, quote=False).replace("$", "&#36;")

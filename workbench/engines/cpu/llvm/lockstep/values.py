@@ -29,14 +29,7 @@ _SIGNED: dict[str, Callable[..., np.ndarray]] = {
     "sdiv": lambda a, b: (a - np.fmod(a, b)) // b,
     "srem": np.fmod,
 }
-_RELATIONS = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-}
+_RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
 def constant(text: str, bits: int = 64) -> Value:

@@ -1,6 +1,7 @@
 """One thread's code as a graph of blocks, with a new block at each barrier and SIMD call."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.core.flow import natural_loops, reverse, spread
@@ -83,10 +84,7 @@ class Graph:
         """
         before_a_wait = spread(self.waits, self.predecessors, set())
         position = {node: number for number, node in enumerate(self.onward)}
-        missing = dict.fromkeys(self.onward, 0)
-        for targets in self.onward.values():
-            for target in targets:
-                missing[target] += 1
+        missing = Counter(target for targets in self.onward.values() for target in targets)
         own = {label: int(wait.operands[-1]) // FIRST_TURN for label, wait in self.waits.items()}
         turns = dict.fromkeys(self.onward, 0)
         order, ready = [], [(0, True, 0, self.entry)]
