@@ -48,6 +48,8 @@ class Dispatch(Job):
     ``shape`` is from `Program.shape`.
     """
 
+    starts_worker = True
+
     def __init__(
         self,
         runner: "Runner",
