@@ -62,7 +62,7 @@
     languageData: { commentTokens: { line: "//" }, indentOnInput: /^\s*\}$/ },
   };
 
-  async function highlighting(load) {
+  async function highlighting() {
     const { Compartment, EditorState, Prec } = await load("@codemirror/state");
     const { StreamLanguage } = await load("@codemirror/language");
     const { EditorExtensionRegistry, IEditorExtensionRegistry } =
@@ -93,7 +93,7 @@
     };
   }
 
-  async function capture(load) {
+  async function capture() {
     const { showErrorMessage } = await load("@jupyterlab/apputils");
     const { INotebookTracker, NotebookActions } = await load("@jupyterlab/notebook");
     const { LabIcon } = await load("@jupyterlab/ui-components");
@@ -144,7 +144,7 @@
       shared = scope;
     },
     async get() {
-      const plugins = await Promise.all([highlighting(load), capture(load)]);
+      const plugins = await Promise.all([highlighting(), capture()]);
       return () => ({ __esModule: true, default: plugins });
     },
   };
