@@ -217,6 +217,8 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
 def _for_unknown(name: str, message: str, source: Source) -> str:
     if name in _FROM_CUDA:
         return f"That is CUDA's. In Metal, write {_FROM_CUDA[name]}."
+    if re.fullmatch(r"M_\w+(?<!_F)", name):
+        return f"Metal's constants name their type. Write {name}_F."
     if name == "printf":
         return "Only the CPU engine has printf. On a Mac, write os_log_default.log(...)."
     if name == "std":

@@ -37,11 +37,11 @@ _NO_ATTRIBUTE = (
 
 def problems(syntax: Syntax) -> Iterator[Broken]:
     """Those that show in the tokens."""
-    words, constants = syntax.words, set[int]()
+    words, constants, plain = syntax.words, set[int](), _plain_structs(syntax)
     kernels = [found for found in syntax.declarations if is_kernel(syntax, found)]
     for found in kernels:
         if found.parameters >= 0 and words[found.head] != "template":
-            yield from _of_kernel(syntax, found)
+            yield from _of_kernel(syntax, found, plain)
     for found in syntax.declarations:
         if found.parameters < 0 and not found.owner and not found.is_class:
             yield from _of_global(syntax, found, constants)
@@ -73,7 +73,7 @@ def _parameters(syntax: Syntax, found: Declaration) -> list[tuple[int, int]]:
     return syntax.split(found.parameters + 1, syntax.partner[found.parameters])
 
 
-def _of_kernel(syntax: Syntax, found: Declaration) -> Iterator[Broken]:
+def _of_kernel(syntax: Syntax, found: Declaration, plain: set[str]) -> Iterator[Broken]:
     words, closer = syntax.words, syntax.partner[found.parameters]
     if found.owner:
         yield found.name, "a kernel cannot be a member of a class"
@@ -95,6 +95,12 @@ def _of_kernel(syntax: Syntax, found: Declaration) -> Iterator[Broken]:
             if attribute.name in _OF_PARAMETERS:
                 yield name, f"[[{attribute.name}]] cannot stand between a type and its name"
         at, given = max(name, start), {item.name for item in syntax.attributes_in(start, end)}
+        if (
+            not given
+            and plain.intersection(words[start : max(name, start + 1)])
+            and not {"*", "&", "["}.intersection(words[start:end])
+        ):
+            yield at, _NO_ATTRIBUTE
         if len(known := sorted(given & _OF_PARAMETERS)) > 1:
             yield at, f"a parameter cannot have both [[{known[0]}]] and [[{known[1]}]]"
         for each in given & _OF_GRAPHICS:
@@ -104,6 +110,19 @@ def _of_kernel(syntax: Syntax, found: Declaration) -> Iterator[Broken]:
                 twice = "twice" if earlier == each else f"as well as [[{earlier}]]"
                 yield at, f"a kernel cannot have [[{each}]] {twice}"
             seen[_SAME.get(each, each)] = each
+
+
+def _plain_structs(syntax: Syntax) -> set[str]:
+    """Those that hold only numbers, and so nothing that a kernel could be given."""
+    names = set()
+    for found in syntax.declarations:
+        if found.is_class and not syntax.attributes_in(found.body, found.end - 1):
+            types = [syntax.words[m.head : m.name] for m in syntax.members(found)]
+            if types and all(
+                len(each) == 1 and refusals.BUILT_IN.fullmatch(each[0]) for each in types
+            ):
+                names.add(syntax.words[found.name])
+    return names
 
 
 def _of_global(syntax: Syntax, found: Declaration, taken: set[int]) -> Iterator[Broken]:
@@ -146,10 +165,15 @@ def _assertions(
             slot, earlier = _slot(attributes[resource]), slots[resource]
             if packs and len(_parameters(syntax, found)) > count:
                 continue
-            yield name, f"{slot} < {count}", f"a {resource}'s index must be from 0 to {count - 1}"
+            is_late, bounds = f"{slot} == __LATE", f"from 0 to {count - 1}"
+            yield (
+                name,
+                f"{is_late} || uint({slot}) < {count}",
+                f"a {resource}'s index must be {bounds}",
+            )
             if "function_constant" not in attributes:
                 is_free = " && ".join(f"{slot} != {other}" for other in earlier) or "true"
-                yield name, f"{slot} < 0 || ({is_free})", f"another {resource} has this index"
+                yield name, f"{is_late} || ({is_free})", f"another {resource} has this index"
                 earlier.append(slot)
         elif known := next((each for each in attributes if each in ATTRIBUTES), None):
             width = f"__wb::width<{kind}>"

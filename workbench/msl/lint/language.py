@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from workbench.msl import versions
 from workbench.msl.lint.dialect import threadgroup_variables
+from workbench.msl.lowering import refusals
 from workbench.msl.lowering.entries import is_kernel
 from workbench.msl.lowering.syntax import CLASS_KEYS, SPACES, Declaration, Syntax
 
@@ -28,6 +29,7 @@ def problems(syntax: Syntax) -> Iterator[Broken]:
     for index, token in enumerate(syntax.tokens):
         if token.file not in free and (message := _of_word(syntax, index, version)):
             yield index, message
+    yield from refusals.spaceless_aliases(syntax)
     constant = {"constant", "sampler"}  # With the aliases of such types.
     for found in syntax.declarations:
         said = set(syntax.words[found.head : found.end if found.body < 0 else found.body])

@@ -1,7 +1,7 @@
 """Reads what clang said of the dialect: which errors Apple's compiler shares, and in what words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from workbench.msl import diagnostics
 from workbench.msl.diagnostics import Diagnostic
@@ -27,14 +27,19 @@ _ARTEFACTS = [
     # OpenCL's own restrictions.
     (r"generic ?\*[^']*\)\(", ""),
     ("constructor cannot be redeclared", ""),
-    (r"incompatible operand types \('(?:\w+ )*([^']*)'.* and '(?:\w+ )*\1'", ""),
+    (r"incompatible operand types \('(?:\w+ )*([^'*[]*)'.* and '(?:\w+ )*\1'", ""),
     ("return value cannot be qualified with address space", ""),
     (r"'(const )?__constant char|\bchar\[", ""),
     ("", "__constant char|address space '__constant'"),
     # Apple's compiler can work out a size that reads a const float or vector.
     ("variable length arrays|array size is not", "read of non-constexpr variable"),
 ]
-_SPELLINGS = [
+_SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"'[^']*<[^']*' \(aka ('[^']*')\)", r"\1"),  # The first may spell out our templates.
+    (r"('[^']*') \(aka '[^']*(_atomic|vote|simdgroup_matrix)<[^']*'\)", r"\1"),
+    (r"\b_atomic<", "atomic<"),
+    (r"__(THREADGROUP|THREAD|DEVICE|CONSTANT)\b", lambda match: match[1].lower()),
+    (r"; did you mean '(double|__\w+)'\?", ""),
     (rf"\b{dialect.RENAMED}|metal::__impl::|__impl::|(metal::)?__types::", ""),
     (r"__wb::declared<(.*?)>(?=')", r"\1"),
     (r"(const )?__global", "constant"),
@@ -60,8 +65,9 @@ _WORDINGS = [
         r"this method of '\1' cannot be called on an object in \2 memory",
     ),
     (
-        r"(no viable conversion from|incompatible type) '[^']*\b(float|half)'.* to '[^']*bfloat.*",
-        r"cannot assign a \2 to a bfloat",
+        r"(?:no viable conversion from|cannot assign) [^']*'[^']*\b(float|half)'.*"
+        r" to [^']*'(?:\w+ )*bfloat(?:16_t)?'.*",
+        r"cannot assign a \1 to a bfloat",
     ),
     (
         "function scope variable cannot be declared in global .*|non-kernel function variable .*",
@@ -72,8 +78,8 @@ _WORDINGS = [
 # In OpenCL, `n += object` does not look for the object's conversions.
 _NUMBER_AND_CLASS = re.compile(r"invalid operands .*' and '(?![^']*\b[a-z_]+[234]')")
 _VECTOR = re.compile(r"\b(packed_)?(float|half|int)[234]\b")
-_TO_BFLOAT = re.compile(
-    r"no known conversion from '[^']*\b(float|half)'.* to '[^']*bfloat[^'234]*'"
+_NO_CONVERSION = re.compile(
+    r"no known conversion from ('[^']*').*? to '(?:const |volatile |generic )*([^'&]*\w)"
 )
 
 
@@ -151,8 +157,15 @@ def _respell(message: str) -> str:
 
 
 def _reword(message: str, notes: list[str]) -> str:
-    if message.startswith("no viable overloaded '='") and (to := _TO_BFLOAT.search(str(notes))):
-        return f"cannot assign a {to[1]} to a bfloat"
+    candidates = [note for note in notes if note.startswith("candidate")]
+    if message.startswith("no viable overloaded '='") or "'__ref'" in message:
+        if "'this' " in str(candidates):
+            message = "read-only variable is not assignable"
+        elif candidates and (types := _NO_CONVERSION.search(candidates[0])):
+            message = f"cannot assign {types[1]} to '{types[2]}'"
+    elif message.startswith("no matching") and len(candidates) == 1:
+        reason = candidates[0].partition("not viable: ")[2].replace("generic ", "")
+        message += f": {reason}" * bool(reason)
     for pattern, wording in _WORDINGS:
         if match := re.fullmatch(pattern, message):
             return match.expand(wording)

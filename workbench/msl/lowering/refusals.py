@@ -50,6 +50,10 @@ _UNJUDGED = re.compile(
     r"|(?P<graphics>object_data|mesh_grid_properties|topology|interpolant|patch_control_point"
     r"|vertex_value|MTL\w+(FactorsHalf|Arguments))"
 )
+_NO_SPACE = {
+    "*": "pointer type must have explicit address space qualifier",
+    "&": "reference type must have explicit address space qualifier",
+}
 _BEFORE_TYPES = QUALIFIERS | {"public", "private", "protected", "friend"}
 _IN_TEMPLATE = ([">", "::"], [">>", "::"], [")", "::"])
 _AFTER_NAMES = {",", ";", ":", ")", ">", "["}
@@ -75,9 +79,7 @@ def problems(syntax: Syntax) -> Iterator[tuple[int, str]]:
         for found in syntax.declarations
         if not found.owner and not found.is_class and found.parameters < 0
     }
-    is_generic = versions.number(syntax.source) >= 410 or any(
-        "internals" in p.text for each in syntax.pragmas.values() for p in each
-    )
+    is_generic = _has_generic_pointers(syntax)
     has_std = any(word == "std" and words[i + 1] in ("{", "=") for i, word in enumerate(words))
     for index, token in enumerate(syntax.tokens):
         if token.kind != "name" or token.file.startswith(trusted):
@@ -99,10 +101,30 @@ def problems(syntax: Syntax) -> Iterator[tuple[int, str]]:
         elif word in SPACES and after in ("=", ";") and _is_type(before, types):
             message = f"'{word}' is a keyword in Metal, and cannot name a variable"
         elif after in ("*", "&") and not is_generic and _lacks_space(syntax, index, types):
-            kind = "pointer" if after == "*" else "reference"
-            message = f"{kind} type must have explicit address space qualifier"
+            message = _NO_SPACE[after]
         if message:
             yield index, message
+
+
+def spaceless_aliases(syntax: Syntax) -> Iterator[tuple[int, str]]:
+    """Pointers and references with no space, to a template's parameter or an alias of a number."""
+    words, types = syntax.words, set[str]()
+    for index, word in enumerate(words):
+        if word in ("typename", "class") and words[index + 2] in (",", ">", "="):
+            types.add(words[index + 1])
+        elif word == "typedef" and _is_type(words[index + 1], set()) and words[index + 3] == ";":
+            types.add(words[index + 2])
+        elif word == "using" and words[index + 2] == "=" and _is_type(words[index + 3], set()):
+            types.update([words[index + 1]] * (words[index + 4] == ";"))
+    types -= _reused(syntax, types)
+    for index, word in enumerate(words) if not _has_generic_pointers(syntax) else ():
+        if word in types and words[index + 1] in _NO_SPACE and _lacks_space(syntax, index, types):
+            yield index, _NO_SPACE[words[index + 1]]
+
+
+def _has_generic_pointers(syntax: Syntax) -> bool:
+    pragmas = (pragma.text for each in syntax.pragmas.values() for pragma in each)
+    return versions.number(syntax.source) >= 410 or any("internals" in text for text in pragmas)
 
 
 def is_stage(syntax: Syntax, found: Declaration) -> bool:

@@ -99,6 +99,10 @@ kernel void k(device Cell* cells, uint i [[thread_position_in_grid]]) {
 // from 4.1: a pointer with no space
 KERNEL { float value = 1; float* p = &value; out[i] = *p; }
 
+// from 4.1: a reference with no space, to a template's parameter
+template <class T> void clear(T& x) { x = 0; }
+KERNEL { float value; clear(value); }
+
 // from 4.1: a method with no space, on a device object
 struct Cell { float v; float get() const { return v; } };
 KERNEL { out[i] = ((device Cell*)out)->get(); }
@@ -114,6 +118,9 @@ KERNEL { out[i] = first(out); }
 // refused: device bound to a thread reference
 float sum(const thread float4& v) { return v.x + v.y; }
 KERNEL { out[i] = sum(*(device float4*)out); }
+
+// refused: pointers to two spaces in a ?:
+KERNEL { threadgroup float shared[1]; *(i ? shared : out) = 1; }
 
 // refused: a cast to a thread pointer
 KERNEL { *(thread float*)out = 1; }
@@ -178,6 +185,10 @@ kernel void k(device float* out, uint n [[buffer(1)]]) {}
 // refused: a struct as a buffer
 struct Sizes { uint n; };
 kernel void k(device float* out, Sizes sizes [[buffer(1)]]) {}
+
+// refused: a struct with no attribute
+struct Sizes { uint n; };
+kernel void k(device float* out, Sizes sizes) {}
 
 // refused: a thread pointer
 kernel void k(thread float* out) {}
@@ -259,6 +270,12 @@ KERNEL {
 
 // refused: too few scalars
 KERNEL { out[i] = float4(1, 2, 3).w; }
+
+// refused: too many scalars in braces
+KERNEL { float2 v = {1, 2, 3}; }
+
+// valid: a scalar and a pair as four
+KERNEL { out[i] = uint4(i, uint2(0)).x; }
 
 // refused: a part of another type
 KERNEL { out[i] = half4(float3(1), 1).w; }
@@ -346,6 +363,9 @@ KERNEL { out[i] = length(out[i]); }
 
 // refused: geometry on integers
 KERNEL { out[i] = dot(int2(1), int2(2)); }
+
+// refused: a second result in device memory
+KERNEL { out[0] = sincos(out[0], out[1]); }
 
 // refused: a mask of integers
 KERNEL { out[i] = select(float2(0), float2(1), uint2(i)).x; }

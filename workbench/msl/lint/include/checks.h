@@ -6,8 +6,9 @@
 #include "member_or_swizzle.h"
 
 // clang-format off
-// The value of a resource's index, or -1 if it waits for a function constant.
-#define __SLOT(...) (__builtin_constant_p(__VA_ARGS__) ? int(__VA_ARGS__) : -1)
+// The value of a resource's index, or __LATE if it waits for a function constant.
+#define __LATE 65535
+#define __SLOT(...) (__builtin_constant_p(__VA_ARGS__) ? int(__VA_ARGS__) : __LATE)
 
 template <class T> bool is_function_constant_defined(const T&);
 

@@ -40,10 +40,9 @@ template <int N, class... A> using of_integers = enable_if_t<
 }  // namespace __impl
 
 #define __BFLOAT(name, n) template <class... A> __impl::of_bfloat<n, A...> name(A...);
-#define __WITH_RESULTS(T, space)                                                                  \
-  T frexp(T, space __impl::like<T, int>&); T modf(T, space T&); T sincos(T, space T&);
 #define __OTHERS(T, ...)                                                                          \
-  __WITH_RESULTS(T, __generic) T ldexp(T, __impl::like<T, int>); __impl::like<T, int> ilogb(T);
+  T frexp(T, __THREAD __impl::like<T, int>&); T modf(T, __THREAD T&); T sincos(T, __THREAD T&);  \
+  T ldexp(T, __impl::like<T, int>); __impl::like<T, int> ilogb(T);
 #define __GEOMETRY(T, N)                                                                          \
   T length(T##N); T length_squared(T##N); T##N normalize(T##N);                                   \
   T distance(T##N, T##N); T distance_squared(T##N, T##N);

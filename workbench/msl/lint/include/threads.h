@@ -31,11 +31,12 @@ void simdgroup_barrier(mem_flags);
 #if __METAL_VERSION__ >= 410
 void threadgroup_barrier(mem_flags, memory_order, thread_scope = thread_scope_threadgroup);
 void simdgroup_barrier(mem_flags, memory_order, thread_scope = thread_scope_simdgroup);
-#define __ORDER memory_order order, mem_flags = mem_flags::mem_none)
+#define __ORDER memory_order order, mem_flags = mem_flags::mem_none
 #else
-#define __ORDER memory_order order) \
-  __REFUSE(order != memory_order_relaxed, "an atomic operation takes only memory_order_relaxed")
+#define __ORDER memory_order order
 #endif
+#define __RELAXED(order) __REFUSE(__METAL_VERSION__ < 410 && order != memory_order_relaxed, \
+                                  "an atomic operation takes only memory_order_relaxed")
 
 template <class T> struct _atomic { T __value; };
 template <class T> using atomic = _atomic<T>;
@@ -58,7 +59,7 @@ template <class A> constexpr char space_of<__CONSTANT A> = 'p';
 // The types after `described` are those that the operation takes. `C` is what the object holds.
 #define __ATOMIC(name, parameters, writes, described, ...)                                        \
   template <class A, class C = typename __impl::held<__impl::bare<A>>::type>                      \
-  name(A* object, __UNWRAP parameters __ORDER                                                     \
+  name(A* object, __UNWRAP parameters __ORDER) __RELAXED(order)                                   \
       __REFUSE((!__impl::among<C, __VA_ARGS__>), "this atomic operation takes only " described)   \
       __REFUSE(__impl::space_of<A> == 'p', "an atomic must be in device or threadgroup memory")   \
       __REFUSE(writes && is_const_v<A>, "cannot change an atomic that is const")                  \
@@ -67,11 +68,12 @@ template <class A> constexpr char space_of<__CONSTANT A> = 'p';
 #define __UNWRAP(...) __VA_ARGS__
 #define __VALUE typename __impl::is<C>::type
 #define __ACCESS(name, parameters, writes) \
-  __ATOMIC(name, parameters, writes, "int, uint, bool and float", int, uint, bool, float);
-__ACCESS(C atomic_load_explicit, (), false)
-__ACCESS(void atomic_store_explicit, (__VALUE,), true)
-__ACCESS(C atomic_exchange_explicit, (__VALUE,), true)
-__ACCESS(bool atomic_compare_exchange_weak_explicit, (__THREAD __VALUE*, __VALUE, memory_order,), true)
+  __ATOMIC(name, parameters, writes, "int, uint, bool and float", int, uint, bool, float)
+__ACCESS(C atomic_load_explicit, (), false);
+__ACCESS(void atomic_store_explicit, (__VALUE,), true);
+__ACCESS(C atomic_exchange_explicit, (__VALUE,), true);
+__ACCESS(bool atomic_compare_exchange_weak_explicit, (__THREAD __VALUE*, __VALUE, memory_order success,), true)
+    __RELAXED(success);
 #define __FETCH(op, ...) __ATOMIC(C atomic_fetch_##op##_explicit, (__VALUE,), true, __VA_ARGS__);
 __FETCH(add, "int, uint and float", int, uint, float) __FETCH(sub, "int, uint and float", int, uint, float)
 __FETCH(and, "int and uint", int, uint) __FETCH(or, "int and uint", int, uint)

@@ -159,7 +159,8 @@ struct alignas(sizeof(T) * (Packed ? 1 : N == 3 ? 4 : N & -N)) vec<T[N], Packed>
   template <class A, class B, class C, class D, class... E, typename parts<T, N, A, B, C, D, E...>::type = 0>
   constexpr vec(A x, B y, C z, D w, E...) : storage<T, N>() { if constexpr (N == 4) __fill(T(x), T(y), T(z), T(w)); }
   // Braces may leave lanes out, and may not narrow.
-  constexpr vec(std::initializer_list<T> v) : storage<T, N>() { __fill(v[0], v[1], v[2], v[3]); }
+  constexpr vec(std::initializer_list<T> v) __REFUSE(v.size() > N, "too many values for this vector")
+      : storage<T, N>() { __fill(v[0], v[1], v[2], v[3]); }
   constexpr vec(const vec<T[N], !Packed>&) : storage<T, N>() {}
   __VOLATILE(vec)
 
