@@ -152,3 +152,9 @@ def test_what_metal_4_1_adds_runs():
         out = kernel(shape=(4, 3), dtype=mx.uint32, grid=4)
     want = [[4, 0xAAAAAAAA | even, i] for i, even in enumerate([0, 1, 4, 5])]
     np.testing.assert_array_equal(out, want)
+
+
+def test_a_member_may_have_the_name_of_what_is_passed_over():
+    text = "struct S { uint imageblock; uint topology() { return 1; } };\n" + FILE
+    result = wb.lint(text % "S s; out[i] = s.imageblock + s.topology();")
+    assert (result.ok, result.kernels, result.passed_over) == (True, 1, ())

@@ -29,7 +29,7 @@ def problems(syntax: Syntax) -> Iterator[Broken]:
     for index, token in enumerate(syntax.tokens):
         if token.file not in free and (message := _of_word(syntax, index, version)):
             yield index, message
-    yield from refusals.spaceless_aliases(syntax)
+    yield from _spaceless_aliases(syntax)
     constant = {"constant", "sampler"}  # With the aliases of such types.
     for found in syntax.declarations:
         said = set(syntax.words[found.head : found.end if found.body < 0 else found.body])
@@ -67,6 +67,34 @@ def _of_word(syntax: Syntax, index: int, version: int) -> str:
     if version < 310 and _is_bfloat(syntax, index):
         return "'bfloat' is not supported in this version of Metal"
     return ""
+
+
+def _spaceless_aliases(syntax: Syntax) -> Iterator[Broken]:
+    """Pointers and references with no space, to a template's parameter or an alias of a number."""
+    words, types = syntax.words, set[str]()
+    for index, word in enumerate(words):
+        if word in ("typename", "class") and words[index + 2] in (",", ">", "="):
+            types.add(words[index + 1])
+        elif (
+            word == "typedef"
+            and refusals.is_type(words[index + 1], set())
+            and words[index + 3] == ";"
+        ):
+            types.add(words[index + 2])
+        elif (
+            word == "using"
+            and words[index + 2] == "="
+            and refusals.is_type(words[index + 3], set())
+        ):
+            types.update([words[index + 1]] * (words[index + 4] == ";"))
+    types -= refusals.reused(syntax, types)
+    for index, word in enumerate(words) if not refusals.has_generic_pointers(syntax) else ():
+        if (
+            word in types
+            and words[index + 1] in refusals.NO_SPACE
+            and refusals.lacks_space(syntax, index, types)
+        ):
+            yield index, refusals.NO_SPACE[words[index + 1]]
 
 
 def _follows_type(syntax: Syntax, index: int) -> bool:

@@ -11,7 +11,7 @@ from workbench.core import cache
 from workbench.core.launch import Source
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, hints, toolchain, versions
-from workbench.msl.lint import kernels, language, messages
+from workbench.msl.lint import kernels, language, messages, unjudged
 from workbench.msl.lint.dialect import FILE, PREAMBLE, Dialect
 from workbench.msl.lowering import entries, refusals
 from workbench.msl.lowering.preprocess import includes_library, preprocess
@@ -83,8 +83,8 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
         if error.line is None:
             raise
         return Verdict((error,))
-    unjudged = refusals.unjudged(syntax)
-    judged = {name: each for name, each in found.items() if not unjudged.keys() & set(each)}
+    passed = unjudged.declarations(syntax)
+    judged = {name: each for name, each in found.items() if not passed.keys() & set(each)}
     kernels.add_checks(dialect, packs=entry is not None)
 
     broken = [*refusals.problems(syntax), *language.problems(syntax), *kernels.problems(syntax)]
@@ -99,14 +99,14 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
     is_readable = not any(message.endswith(language.NOT_A_NAME) for _, message in broken)
     for first in range(0, len(wanted) or 1, _BATCH) if is_readable else ():
         batch = wanted[first : first + _BATCH]
-        text = dialect.render(set(instances).difference(batch).union(unjudged))
+        text = dialect.render(set(instances).difference(batch).union(passed))
         problems += messages.problems(_ask(library, text, len(batch)), syntax)
 
-    errors = tuple(_errors(syntax, problems, list(unjudged), has_library))
+    errors = tuple(_errors(syntax, problems, list(passed), has_library))
     others = (
         (syntax.words[each.name], feature)
-        for each, feature in unjudged.items()
-        if each.body >= 0 and (entries.is_kernel(syntax, each) or refusals.is_stage(syntax, each))
+        for each, feature in passed.items()
+        if each.body >= 0 and (entries.is_kernel(syntax, each) or unjudged.is_stage(syntax, each))
     )
     return Verdict(errors, len(judged), tuple(others))
 
@@ -114,14 +114,14 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
 def _errors(
     syntax: Syntax,
     problems: list[tuple[int, str, list[str]]],
-    unjudged: list[Declaration],
+    passed: list[Declaration],
     has_library: bool,
 ) -> Iterator[CompileError]:
     """The first of each line, since the others mostly follow from it."""
     source, by_line = syntax.source, dict[object, tuple[int, str, list[str]]]()
     told = set[str]()
     for index, message, notes in problems:
-        if any(each.start <= index < each.end for each in unjudged):
+        if any(each.start <= index < each.end for each in passed):
             continue
         if syntax.tokens[index].file == "<generated>":
             # A body's signature has what the body names.

@@ -37,27 +37,14 @@ _TENSOR_WORDS = {
     "reduction_operation",
 }
 _NAMESPACE_OF = {"raytracing": "ray tracing", "mpp": "tensor ops", "tensor_ops": "tensor ops"}
-_UNJUDGED = re.compile(
-    r"(?P<ray_tracing>raytracing|intersector|intersection_(query|params|result|type)|ray_data"
-    r"|\w*acceleration_structure)"
-    r"|(?P<tensor_ops>mpp|tensor_ops|(cooperative_)?tensor|d?extents|tensor_(inline|handle)"
-    r"|(matmul|convolution)2d(_descriptor)?|execution_simdgroups?)"
-    r"|(?P<function_tables>(visible|intersection)_function_table)"
-    r"|(?P<indirect_command_buffers>command_buffer|(render|compute)_(command|pipeline_state))"
-    r"|(?P<imageblocks>imageblock(_slice)?|threadgroup_imageblock)"
-    r"|(?P<pixel_types>s?(r|rg|rgba)(8|16)[su]norm|rgb10a2|rg11b10f|rgb9e5)"
-    r"|(?P<sparse_textures>sparse_(color|sample|read|gather)(_compare)?)"
-    r"|(?P<graphics>object_data|mesh_grid_properties|topology|interpolant|patch_control_point"
-    r"|vertex_value|MTL\w+(FactorsHalf|Arguments))"
-)
-_NO_SPACE = {
+NO_SPACE = {
     "*": "pointer type must have explicit address space qualifier",
     "&": "reference type must have explicit address space qualifier",
 }
 _BEFORE_TYPES = QUALIFIERS | {"public", "private", "protected", "friend"}
 _IN_TEMPLATE = ([">", "::"], [">>", "::"], [")", "::"])
 _AFTER_NAMES = {",", ";", ":", ")", ">", "["}
-_STAGES = {"vertex", "fragment", "mesh", "object"}
+STAGES = {"vertex", "fragment", "mesh", "object"}
 _ALL_SPACES = SPACES | {"object_data", "ray_data", "threadgroup_imageblock"}
 
 
@@ -73,13 +60,13 @@ def problems(syntax: Syntax) -> Iterator[tuple[int, str]]:
     types = {words[found.name] for found in syntax.declarations if found.is_class}
     types |= _body_types(syntax)
     types.discard("")
-    types -= _reused(syntax, types)
+    types -= reused(syntax, types)
     variables = {
         found.name: found
         for found in syntax.declarations
         if not found.owner and not found.is_class and found.parameters < 0
     }
-    is_generic = _has_generic_pointers(syntax)
+    is_generic = has_generic_pointers(syntax)
     has_std = any(word == "std" and words[i + 1] in ("{", "=") for i, word in enumerate(words))
     for index, token in enumerate(syntax.tokens):
         if token.kind != "name" or token.file.startswith(trusted):
@@ -98,70 +85,24 @@ def problems(syntax: Syntax) -> Iterator[tuple[int, str]]:
             message = "program scope variable must reside in constant address space"
         elif word == "static" and _is_mutable_static(syntax, index, types):
             message = "a variable in a function cannot be static"
-        elif word in SPACES and after in ("=", ";") and _is_type(before, types):
+        elif word in SPACES and after in ("=", ";") and is_type(before, types):
             message = f"'{word}' is a keyword in Metal, and cannot name a variable"
-        elif after in ("*", "&") and not is_generic and _lacks_space(syntax, index, types):
-            message = _NO_SPACE[after]
+        elif after in ("*", "&") and not is_generic and lacks_space(syntax, index, types):
+            message = NO_SPACE[after]
         if message:
             yield index, message
 
 
-def spaceless_aliases(syntax: Syntax) -> Iterator[tuple[int, str]]:
-    """Pointers and references with no space, to a template's parameter or an alias of a number."""
-    words, types = syntax.words, set[str]()
-    for index, word in enumerate(words):
-        if word in ("typename", "class") and words[index + 2] in (",", ">", "="):
-            types.add(words[index + 1])
-        elif word == "typedef" and _is_type(words[index + 1], set()) and words[index + 3] == ";":
-            types.add(words[index + 2])
-        elif word == "using" and words[index + 2] == "=" and _is_type(words[index + 3], set()):
-            types.update([words[index + 1]] * (words[index + 4] == ";"))
-    types -= _reused(syntax, types)
-    for index, word in enumerate(words) if not _has_generic_pointers(syntax) else ():
-        if word in types and words[index + 1] in _NO_SPACE and _lacks_space(syntax, index, types):
-            yield index, _NO_SPACE[words[index + 1]]
-
-
-def _has_generic_pointers(syntax: Syntax) -> bool:
+def has_generic_pointers(syntax: Syntax) -> bool:
     pragmas = (pragma.text for each in syntax.pragmas.values() for pragma in each)
     return versions.number(syntax.source) >= 410 or any("internals" in text for text in pragmas)
-
-
-def is_stage(syntax: Syntax, found: Declaration) -> bool:
-    """Whether it is a function of the graphics pipeline, or of ray tracing's."""
-    head = {attribute.name for attribute in syntax.attributes_in(found.start, found.name)}
-    said = {"vertex", "fragment"}.intersection(syntax.words[found.head : found.name])
-    return found.parameters >= 0 and bool(said or head & {*_STAGES, "intersection"})
-
-
-def unjudged(syntax: Syntax) -> dict[Declaration, str]:
-    """What `lint` has no rules for, or names something of that kind; each with the feature."""
-    words, outer = syntax.words, [found for found in syntax.declarations if not found.owner]
-    own = {words[found.name] for found in outer if words[found.head] != "using"}
-    own |= {name for found in outer for name in found.namespace}
-    features = {word: match for word in set(words) - own if (match := _UNJUDGED.fullmatch(word))}
-    lost = {word: str(match.lastgroup).replace("_", " ") for word, match in features.items()}
-    passed, kept = {}, set[str]()
-    for found in outer:
-        used = (
-            lost[words[index]]
-            for index in range(found.start, found.end)
-            if words[index] in lost and syntax.scopes.declaration(index) < found.start
-        )
-        if feature := "graphics" if is_stage(syntax, found) else next(used, "") if lost else "":
-            passed[found] = feature
-            if words[found.name] not in kept and words[found.head + 1] != "namespace":
-                lost[words[found.name]] = feature
-        else:
-            kept.add(words[found.name])
-    return passed
 
 
 def unsupported(syntax: Syntax, found: Declaration, own: set[str]) -> Iterator[CompileError]:
     """Why only a Mac can compile this declaration. ``own`` are the names that the file declares."""
     words = syntax.words
     head = [attribute.name for attribute in syntax.attributes_in(found.start, found.name)]
-    if found.parameters >= 0 and _STAGES.intersection([*head, words[found.head]]) - own:
+    if found.parameters >= 0 and STAGES.intersection([*head, words[found.head]]) - own:
         yield _refusal(syntax, found.head, "graphics functions")
     for index in range(found.start, found.end):
         word, after, feature = words[index], words[index + 1], None
@@ -182,11 +123,11 @@ def _refusal(syntax: Syntax, index: int, feature: str) -> CompileError:
     return syntax.error(index, f"{feature} cannot run off a Mac", hints.ONLY_ON_A_MAC)
 
 
-def _is_type(word: str, types: set[str]) -> bool:
+def is_type(word: str, types: set[str]) -> bool:
     return word in types or BUILT_IN.fullmatch(word) is not None
 
 
-def _reused(syntax: Syntax, types: set[str]) -> set[str]:
+def reused(syntax: Syntax, types: set[str]) -> set[str]:
     """The names of types that may also name a value, which `*` would multiply."""
     words = syntax.words
     return {
@@ -202,7 +143,7 @@ def _follows_type(syntax: Syntax, index: int) -> bool:
     before = syntax.words[index - 1]
     is_typed = syntax.is_name(index - 1) and before not in _BEFORE_TYPES
     is_declared = (is_typed or before in ("&", "*")) and syntax.words[index + 1] in _AFTER_NAMES
-    return is_declared or _is_type(before, set())
+    return is_declared or is_type(before, set())
 
 
 def _is_misplaced(syntax: Syntax, found: Declaration, types: set[str]) -> bool:
@@ -210,7 +151,7 @@ def _is_misplaced(syntax: Syntax, found: Declaration, types: set[str]) -> bool:
     specifiers = set(syntax.words[found.head : found.name]) - {"static", "const", "inline"}
     return (
         len(specifiers) == 1
-        and _is_type(specifiers.pop(), types)
+        and is_type(specifiers.pop(), types)
         and not syntax.attributes_in(found.start, found.end - 1)
     )
 
@@ -220,7 +161,7 @@ def _is_mutable_static(syntax: Syntax, index: int, types: set[str]) -> bool:
     words = syntax.words
     return (
         words[index - 1] in (";", "{", "}")
-        and _is_type(words[index + 1], types)
+        and is_type(words[index + 1], types)
         and words[index + 3] in ("=", ";", "[", ",")
         and any(0 <= f.body < index < f.end and not f.is_class for f in syntax.declarations)
     )
@@ -235,10 +176,10 @@ def _body_types(syntax: Syntax) -> set[str]:
     }
 
 
-def _lacks_space(syntax: Syntax, index: int, types: set[str]) -> bool:
+def lacks_space(syntax: Syntax, index: int, types: set[str]) -> bool:
     """Whether a type ends here that has no address space before it."""
     words = syntax.words
-    if words[index - 1] in (".", "->") or not _is_type(words[index], types):
+    if words[index - 1] in (".", "->") or not is_type(words[index], types):
         return False
     while syntax.is_name(index - 1) or words[index - 1] in ("::", ")"):
         index -= 1
