@@ -178,7 +178,7 @@ def with_declarations(program: Program, flags: Sequence[str] = (), scopes: bool 
 
 def _parameters(program: Program, pointees: int) -> Iterator[Object]:
     spaces = {declared.name: declared.space for declared in program.lowered.buffers}
-    for name, _, writable, _, itemsize, pointer in program.parameters:
+    for name, _, writable, _, itemsize, pointer, *_ in program.parameters:
         space: Space = "constant" if spaces[name] == "constant" else "device"
         yield Object(name, space, 0, itemsize, (0,) * pointer, writable=writable, given=True)
     yield from [Object("", "device", shape=(0,), given=True)] * pointees  # A launch names these.
