@@ -1,6 +1,7 @@
 """Gives the tests, and the notebooks that run as tests, the same setting on every machine."""
 
 import os
+import signal
 import sys
 import tempfile
 
@@ -9,6 +10,8 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="workbench-captures-")
     config.add_cleanup(folder.cleanup)
     os.environ["WORKBENCH_CAPTURES"] = folder.name
+    # A shell starts a background job with interrupts ignored, and some tests send them.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if sys.platform == "darwin":
         keep_off_the_gpu()
 

@@ -13,7 +13,6 @@ from workbench.core.launch import Constants, Launch, Parameter, Source
 from workbench.core.members import DataType
 from workbench.engines.listeners import Listener, Result
 from workbench.errors import CompileError, LaunchError
-from workbench.msl.lint import verdict
 
 
 @dataclass(frozen=True)
@@ -121,6 +120,8 @@ class Engine(ABC):
 
     def invalid(self, source: Source, entry: str) -> Sequence[CompileError]:
         """What Apple's compiler would refuse, unless that compiler is the engine's own."""
+        from workbench.msl.lint import verdict
+
         return verdict.of_launch(source, entry)
 
     def why_eager(self, launch: Launch) -> str:

@@ -87,6 +87,8 @@ class CpuEngine(Engine):
         return CpuStaged(self._dispatch(launch, transfer)[0], transfer)
 
     def watch(self, launch: Launch, listener: Listener[Result]) -> Result:
+        with Deadline(launch.name, launch.timeout).enforced():
+            program(launch.source, launch.entry, launch.constants)  # The listener will need it.
         return _LISTENERS[type(listener)](self.runner, launch, listener)
 
     def allocate(self, nbytes: int) -> Storage:

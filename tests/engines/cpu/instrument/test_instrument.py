@@ -20,7 +20,7 @@ from workbench.tools.check.report import check
     "name", ["geometry/float3", "divergence/helper functions", "files/structs"]
 )
 def test_the_conformance_suite_computes_the_same_and_has_no_error(name):
-    (case,) = selftest.cases([name])
+    (case,) = (case for case in selftest.cases([name]) if case.name == name)
     for launch in launches_of(case):
         report = check(Call(engine_for("cpu"), launch))
         assert report.ok, report

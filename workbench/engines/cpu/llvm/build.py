@@ -182,7 +182,7 @@ def native(source: Path, target: Target = HOST) -> Path:
     options += "-O2", *_SCALAR, "-fno-strict-aliasing", "-fvisibility=hidden", "-c"
     # Or a few bytes more in one function make the checker a fifth slower, on Intel's cores.
     options += "-falign-functions=64", *["-mbranches-within-32B-boundaries"] * target.is_x86
-    key = store.digest(source.relative_to(FOLDER), [*map(store.fingerprint, folders)], options)
+    key = store.digest(source.read_text("utf-8"), [*map(store.fingerprint, folders)], options)
 
     def build(path: Path) -> None:
         with deadline.paused():
