@@ -142,6 +142,10 @@ class Bindable(ABC):
         """What the rules among these options may name."""
 
     @abstractmethod
+    def _fixed(self, args: tuple, options: Options) -> dict[str, Any]:
+        """The options of this call that would stay as they are on inputs of other shapes."""
+
+    @abstractmethod
     def with_options(self, **options: Any) -> Self:
         """The same kernel, with these launch options as its defaults."""
 

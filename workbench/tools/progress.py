@@ -7,11 +7,11 @@ Report = Callable[[float, str], None]  # Takes the share that is done, and a lin
 
 
 @contextmanager
-def _terminal_bar(name: str) -> Iterator[Report]:
+def _terminal_bar(title: str) -> Iterator[Report]:
     from tqdm import tqdm
 
     layout = "{desc} {percentage:3.0f}%|{bar:20}| {unit}"
-    with tqdm(desc=f"tuning {name}", total=1, leave=False, disable=None, bar_format=layout) as bar:
+    with tqdm(desc=title, total=1, leave=False, disable=None, bar_format=layout) as bar:
 
         def report(done: float, status: str) -> None:
             bar.n, bar.unit = done, status

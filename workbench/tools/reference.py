@@ -13,7 +13,7 @@ from workbench.core.dtypes import name_of
 from workbench.errors import LaunchError
 
 # Relative tolerances, wide enough for a sum taken in another order.
-_RTOL = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "complex64": 1e-4}
+RTOL = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "complex64": 1e-4}
 _RTOL_DOUBLE = 1e-9
 _FEW_ROUNDINGS = 5e-7  # Of a float32, in which kernels mostly compute.
 _SAMPLE = 65536  # Elements from which the default atol is chosen.
@@ -168,7 +168,7 @@ def _compare(name: str, got: Any, want: Any, rtol: float | None, atol: float | N
     if got.dtype.kind in "biu":
         rtol, atol = rtol or 0.0, atol or 0.0
     if rtol is None:
-        rtol = max(_RTOL.get(dtype, _RTOL_DOUBLE) for dtype in (got_type, want_type))
+        rtol = max(RTOL.get(dtype, _RTOL_DOUBLE) for dtype in (got_type, want_type))
     if atol is None:
         atol = _absolute(got, want, rtol) + _spacing_at_zero(got.dtype)
 

@@ -53,7 +53,7 @@ _FIRST_STANDS = "No other configuration beat the first beyond the noise, so the 
 def tune(kernel: Bindable, args: tuple, options: Mapping[str, Any]) -> Tuning:
     tuner = _Tuner(kernel, args, dict(options))
     try:
-        with progress.bars[-1](tuner.name) as tuner.report:
+        with progress.bars[-1](f"Tuning {tuner.name}") as tuner.report:
             tuner.search()
             tuner.finals()
     except LaunchError as error:

@@ -14,10 +14,7 @@ _WHOLE_TEXT = 30  # Longer texts show only the lines around their marks.
 
 
 def report_card(report: "Report") -> Html:
-    shown = report.findings[:_MAX_SHOWN]
-    body = [*_listings(report), *(_finding(report, *pair) for pair in enumerate(shown, 1))]
-    if rest := len(report.findings) - len(shown):
-        body.append(html.note(f"{rest} more are in .findings, and print() shows them all."))
+    shown, body = report.findings[:_MAX_SHOWN], details(report)
     if not shown:
         text = "No bad access, race, divergence, unwritten value, NaN, overflow or failed assert"
         body.append(html.muted(f"{text} in this launch."))
@@ -29,6 +26,14 @@ def report_card(report: "Report") -> Html:
         tone=shown[0].severity if shown else "ok",
         styles=("findings.css",) if shown else (),
     )
+
+
+def details(report: "Report") -> list[Html]:
+    shown = report.findings[:_MAX_SHOWN]
+    body = [*_listings(report), *(_finding(report, *pair) for pair in enumerate(shown, 1))]
+    if rest := len(report.findings) - len(shown):
+        body.append(html.note(f"{rest} more are in .findings, and print() shows them all."))
+    return body
 
 
 def _listings(report: "Report") -> list[Html]:

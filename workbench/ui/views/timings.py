@@ -21,7 +21,7 @@ _REDRAW_SECONDS = 0.1
 
 
 @contextmanager
-def progress_bar(name: str) -> Iterator[progress.Report]:
+def progress_bar(title: str) -> Iterator[progress.Report]:
     """It starts and ends empty, so that a saved notebook keeps nothing of it."""
     empty, drawn = {"text/plain": ""}, 0.0
     handle = display(empty, raw=True, display_id=True)
@@ -32,7 +32,7 @@ def progress_bar(name: str) -> Iterator[progress.Report]:
             drawn = time.monotonic()
             bar = html.tag("progress", value=f"{done:.3f}", style="width:100%")
             line = html.tag("div", status, style="white-space:nowrap;overflow:hidden")
-            card = html.card(f"Tuning {name}", bar, line, subtitle="interrupt to keep the best yet")
+            card = html.card(title, bar, line, subtitle="interrupt to keep the results so far")
             handle.update({"text/html": card, "text/plain": f"{done:.0%} {status}"}, raw=True)
 
     try:

@@ -1,0 +1,171 @@
+"""`k.verify` and `wb.verify`: checks their settings, runs the search, and gathers its result."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from workbench.calls import launch_rules as rules
+from workbench.calls.buffer import Buffer
+from workbench.calls.call import Bindable, returned
+from workbench.calls.options import NAMES, merged
+from workbench.calls.values import shown, to_array
+from workbench.core.dtypes import name_of
+from workbench.errors import LaunchError, did_you_mean
+from workbench.tools import progress
+from workbench.tools.bench.timing import positive
+from workbench.tools.check.findings import Severity
+from workbench.tools.reference import matches
+from workbench.tools.verify import repeat, values
+from workbench.tools.verify.example import FLOATS, Example, Trial, leaves
+from workbench.tools.verify.result import Failure, Verification
+from workbench.tools.verify.search import Search, Stop
+from workbench.tools.verify.subject import Subject, taking_all, with_gradient
+from workbench.tools.verify.trials import Trials
+from workbench.tracing.recording import settle
+
+SETTINGS = "reference", "assume", "seed", "budget", "rtol", "atol"
+
+
+def verify_kernel(kernel: Bindable, args: tuple, given: Mapping[str, Any]) -> Verification:
+    """``given`` holds settings, launch options and arguments by name."""
+    options = {name: value for name, value in given.items() if name in NAMES}
+    named = {name: value for name, value in given.items() if name not in NAMES}
+    settings = {name: named.pop(name) for name in SETTINGS if name in named}
+    every = merged(kernel._defaults, options)
+    try:
+        inputs = kernel._inputs(args, every | named)
+    except LaunchError as error:
+        if hint := did_you_mean(error.unknown, SETTINGS):
+            raise LaunchError(f"unknown option {error.unknown!r}.{hint}") from None
+        raise
+    args = (*args, *(named[name] for name in list(inputs)[len(args) :]))
+    if body := kernel._bind(*args, **options).with_threads().body:
+        # Only MLX's arrays keep their strides.
+        kept = (*rules.NUMBERS, *(Buffer, np.ndarray)[: 1 + body.contiguous])
+        args = tuple(a if isinstance(a, kept) else to_array(a, "an input") for a in args)
+
+    def spelled(others: tuple) -> str:
+        resolved = kernel._scope(kernel._inputs(others, every), merged(every, held)).resolved()
+        return "".join(f", {name}={repeat.literal(resolved[name]) or '...'}" for name in options)
+
+    fixed = kernel._fixed(args, options)
+    # A cell's callable would drop these on other shapes, and fail for that.
+    held = merged(options, {name: fixed.get(name) for name in ("grid", "groups", "shape")})
+    scope = kernel._scope(inputs, every)
+    numbers = {name: value for name, value in scope.given.items() if not callable(value)}
+    fixed = {name: value for name, value in fixed.items() if name not in rules.BY_KEY} | numbers
+
+    def call(*others: Any) -> Any:
+        return returned(kernel._bind(*others, **held).run())
+
+    return verify(Subject(kernel.name, call, list(inputs), fixed, spelled), args, **settings)
+
+
+def verify(
+    subject: Subject,
+    args: tuple,
+    reference: Any = None,
+    assume: Any = None,
+    seed: Any = 0,
+    budget: Any = None,
+    rtol: Any = None,
+    atol: Any = None,
+    grad: bool = False,
+) -> Verification:
+    if not callable(reference):
+        raise LaunchError(
+            "verify needs reference=, a function that gives the right result for any arguments,"
+            f" such as lambda a, b: a + b. It got {shown(reference)}."
+        )
+    if not (assume is None or callable(assume)):
+        raise LaunchError(f"assume= must be a function of the arguments, not {shown(assume)}.")
+    if not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise LaunchError(f"seed must be a whole number that is not negative, not {shown(seed)}.")
+    budget = positive(budget, "budget", endless=True)
+    matches(0.0, 0.0, rtol, atol)
+    names, seed = subject.names, int(seed)
+    reference, assume = taking_all(reference, names), assume and taking_all(assume, names)
+    if grad:
+        if not any(type(a) is mx.array and a.dtype in FLOATS for a in leaves(names, args).values()):
+            raise LaunchError("grad=True needs an MLX array of floats among the arguments.")
+        subject = replace(subject, function=with_gradient(subject.function, names))
+        reference = with_gradient(reference, names)
+    settle()  # An earlier launch's fault is no trial's.
+    with progress.bars[-1](f"Verifying {subject.name}") as report:
+        report(0.0, "checking the example")
+        trials = Trials(subject, Example(names, args, seed), reference, assume, (rtol, atol), grad)
+        search, stopped = Search(trials, budget, seed, report), None
+        try:
+            search.run()
+        except Stop:
+            stopped = "budget"
+        except KeyboardInterrupt:
+            stopped = "interrupt"
+    return _result(search, stopped, grad)
+
+
+def _result(search: Search, stopped: str | None, grad: bool) -> Verification:
+    trials, example, done = search.trials, search.example, search.trials.done
+    judged = [t for t, o in done.items() if o.status != "skipped" and t not in search.excused]
+    failed = sorted(dict.fromkeys(search.failures.values()), key=example.elements)
+    failed = [trial for trial in failed if done[trial].status == "error"] or failed
+    notes = list(dict.fromkeys(search.notes))
+    if stopped:
+        notes.append(
+            f"It stopped early: {'time ran out' if stopped == 'budget' else 'interrupted'}."
+        )
+    if any(trial.layout == "reversed" and done[trial].report for trial in failed):
+        notes.append("A reversed view has a negative stride: write elem_to_loc<long>, not uint.")
+    if trials.unchecked:
+        notes.append(f"The checker could not run it, so only results count: {trials.unchecked}")
+    if not trials.first.launches:
+        notes.append("It launched no kernel that could be checked, so only results count.")
+    return Verification(
+        trials.subject.name,
+        len(judged),
+        tuple(_failure(trials, trial, index, grad) for index, trial in enumerate(failed)),
+        tuple(_varied(example, [trial for trial in judged if done[trial].status == "passed"])),
+        tuple(notes),
+        tuple(trials.warned.values()),
+        stopped,
+        trials.first.device,
+    )
+
+
+def _varied(example: Example, passed: list[Trial]) -> Iterator[str]:
+    for axis, length in enumerate(example.sizes.free):
+        if len(lengths := {trial.lengths[axis] for trial in passed} | {length}) > 1:
+            span = f"{len(lengths)} lengths from {min(lengths)} to {max(lengths)}"
+            yield f"{example.axis(length)} at {span}"
+    tried = {trial.values for trial in passed if example.varied} - {values.EXAMPLE}
+    kinds = [kind for kind in (*values.FINITE, values.NAN, values.INFINITY) if kind in tried]
+    if not any(array.is_float for array in example.varied):
+        kinds = ["other integers in the example's range"] * bool(tried)
+    for group in (
+        kinds or [values.LIKE] * bool(tried),
+        [name_of(trial.dtype) for trial in passed if trial.dtype],
+        [f"{trial.layout} inputs" for trial in passed if trial.layout],
+    ):
+        if group:
+            yield ", ".join(dict.fromkeys(group))
+
+
+def _failure(trials: Trials, trial: Trial, index: int, grad: bool) -> Failure:
+    example, subject, outcome = trials.example, trials.subject, trials.done[trial]
+    args, name, report = example.arguments(trial), subject.name, outcome.report
+    given = repeat.listed(example, trial, args) or f"*result.failures[{index}].args"
+    if subject.spelled:
+        line = f"{name}{'.check' * bool(report)}({given}{subject.spelled(args)})"
+    elif grad:
+        line = f"wb.verify({name}, {given}, reference=reference, grad=True)"
+    elif report:
+        line = f"with wb.emulate(check=True) as run: {name}({given}); print(run)"
+    else:
+        line = f"{name}({given})"
+    severity: Severity = "error" if outcome.status == "error" else "warning"
+    findings, inputs = report.findings if report else (), repeat.described(example, trial)
+    return Failure(args, outcome.reason, findings, severity, inputs, line, report)
