@@ -1,7 +1,8 @@
 """The listeners that `Engine.watch` takes, and the plain data that each gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 import mlx.core as mx
@@ -103,3 +104,113 @@ class Profiler(Listener[Counted]):
     """Counts memory traffic."""
 
     sample: bool  # Whether a large launch may run only some of its groups.
+
+
+TypeKind = Literal[
+    "bool", "int", "uint", "float", "bfloat", "pointer",
+    "vector", "array", "simd_matrix", "struct", "opaque",
+]  # fmt: skip
+
+
+class Field(NamedTuple):
+    name: str
+    type: int
+    offset: int
+    shift: int = 0  # These two are of a bit-field, in bits.
+    bits: int = 0
+
+
+class Type(NamedTuple):
+    """Types, marks and variables name one another by their places in an `Outline`."""
+
+    name: str
+    kind: TypeKind
+    size: int
+    element: int = 0  # Or what a pointer points to.
+    length: int = 0  # A `simd_matrix` has the two elements that one lane holds.
+    fields: tuple[Field, ...] = ()
+
+
+class Variable(NamedTuple):
+    name: str
+    type: int  # A reference has that of what it refers to.
+    file: str
+    line: int
+    previous: int = 0  # The one declared before it that is still in scope.
+
+
+class Mark(NamedTuple):
+    """A statement, or a part of one. A step is a run of marks on one line."""
+
+    file: str
+    line: int
+    last_line: int
+    function: str
+    is_entry: bool = False
+    variable: int = 0  # The latest that is in scope at its end.
+    loops: tuple[int, ...] = ()  # The first mark of each loop around it, the innermost last.
+
+
+class Outline(NamedTuple):
+    """What a kernel's text has. The first of each list stands for none."""
+
+    marks: Sequence[Mark]
+    variables: Sequence[Variable]
+    types: Sequence[Type]
+
+
+class Kind(IntEnum):
+    """Of an event. `size` counts its bytes of data, and `depth` the calls that it is in."""
+
+    STEP = 0  # It comes to mark `number`, which begins a step.
+    MARK = 1  # The same, within a step.
+    BARRIER = 2
+    DECLARE = 3  # Variable `number` lies at `offset` in `object`.
+    ASSIGN = 4  # It has these bytes at `offset`. `other` tells one assignment from the next.
+    REFRESH = 5  # The same, where a reference finds what another thread wrote.
+    FORGET = 6  # From `offset`, `other` bytes of it were copied from bytes that are not set.
+    READ = 7  # Of what thread `number` - 1 wrote in step `other`. With a `depth`, it is not set.
+    WRITE = 8  # `other` counts the group's writes, in the order in which they happened.
+    STRAY = 9  # An access that `object` does not allow. `number` is 1 for a write.
+
+
+# As in debugger/events.h.
+EVENT = np.dtype(
+    [
+        *(("kind", "u1"), ("depth", "u1"), ("object", "u2"), ("number", "u4")),
+        *(("offset", "i8"), ("size", "u4"), ("other", "u4")),
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """What the threads of one group did. They go by their index in the group."""
+
+    outline: Outline
+    objects: Sequence[Object]
+    origins: Sequence[int]  # How far into each object the kernel's pointer points.
+    constants: Mapping[str, int]  # The types of the variables outside functions.
+    corner: Size  # The position of its first thread in the grid.
+    size: Size
+    thread: int  # The chosen one, of which most is kept.
+    events: np.ndarray  # Of `EVENT`, thread after thread.
+    moments: np.ndarray  # When each event would come, if all threads took each mark together.
+    data: bytes  # The events' bytes, end to end.
+    starts: np.ndarray  # Of each thread's events, and then their end.
+    cut: np.ndarray  # Whether each thread did more than was kept.
+    write: int | None  # The step in which the chosen thread wrote the element that was named.
+
+
+class Element(NamedTuple):
+    argument: int  # Its place among the launch's.
+    position: int  # In the array, counted as if that had one dimension.
+    size: int
+
+
+@dataclass(frozen=True)
+class Debugger(Listener[Recording | None]):
+    """Records the group of a thread, or of the last that writes an element. None if none does."""
+
+    thread: Size = (0, 0, 0)
+    writer: Element | None = None

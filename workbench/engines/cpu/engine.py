@@ -17,15 +17,16 @@ from workbench.core.launch import DEVICE_LIMITS, MAX_THREADS, Constants, Launch,
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
 from workbench.engines.cpu.instrument.checker.listener import check
+from workbench.engines.cpu.instrument.debugger.listener import record
 from workbench.engines.cpu.instrument.profiler.listener import profile
 from workbench.engines.cpu.llvm import build
 from workbench.engines.cpu.program import Program, program
-from workbench.engines.listeners import Checker, Listener, Profiler, Result
+from workbench.engines.listeners import Checker, Debugger, Listener, Profiler, Result
 from workbench.engines.worker import arena
 from workbench.engines.worker.transfer import Placed, Transfer
 from workbench.errors import LaunchError, unfinished
 
-_LISTENERS: dict[type, Callable[..., Any]] = {Checker: check, Profiler: profile}
+_LISTENERS: dict[type, Callable[..., Any]] = {Checker: check, Profiler: profile, Debugger: record}
 _MAX_RECENT = 64
 _NOTABLE_BYTES = 1 << 20  # Smaller copies would only clutter a timeline.
 

@@ -11,7 +11,7 @@ from workbench.msl import toolchain
 FLAGS = "-gline-tables-only", "-gno-key-instructions", "-fdebug-compilation-dir=."
 
 _OWN_FOLDERS = str(toolchain.LIBRARY), str(build.FOLDER)
-_FIELD = re.compile(r'(\w+): (!?\d+|"[^"]*")')
+_FIELD = re.compile(r'(\w+): (?:"([^"]*)"|([^,)]+))')
 
 
 def location_of(each: Instruction) -> str:
@@ -20,24 +20,36 @@ def location_of(each: Instruction) -> str:
 
 
 class Places:
-    """Reads the debug lines of a flattened module."""
+    """Reads a module's debug information."""
 
     def __init__(self, module: Module, preamble: str) -> None:
         self._nodes = dict(line.split(" = ", 1) for line in module.rest if line[0] == "!")
         self._hidden = {"<generated>", *re.findall(r'^#(?:line)? \d+ "(.*)"', preamble, re.M)}
         self._frames: dict[str, tuple[Frame, ...]] = {"": ()}
+        self._fields: dict[str, dict[str, str]] = {}
 
     def frames(self, location: str) -> tuple[Frame, ...]:
         """The line of a ``!dbg``, then its callers'. Not the library's, or the preamble's."""
         if location not in self._frames:
-            fields = self._fields(location)
-            name = self._fields(self._fields(fields["scope"])["file"])["filename"][1:-1]
-            file, line = unescape(name), int(fields["line"])
-            hidden = file in self._hidden or file.startswith(_OWN_FOLDERS)
-            own = ((file, line),) if line and not hidden else ()
-            outer = self.frames(fields["inlinedAt"]) if "inlinedAt" in fields else ()
-            self._frames[location] = own + outer
+            fields = self.fields(location)
+            file, line = self.fields(fields["scope"])["file"], int(fields["line"])
+            own = ((self.file(file), line),) if line and not self.is_hidden(file) else ()
+            self._frames[location] = own + self.frames(fields.get("inlinedAt", ""))
         return self._frames[location]
 
-    def _fields(self, node: str) -> dict[str, str]:
-        return dict(_FIELD.findall(self._nodes[node]))
+    def file(self, node: str) -> str:
+        return self.fields(node).get("filename", "<generated>")
+
+    def is_hidden(self, node: str) -> bool:
+        """Whether this file is not the user's."""
+        return (file := self.file(node)) in self._hidden or file.startswith(_OWN_FOLDERS)
+
+    def fields(self, node: str) -> dict[str, str]:
+        if node not in self._fields:
+            found = _FIELD.findall(self._nodes.get(node, ""))
+            self._fields[node] = {key: word or unescape(text) for key, text, word in found}
+        return self._fields[node]
+
+    def items(self, node: str | None) -> list[str]:
+        """The nodes in a list."""
+        return re.findall(r"!\d+", self._nodes.get(node or "", ""))

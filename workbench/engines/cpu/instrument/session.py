@@ -111,7 +111,7 @@ class Run:
         counts = len(self.objects), len(self._places), len(self.code.lowered.threadgroups)
         parts, masks = [struct.pack("4I", *counts, len(options))], ""
         for number, item in enumerate(self.objects):
-            facts = _SPACES.index(item.space), item.writable, item.unset, self._same_as(number)
+            facts = _SPACES.index(item.space), item.writable, item.unset, self.same_as(number)
             where = len(masks), len(item.mask)
             parts.append(struct.pack("2Q6I", item.size, self.origin(number), *facts, *where))
             masks += item.mask
@@ -153,13 +153,14 @@ class Run:
         return place[0], place[1], place[2]
 
     def _fill_tables(self) -> None:
-        numbers = map(self._same_as, range(1, len(self._places) + 1))
+        numbers = map(self.same_as, range(1, len(self._places) + 1))
         pointers = [start_of(number) + self.origin(number) for number in numbers]
         for index, argument in enumerate(self.launch.arguments):
             if type(argument) is Table:
                 self._places[index] = argument.filled(pointers)
 
-    def _same_as(self, number: int) -> int:
+    def same_as(self, number: int) -> int:
+        """The object that stands for this one, if its memory is given twice."""
         blocks = [None, *(place.block if type(place) is Placed else None for place in self._places)]
         if not self._merges_aliases or number >= len(blocks) or blocks[number] is None:
             return number

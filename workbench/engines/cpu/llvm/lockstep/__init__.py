@@ -20,6 +20,8 @@ Shapes = tuple[Size, ...]  # The threadgroup as dispatched, then each size that 
 
 IN_CALLS = 0  # Among the meetings, stands for every access in the functions that stay apart.
 
+_DEBUGGERS = "__wb_enter", "__wb_leave", "__wb_again", "__wb_line", "__wb_variable"
+
 
 def shapes(launch: Launch) -> Shapes:
     axes = zip(launch.grid, launch.threadgroup, strict=True)
@@ -99,7 +101,7 @@ def _for_simulation(module: Module, kernel: Function, target: build.Target) -> M
         return [site, each] if roots - memory.locals.keys() or _leaves(each) else [each]
 
     kernel.rewrite(numbered)
-    passes.drop_calls(module, "__wb_unset", "__wb_lifetime")
+    passes.drop_calls(module, "__wb_unset", "__wb_lifetime", *_DEBUGGERS)
     passes.drop_debug_lines(module)
     # What is still a call must stay one: no site could be found for its accesses.
     module.rest = [line.replace(" alwaysinline ", " ") for line in module.rest]

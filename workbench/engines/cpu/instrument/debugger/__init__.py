@@ -1,0 +1,1 @@
+"""The listener that records one threadgroup, step by step."""

@@ -1,0 +1,1 @@
+"""Records a threadgroup, to be stepped through."""
