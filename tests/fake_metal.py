@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
+import fake_textures
 import mlx.core as mx
 import numpy as np
 
 from workbench import engines
 from workbench.core import events, members
 from workbench.core.arguments import Address, InPlace, Table
-from workbench.core.launch import Launch, Source
+from workbench.core.launch import Constants, Launch, Source
 from workbench.engines.cpu.program import program
 from workbench.errors import CompileError, LaunchError
 from workbench.msl.lowering.lower import lower
@@ -104,6 +105,7 @@ def modules(mac):
         MTLCompileOptions=_class(lambda: CompileOptions(mac)),
         MTLFunctionConstantValues=_class(lambda: ConstantValues(registered)),
         MTLSize=MTLSize,
+        **fake_textures.NAMES,
         **NUMBERS,
     )
     objc = SimpleNamespace(
@@ -219,6 +221,14 @@ class Device:
         self.mac.buffers.append(Buffer(length))
         return self.mac.buffers[-1]
 
+    def newTextureWithDescriptor_(self, descriptor):
+        _in_pool()
+        return fake_textures.Texture(descriptor)
+
+    def newSamplerStateWithDescriptor_(self, descriptor):
+        _in_pool()
+        return fake_textures.sampler(descriptor)
+
     def newCommandQueue(self):
         return CommandQueue(self)
 
@@ -283,7 +293,7 @@ class Library:
             if len(lower(source, name, tuple(ones)).buffers) > 31:
                 raise CompileError("", log=TOO_MANY_BUFFERS)
             self.all_on[name] = cpu.parameters(source, name, tuple(ones))
-            if any(parameter.slot > 30 for parameter in self.all_on[name]):
+            if any(p.kind == "buffer" and p.slot > 30 for p in self.all_on[name]):
                 raise CompileError("", log=TOO_MANY_BUFFERS)
 
     def functionNames(self):
@@ -341,6 +351,10 @@ class PipelineState:
         firsts = {dtype: first for first, dtype in SCALARS.values()}
         used = {parameter.name: parameter for parameter in self.parameters}
         for p in ({p.name: p for p in self.library.all_on[self.key[1]]} | used).values():
+            if p.kind != "buffer":
+                if facts := fake_textures.reflected(p, firsts):
+                    yield _object(name=p.name, index=p.slot, isUsed=p.name in used, **facts)
+                continue
             lanes = p.itemsize // p.dtype.size if p.dtype else 0
             # Only a struct of pointers is described, since that takes a compile.
             has_pointers = not p.dtype and p.name in used and _POINTERS.search(self.key[0].text)
@@ -464,6 +478,14 @@ class Encoder:
         assert 0 <= index <= 30 and 0 < length <= min(len(data), 4096)
         self.bound[index] = bytes(data[:length]), 0
 
+    def setTexture_atIndex_(self, texture, index):
+        assert 0 <= index < 128 and isinstance(texture, fake_textures.Texture)
+        self.bound["texture", index] = texture
+
+    def setSamplerState_atIndex_(self, sampler, index):
+        assert 0 <= index < 16
+        self.bound["sampler", index] = sampler
+
     def useResource_usage_(self, buffer, usage):
         self.used[buffer] = self.used.get(buffer, 0) | usage
 
@@ -495,7 +517,7 @@ class _Bound(InPlace):
 
 def _run(state, bound, used, lengths, grid, group):
     arguments = []
-    for parameter in state.parameters:
+    for parameter in (each for each in state.parameters if each.kind == "buffer"):
         held, offset = bound[parameter.slot]
         if isinstance(held, bytes):
             assert not parameter.writable, "bytes are bound to an argument with write access"
@@ -505,9 +527,13 @@ def _run(state, bound, used, lengths, grid, group):
             assert offset % (parameter.dtype.size if parameter.dtype else 4) == 0
             data = held.data
         arguments.append(_Bound(parameter.name, data, offset, parameter.writable))
+    others, formats = fake_textures.arguments(state.parameters, bound)
+    arguments += others
     for index, argument in enumerate(arguments if used else ()):
-        arguments[index] = _linked(argument, used, arguments)
+        if argument not in others:
+            arguments[index] = _linked(argument, used, arguments)
     source, entry, constants = state.key
+    constants = Constants((*constants, *formats)) if formats else constants
     sizes = tuple(grid), tuple(group)
     launch = Launch(entry, source, entry, tuple(arguments), *sizes, constants, (*lengths.items(),))
     try:

@@ -44,7 +44,7 @@ class Buffer:
             return
         if is_record(array):
             self._records = array.dtype
-        data, dtype = _on_host(array, "a Buffer's contents")
+        data, dtype = on_host(array, "a Buffer's contents")
         self._allocate(engine, data.shape, dtype)
         self._fill(data)
 
@@ -104,17 +104,17 @@ class Buffer:
     def write(self, array: Any) -> None:
         """Replace the contents with an array of the same shape, or with one number."""
         self._storage()
-        what = "the array to write"
+        what, noun = "the array to write", type(self).__name__
         if isinstance(array, int | float | complex | np.number | list | tuple):
-            array = to_typed(array, self._dtype, "this Buffer")
-        data, dtype = _on_host(array, what)
+            array = to_typed(array, self._dtype, f"this {noun}")
+        data, dtype = on_host(array, what)
         if dtype != self._dtype:
             raise LaunchError(
-                f"{what} is {name_of(dtype)}, but this Buffer is {name_of(self._dtype)}."
+                f"{what} is {name_of(dtype)}, but this {noun} is {name_of(self._dtype)}."
                 " Convert it with astype."
             )
         if data.ndim and data.shape != self._shape:
-            raise LaunchError(f"{what} has shape {data.shape}, but this Buffer has {self._shape}.")
+            raise LaunchError(f"{what} has shape {data.shape}, but this {noun} has {self._shape}.")
         self._fill(np.broadcast_to(data, self._shape))
 
     def close(self) -> None:
@@ -162,7 +162,8 @@ class Buffer:
         return getattr(self._storage(), "__dlpack_device__", np.empty(0).__dlpack_device__)()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a Buffer cannot be copied or pickled. Use wb.Buffer(b), or b.array().")
+        noun = type(self).__name__
+        raise TypeError(f"a {noun} cannot be copied or pickled. Use wb.{noun}(b), or b.array().")
 
     def _allocate(self, engine: Engine, shape: tuple[int, ...], dtype: mx.Dtype) -> None:
         check_fits("a Buffer", shape, dtype, engine.device)
@@ -180,7 +181,8 @@ class Buffer:
 
     def _storage(self, name: str | None = None) -> Storage:
         if self._held is None:
-            which = "this Buffer" if name is None else f"the Buffer given for {name!r}"
+            noun = type(self).__name__
+            which = f"this {noun}" if name is None else f"the {noun} given for {name!r}"
             raise LaunchError(f"{which} is closed. Make a new one.")
         return self._held
 
@@ -203,7 +205,7 @@ def engine_of(
     return engine_for(default if device is None else device)
 
 
-def _on_host(value: Any, what: str) -> tuple[np.ndarray, mx.Dtype]:
+def on_host(value: Any, what: str) -> tuple[np.ndarray, mx.Dtype]:
     """The value's bits in NumPy, with no copy where there need be none, and its type."""
     if is_record(value):
         return np.asarray(value)[..., None].copy().view(np.uint8), mx.uint8

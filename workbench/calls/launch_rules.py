@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.calls.fitted import CellSize, Shapes, Tuned, misfit
 from workbench.calls.options import Options, is_function
-from workbench.calls.values import is_record, is_struct, shown, to_array, to_ints
+from workbench.calls.values import is_record, is_struct, pixels_of, shown, to_array, to_ints
 from workbench.core.dtypes import BY_NAME, name_of
 from workbench.errors import LaunchError, did_you_mean
 
@@ -74,7 +74,7 @@ def seen(name: str, value: Any, vectors: bool = False) -> Any:
     """An argument as a rule sees it. With ``vectors``, a tuple is a whole file's ``uint2``."""
     if isinstance(value, NUMBERS) or (vectors and isinstance(value, tuple)):
         return value
-    if not hasattr(value, "shape"):
+    if not hasattr(value := pixels_of(value), "shape"):
         listed = isinstance(value, list | tuple | range) or hasattr(value, "__array__")
         if is_struct(value) or not listed:
             return Shaped(name, (), None)  # A struct or a sampler.

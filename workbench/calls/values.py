@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -90,6 +91,16 @@ def to_array(value: Any, what: str) -> mx.array:
                 f" but this {kind} cannot be made one{reason}."
             ) from None
     return value.astype(mx.float32, stream=mx.cpu) if value.dtype == mx.float64 else value
+
+
+def pixels_of(value: Any) -> Any:
+    """A PIL image as a NumPy array of greys or colours. Anything else stays as it is."""
+    pil = sys.modules.get("PIL.Image")
+    if not (pil and isinstance(value, pil.Image)):
+        return value
+    if value.mode not in ("L", "RGB", "RGBA", "F", "I") and not value.mode.startswith("I;16"):
+        value = value.convert("L" if value.mode == "1" else "RGBA")
+    return np.asarray(value)
 
 
 def to_number(value: Any, dtype: mx.Dtype, what: str) -> bool | int | float | complex:

@@ -1,5 +1,6 @@
 """Whatever the user writes becomes a whole Metal file with an entry point, and a launch of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 
 from workbench.core.arguments import Argument, Input, Output
+from workbench.core.textures import SIZES, TextureLayout, TextureSizes
 
 Size = tuple[int, int, int]
 
@@ -73,14 +75,19 @@ class Body:
 
 
 class Parameter(NamedTuple):
-    """A buffer that a kernel takes."""
+    """A buffer, a texture or a sampler that a kernel takes."""
 
     name: str
-    slot: int  # Its `[[buffer(n)]]`.
+    slot: int  # Its `[[buffer(n)]]`, `[[texture(n)]]` or `[[sampler(n)]]`.
     writable: bool
     dtype: mx.Dtype | None  # Of a scalar, or of a vector's elements. None for a struct or void.
     itemsize: int  # Of what it points or refers to.
     pointer: bool  # Not a reference.
+    kind: str = "buffer"  # Or "sampler", or a texture's, such as "2d".
+
+
+# It follows the others, in a kernel that takes textures. No caller gives it.
+TEXTURE_SIZES = Parameter(SIZES, -1, False, mx.uint32, 4, True, SIZES)
 
 
 class Launch(NamedTuple):
@@ -89,7 +96,7 @@ class Launch(NamedTuple):
     name: str  # As the user knows the kernel.
     source: Source
     entry: str  # The kernel's host name in `source`.
-    arguments: tuple[Argument, ...]  # One for each `Parameter` by slot, then for each `Address`.
+    arguments: tuple[Argument, ...]  # One for each `Parameter`, then for each `Address`.
     grid: Size  # With a zero if the arrays are empty. No engine is given such a launch.
     threadgroup: Size  # No larger than the grid.
     constants: Constants = NO_CONSTANTS
@@ -122,6 +129,11 @@ class Launch(NamedTuple):
     @property
     def outputs(self) -> list[Output]:
         return [argument for argument in self.arguments if type(argument) is Output]
+
+    @property
+    def textures(self) -> Mapping[str, TextureLayout]:
+        """By name, the arguments that are textures."""
+        return next((a.layouts for a in self.arguments if type(a) is TextureSizes), {})
 
 
 def thread_name(thread: Size, grid: Size) -> str:

@@ -1,5 +1,6 @@
 """The protocol that the Metal, CUDA and CPU engines share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import mlx.core as mx
 from workbench.core.arguments import Storage
 from workbench.core.launch import Constants, Launch, Parameter, Source
 from workbench.core.members import DataType
+from workbench.core.textures import TextureLayout
 from workbench.engines.listeners import Listener, Result
 from workbench.errors import CompileError, LaunchError
 
@@ -79,7 +81,7 @@ class Engine(ABC):
 
     @abstractmethod
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
-        """The buffers that the kernel takes under these constants, in slot order."""
+        """What the kernel takes under these constants: buffers, textures and samplers, by slot."""
 
     def layout(self, source: Source, entry: str, constants: Constants, name: str) -> DataType:
         """The type that the parameter of this name points or refers to."""
@@ -105,6 +107,10 @@ class Engine(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Storage: ...
+
+    def allocate_texture(self, layout: TextureLayout) -> Storage:
+        """It is read and written as the bytes of an array."""
+        return self.allocate(math.prod(layout.shape) * layout.dtype.size)
 
     @abstractmethod
     def synchronize(self) -> None:

@@ -12,6 +12,7 @@ from workbench.calls.values import is_record, is_struct, shown, to_array, to_num
 from workbench.core.arguments import Argument, Bytes, InPlace, Input
 from workbench.core.dtypes import BY_NAME, bits_of, name_of, to_bytes
 from workbench.core.launch import Parameter
+from workbench.core.textures import Sampler
 from workbench.errors import LaunchError
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -20,7 +21,9 @@ _ALIKE = {(mx.float32, 8, mx.complex64), (mx.int8, 1, mx.uint8)}
 
 
 def bind(parameter: Parameter, value: Any) -> Argument:
-    name, _, writable, dtype, itemsize, _ = parameter
+    name, _, writable, dtype, itemsize, _, kind = parameter
+    if kind != "buffer":
+        return value  # textures.py has made it an argument.
     if isinstance(value, Buffer):
         resident = value._resident(name, writable)
         if value._records is not None:
@@ -32,10 +35,15 @@ def bind(parameter: Parameter, value: Any) -> Argument:
         return _numpy(parameter, value)
     if is_struct(value):
         raise LaunchError(f"parameter {name!r} is no struct, so it cannot take a dict.")
-    if writable:
-        kind = "an MLX array" if isinstance(value, mx.array) else shown(value)
+    if isinstance(value, Sampler):
         raise LaunchError(
-            f"the kernel may write to {name!r}, but it was given {kind}, which cannot change."
+            f"parameter {name!r} is a buffer, but it was given a Sampler. Arguments go by name, or"
+            " in this order: buffers, textures, samplers."
+        )
+    if writable:
+        given = "an MLX array" if isinstance(value, mx.array) else shown(value)
+        raise LaunchError(
+            f"the kernel may write to {name!r}, but it was given {given}, which cannot change."
             " Pass a wb.Buffer or a NumPy array, or declare the parameter const."
         )
     if isinstance(value, _NUMBERS):
@@ -71,7 +79,7 @@ def check_apart(arguments: Sequence[Argument]) -> None:
 def warnings(parameters: Sequence[Parameter], values: Sequence[Any]) -> Iterator[str]:
     """For pointers to vectors of 16 bytes or the like, which rows of three do not fill."""
     for parameter, value in zip(parameters, values, strict=True):
-        dtype, shape = parameter.dtype, getattr(value, "shape", ())
+        dtype, shape = parameter.kind == "buffer" and parameter.dtype, getattr(value, "shape", ())
         if shape[1:][-1:] == (3,) and dtype and parameter.itemsize == 4 * dtype.size:
             yield (
                 f"{parameter.name!r} has rows of 3, but a Metal vector of 3 takes the room of 4."
@@ -109,7 +117,7 @@ def _numpy(parameter: Parameter, array: np.ndarray) -> Argument:
 
 
 def _listed(parameter: Parameter, numbers: Sequence[Any]) -> Argument:
-    name, _, _, dtype, itemsize, pointer = parameter
+    name, _, _, dtype, itemsize, pointer, _ = parameter
     _check_not_struct(parameter, numbers)
     assert dtype is not None
     array, lanes = to_typed(numbers, dtype, f"parameter {name!r}"), itemsize // dtype.size

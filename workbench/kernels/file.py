@@ -16,13 +16,15 @@ from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Call
 from workbench.calls.options import Folder, Options
+from workbench.calls.texture import Texture
 from workbench.calls.values import is_struct
 from workbench.core.deadline import Deadline
-from workbench.core.launch import Constants, Launch, Parameter, Size, Source
+from workbench.core.launch import TEXTURE_SIZES, Constants, Launch, Parameter, Size, Source
+from workbench.core.textures import Sampler
 from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
 from workbench.errors import CompileError, LaunchError, WorkbenchError, did_you_mean
-from workbench.kernels import binding, dicts
+from workbench.kernels import binding, dicts, textures
 from workbench.kernels.base import BaseKernel, remember
 from workbench.msl import includes, versions
 
@@ -30,6 +32,8 @@ Defines = tuple[tuple[str, str], ...]
 
 _STAND_INS = {"defines": (32, "float"), "constants": (1, (1, 1), (1, 1, 1), (1, 1, 1, 1))}
 _MOST_GUESSES = 16
+_RESIDENT = frozenset((Buffer, Texture))
+_REPEATABLE = _RESIDENT | {int, float, bool, Sampler}
 
 
 class UnknownKernel(LaunchError, AttributeError, KeyError):
@@ -45,12 +49,15 @@ class _Prepared(NamedTuple):
     parameters: tuple[Parameter, ...]
     names: tuple[str, ...]
     vectors: bool  # Whether any parameter points to vectors.
+    textured: bool  # Whether any is a texture or a sampler.
     geometry: tuple[Size, Size, tuple[str, ...]]
     rest: tuple[Constants, tuple[tuple[int, int], ...], float | None]
 
 
 class FileKernel(BaseKernel):
-    """Call it with its buffers in index order, and ``grid=`` or ``groups=``. It writes in place."""
+    """Call it with ``grid=`` or ``groups=``, after its buffers, textures and samplers, each in
+    index order. It writes in place.
+    """
 
     def __init__(
         self,
@@ -75,7 +82,7 @@ class FileKernel(BaseKernel):
             if constants:
                 raise
             return f"{self.name}(..., grid=..., constants=...)"  # They decide its parameters.
-        return f"{self.name}({''.join(f'{p.name}, ' for p in parameters)}grid=...)"
+        return f"{self.name}({''.join(f'{name}, ' for name in _names_of(parameters))}grid=...)"
 
     def _interface(self) -> str:
         try:
@@ -117,7 +124,7 @@ class FileKernel(BaseKernel):
                 constants = checked.constants(given["constants"])
                 with Deadline(self.name, checked.timeout(options.get("timeout"))).enforced():
                     found = engine.parameters(source, self.name, constants)
-                return remember(self._remembered, key, tuple(p.name for p in found))
+                return remember(self._remembered, key, _names_of(found))
             except (CompileError, LaunchError) as error:
                 errors.append(error)
         failure = errors[bool(waiting)]
@@ -131,9 +138,9 @@ class FileKernel(BaseKernel):
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         # A time-stepping loop makes one call again and again, with only Buffers and numbers.
         kinds = set(map(type, args))
-        if Buffer not in kinds or not kinds <= {Buffer, int, float, bool}:
+        if kinds.isdisjoint(_RESIDENT) or not kinds <= _REPEATABLE:
             return self._new_call(args, options)
-        same = [a._held if type(a) is Buffer else (type(a), repr(a)) for a in args]
+        same = [a._held if type(a) in _RESIDENT else (type(a), repr(a)) for a in args]
         key = checked.frozen(options), *same
         return self._remembered.get(key) or remember(
             self._remembered, key, self._new_call(args, options)
@@ -148,10 +155,13 @@ class FileKernel(BaseKernel):
         prepared = self._remembered.get(key) or remember(
             self._remembered, key, self._prepare(engine, options, named)
         )
-        source, parameters, names, vectors, (grid, threadgroup, warnings), rest = prepared
+        source, parameters, names, vectors, textured, (grid, threadgroup, warnings), rest = prepared
         if named or len(args) != len(names):
             checked.split(named, names)
             args = checked.in_order(self.name, "argument", names, args, named)
+        constants, memory, timeout = rest
+        if textured:
+            args, constants = textures.bind(parameters, args, constants)
         if any(map(is_struct, args)):
             layout = partial(engine.layout, source, self.name, rest[0])
             binding.check_apart(bound := dicts.bind(parameters, args, layout))
@@ -166,7 +176,6 @@ class FileKernel(BaseKernel):
             grid, threadgroup, warnings = checked.geometry(options, None, largest, 0 in sizes)
         if vectors:
             warnings += tuple(binding.warnings(parameters, args))
-        constants, memory, timeout = rest
         where = self.name, source, self.name, bound, grid, threadgroup
         return Call(engine, Launch(*where, constants, memory, timeout, stream, None, warnings))
 
@@ -182,13 +191,14 @@ class FileKernel(BaseKernel):
         timeout = checked.timeout(options.get("timeout"))
         with Deadline(self.name, timeout).enforced():
             parameters = engine.parameters(source, self.name, constants)
-        names = tuple(parameter.name for parameter in parameters)
+        names = _names_of(parameters)
         checked.split(named, names)  # A misspelt grid= should not be reported as a missing one.
         return _Prepared(
             source,
             parameters,
             names,
             any(p.pointer and p.dtype and p.itemsize > p.dtype.size for p in parameters),
+            any(parameter.kind != "buffer" for parameter in parameters),
             checked.geometry(options, None, sys.maxsize, empty=True),
             (
                 constants,
@@ -196,6 +206,11 @@ class FileKernel(BaseKernel):
                 timeout,
             ),
         )
+
+
+def _names_of(parameters: Iterable[Parameter]) -> tuple[str, ...]:
+    """Of those that a caller gives."""
+    return tuple(parameter.name for parameter in parameters if parameter != TEXTURE_SIZES)
 
 
 class Library:

@@ -49,6 +49,15 @@ class Outline:
         name = names[0] if names else entry.rpartition("::")[2]
         return next((k for k in self.kernels if k.name == name and k.brace is not None), None)
 
+    def conditions(self, kernel: KernelDeclaration) -> dict[str, str]:
+        """By name, the `[[function_constant]]` of its parameters that are no buffers, or ""."""
+        texts = [word.text for word in self.words]
+        return {
+            texts[plain[-1]]: " ".join(attributes.get("function_constant", ()))
+            for plain, attributes in (_part(texts, where) for where in kernel.others)
+            if plain
+        }
+
 
 class _Names:
     """What a file's earlier declarations mean for its signatures."""

@@ -47,7 +47,7 @@ def test_reflection_agrees_with_the_declarations():
         "kernel void k(device half2* h [[buffer(3)]], constant P& p, const device long* n) {}"
     )
     found = compiler.parameters(Source(text, ()), "k", (), "sm_90")
-    assert [tuple(parameter) for parameter in found] == [
+    assert [parameter[:6] for parameter in found] == [
         ("p", 0, False, None, 32, False),
         ("n", 1, False, mx.int64, 8, True),
         ("h", 3, True, mx.float16, 4, True),

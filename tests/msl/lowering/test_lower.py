@@ -219,16 +219,16 @@ def test_wrong_function_constants(constants, message):
         launch(CONSTANTS, constants=constants)
 
 
-def test_graphics_and_textures_are_refused_by_name_and_the_rest_of_the_file_runs():
+def test_graphics_and_the_like_are_refused_by_name_and_the_rest_of_the_file_runs():
     text = """constexpr sampler nearest(filter::nearest);
         float4 look(texture2d<float> t) { return t.sample(nearest, 0); }
         vertex float4 corner(uint id [[vertex_id]]) { return id; }
-        kernel void blur(device float* out, texture2d<float, access::read> t [[texture(0)]]) {}
+        kernel void blur(device float* out, depth2d<float, access::read> t [[texture(0)]]) {}
         kernel void trace(device float* out) { raytracing::ray r; }
         kernel void k(device float* out) { float tensor = 2, sampler = 3;
             *out = tensor < sampler; }"""
     assert launch(text) == [1]
-    for name, feature, line in ("blur", "textures", 6), ("trace", "ray tracing", 7):
+    for name, feature, line in ("blur", "depth textures", 6), ("trace", "ray tracing", 7):
         with pytest.raises(wb.CompileError, match=f"{feature} cannot run off a Mac") as error:
             launch(text, name)
         assert error.value.line == line

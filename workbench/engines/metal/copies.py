@@ -3,20 +3,32 @@
 from collections.abc import Hashable
 from itertools import zip_longest
 
-from workbench.core.arguments import Argument, HostCopies, Table
+import mlx.core as mx
+
+from workbench.core.arguments import Argument, Bytes, HostCopies, Table
 from workbench.core.launch import Launch, Parameter
 from workbench.engines.metal.memory import Block, Span, alone, together
 from workbench.engines.metal.pipelines import Signature
 from workbench.engines.metal.storage import MetalStorage
+from workbench.engines.metal.textures import Textures
 
 Place = Span | bytes
+
+_NOT_A_BUFFER = Bytes("", b"")
 
 
 class Copies(HostCopies):
     """Where each argument is. Buffers stay where they are, unless the copies are ``private``."""
 
     def __init__(self, launch: Launch, signature: Signature, private: bool = False) -> None:
-        self._arguments = launch.arguments
+        self._arguments, self.private = launch.arguments, private
+        self.textures: Textures | None = None
+        if signature.textured:
+            self.textures = Textures(launch, signature.parameters, private)
+            self._arguments = tuple(
+                argument if not parameter or parameter.kind == "buffer" else _NOT_A_BUFFER
+                for argument, parameter in zip_longest(launch.arguments, signature.parameters)
+            )
         self.resident: list[MetalStorage] = []
         self._places: dict[Hashable, Place | MetalStorage] = {}  # By identity.
         copied: dict[Hashable, Argument] = {}
@@ -25,7 +37,7 @@ class Copies(HostCopies):
             if type(argument.storage) is MetalStorage and not private:
                 self._places[argument.identity] = argument.storage
                 self.resident.append(argument.storage)
-            elif parameter and _is_inline(argument, parameter):
+            elif argument is _NOT_A_BUFFER or (parameter and _is_inline(argument, parameter)):
                 self._places[argument.identity] = argument.data
             else:
                 copied.setdefault(argument.identity, argument)
@@ -41,6 +53,19 @@ class Copies(HostCopies):
             for argument, place in pairs
             if argument.writable and argument.identity in copied and isinstance(place, Span)
         ]
+
+    @property
+    def are_written(self) -> bool:
+        return bool(self.written or (self.textures and self.textures.writes_copies))
+
+    def deliver(self) -> list[mx.array]:
+        for argument, memory in self.textures.fetched() if self.textures else ():
+            argument.write_back(memory)
+        return super().deliver()
+
+    def results(self) -> dict[str, mx.array]:
+        fetched = self.textures.fetched() if self.textures else ()
+        return super().results() | {each.name: each.result(memory) for each, memory in fetched}
 
     def places(self) -> list[Place]:
         """Of the parameters."""

@@ -9,26 +9,29 @@ from functools import lru_cache
 
 import mlx.core as mx
 
-from workbench.core.arguments import Resident
 from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
+from workbench.core.textures import TextureLayout
 from workbench.engines.base import Staged, Usage
 from workbench.engines.metal import failures, pipelines
 from workbench.engines.metal.copies import Copies, Place
 from workbench.engines.metal.memory import Block, Span, alone
 from workbench.engines.metal.pipelines import Packed, Pipeline, Signature
-from workbench.engines.metal.queue import Binding, Dispatch, Queue, gpu_seconds
+from workbench.engines.metal.queue import Binding, Dispatch, Queue, Resources, gpu_seconds
 from workbench.engines.metal.storage import MetalStorage, move_together
+from workbench.engines.metal.textures import TextureStorage, without_formats
 from workbench.errors import LaunchError, unfinished
 from workbench.msl import packing
 from workbench.msl.packing import Slab
 
 _MOST_INLINE = 4096  # The most that `setBytes` takes.
+_NO_RESOURCES = Resources([], [], [])
 
 
 class DirectRoute:
     def __init__(self) -> None:
         self.queue = Queue()
         self._storages: set[weakref.ref[MetalStorage]] = set()
+        self._textures: set[weakref.ref[TextureStorage]] = set()
         self._order = threading.RLock()  # No Buffer moves while it is being bound or copied.
 
     def allocate(self, nbytes: int) -> MetalStorage:
@@ -36,17 +39,24 @@ class DirectRoute:
         self._storages.add(weakref.ref(storage, self._storages.discard))
         return storage
 
+    def allocate_texture(self, layout: TextureLayout) -> TextureStorage:
+        storage = TextureStorage(layout, self.queue)
+        self._textures.add(weakref.ref(storage, self._textures.discard))
+        return storage
+
     def run(self, launch: Launch) -> list[mx.array]:
+        launch = without_formats(launch)
         signature = pipelines.signature(launch.source, launch.entry, launch.constants)
         copies = Copies(launch, signature)
         with self._order:
             self.queue.submit(self.bind(launch, signature, copies))
-        if not copies.written:
+        if not copies.are_written:
             return []
         self.queue.wait()
         return copies.deliver()
 
     def prepare(self, launch: Launch) -> dict[str, int]:
+        launch = without_formats(launch)
         packed = pipelines.signature(launch.source, launch.entry, launch.constants).packed
         slabs = tuple(Slab(space, 0) for space, _ in packed)
         pipeline = pipelines.pipeline(launch.source, launch.entry, launch.constants, slabs)
@@ -57,24 +67,28 @@ class DirectRoute:
         }
 
     def stage(self, launch: Launch) -> Staged:
-        return DirectStaged(self, launch)
+        return DirectStaged(self, without_formats(launch))
 
     def bind(self, launch: Launch, signature: Signature, copies: Copies) -> Dispatch:
         buffers = []
         for argument in launch.arguments:
-            if type(argument) is Resident and argument.storage in copies.resident:
-                assert isinstance(argument.storage, MetalStorage)
-                if stale := argument.storage.contents.stale:
-                    raise unfinished(argument.name, stale)
-                buffers.append((argument.storage.contents, argument.writable))
+            held = argument.storage
+            if isinstance(held, MetalStorage | TextureStorage) and not copies.private:
+                if held.contents.stale:
+                    raise unfinished(argument.name, held.contents.stale)
+                buffers.append((held.contents, argument.writable))
         if signature.packed:
             slabs, bindings = self._gather(launch, signature, copies)
         else:
             pairs = zip(signature.parameters, copies.places(), strict=True)
-            slabs, bindings = (), [_binding(parameter.slot, place) for parameter, place in pairs]
+            slabs, bindings = (
+                (),
+                [_binding(p.slot, place) for p, place in pairs if p.kind == "buffer"],
+            )
         pipeline = pipelines.pipeline(launch.source, launch.entry, launch.constants, slabs)
         bare = launch._replace(arguments=(), threadgroup_memory=_fit(launch, pipeline))
-        return Dispatch(bare, pipeline, bindings, buffers, copies.link())
+        resources = copies.textures.resources if copies.textures else _NO_RESOURCES
+        return Dispatch(bare, pipeline, bindings, buffers, copies.link(), resources)
 
     def _gather(
         self, launch: Launch, signature: Signature, copies: Copies
@@ -98,7 +112,8 @@ class DirectRoute:
         spans = [span for storage in self._live() if (span := storage.held)]
         gaps = sum(block.nbytes for block in {span.block for span in spans})
         gaps -= sum(packing.padded(span.nbytes) for span in spans)
-        return Usage(buffers=sum(span.nbytes for span in spans), cache=gaps)
+        images = sum(s.nbytes for each in self._textures.copy() if (s := each()) and s.held)
+        return Usage(buffers=sum(span.nbytes for span in spans) + images, cache=gaps)
 
     def clear_cache(self) -> None:
         with self._order:

@@ -11,6 +11,7 @@ import mlx.core as mx
 from workbench.core.arguments import Storage
 from workbench.core.launch import DEVICE_LIMITS, Constants, Launch, Parameter, Source
 from workbench.core.members import DataType
+from workbench.core.textures import TextureLayout
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.metal import lazy
 from workbench.engines.metal.ioreg import Registry
@@ -94,6 +95,9 @@ class MetalEngine(Engine):
 
     def allocate(self, nbytes: int) -> Storage:
         return self._route().allocate(nbytes)
+
+    def allocate_texture(self, layout: TextureLayout) -> Storage:
+        return self._route().allocate_texture(layout)
 
     def synchronize(self) -> None:
         """Lazy launches are MLX's to wait for, on the thread that made them."""

@@ -8,7 +8,7 @@ import mlx.core as mx
 
 from workbench.core import events
 from workbench.core.dtypes import name_of, to_bytes
-from workbench.core.launch import Constants, Parameter, Source
+from workbench.core.launch import TEXTURE_SIZES, Constants, Parameter, Source
 from workbench.core.members import DataType, dtype_of
 from workbench.engines.metal import failures, struct_layout
 from workbench.engines.metal.api import Metal, device, objc, reason
@@ -17,6 +17,22 @@ from workbench.msl import includes, packing, tokens
 from workbench.msl.declarations import BufferDeclaration, KernelDeclaration, outline
 
 _LANGUAGES = (27, "4_1"), (26, "4_0"), (15, "3_2")  # By the macOS that brought each.
+
+TEXTURE_TYPES = {
+    "1d": Metal.MTLTextureType1D,
+    "1d_array": Metal.MTLTextureType1DArray,
+    "2d": Metal.MTLTextureType2D,
+    "2d_array": Metal.MTLTextureType2DArray,
+    "3d": Metal.MTLTextureType3D,
+}
+_KINDS = {number: kind for kind, number in TEXTURE_TYPES.items()}
+_UNSUPPORTED = {
+    Metal.MTLTextureTypeCube: "a cube texture",
+    Metal.MTLTextureTypeCubeArray: "an array of cube textures",
+    Metal.MTLTextureType2DMultisample: "a multisampled texture",
+    Metal.MTLTextureType2DMultisampleArray: "an array of multisampled textures",
+    Metal.MTLTextureTypeTextureBuffer: "a texture buffer",
+}
 
 # For each buffer as declared: its address space, and which parameter it is, if it is not left out.
 Packed = tuple[tuple[str, int | None], ...]
@@ -34,12 +50,14 @@ class Pipeline(NamedTuple):
     static_bytes: int  # Of threadgroup memory.
     buffers: tuple[Reflected, ...]
     threadgroups: dict[int, tuple[str, bool]]  # Each one's name, and whether it is used.
+    resources: tuple[Reflected, ...]  # Its textures and samplers.
 
 
 class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
     packed: Packed  # Empty unless it takes more than Metal allows.
     layouts: dict[str, DataType]
+    textured: bool  # Whether it takes textures or samplers.
 
 
 @lru_cache(maxsize=256)
@@ -77,7 +95,17 @@ def signature(source: Source, entry: str, constants: Constants) -> Signature:
     positions = {parameter.name: position for position, parameter in enumerate(parameters)}
     order = [(b.space, positions.get(b.name)) for b in packed.buffers] if packed else []
     layouts = {each.parameter.name: each.layout for each, _ in found}
-    return Signature(tuple(parameters), tuple(order), layouts)
+    text = packing.exposed(outline(written), 0) if packed else accepted
+    resources = _pipeline(source, text, entry, constants).resources
+    conditions = outline(written).conditions(kernel) if kernel and resources else {}
+    others = [
+        parameter
+        for parameter, used, _ in resources
+        if used or not (name := conditions.get(parameter.name)) or dict(constants).get(name)
+    ]
+    others.sort(key=lambda parameter: (parameter.kind == "sampler", parameter.slot))
+    others += [TEXTURE_SIZES] * any(parameter.kind != "sampler" for parameter in others)
+    return Signature((*parameters, *others), tuple(order), layouts, bool(others))
 
 
 def _packed_buffers(
@@ -168,7 +196,7 @@ def _pipeline(source: Source, text: str, entry: str, constants: Constants) -> Pi
         if state is None:
             raise failures.not_loaded(entry, reason(error))
         limits = state.maxTotalThreadsPerThreadgroup(), state.staticThreadgroupMemoryLength()
-        return Pipeline(state, *limits, *_reflect(entry, reflection))
+        return Pipeline(state, limits[0], limits[1], *_reflect(entry, reflection))
 
 
 def _check_names(text: str, entry: str, declared: dict[str, Any], constants: Constants) -> None:
@@ -205,8 +233,8 @@ def _constant_bytes(name: str, value: Any, dtype: mx.Dtype, count: int) -> bytes
     return to_bytes(numbers + [0] * (count == 3), dtype)  # Three take the room of four.
 
 
-def _reflect(entry: str, reflection: Any) -> tuple[tuple[Reflected, ...], dict]:
-    buffers, threadgroups = [], {}
+def _reflect(entry: str, reflection: Any) -> tuple[tuple[Reflected, ...], dict, tuple]:
+    buffers, threadgroups, resources = [], {}, []
     for binding in reflection.bindings():
         name, index, used = str(binding.name()), int(binding.index()), bool(binding.isUsed())
         if binding.type() == Metal.MTLBindingTypeBuffer:
@@ -216,9 +244,31 @@ def _reflect(entry: str, reflection: Any) -> tuple[tuple[Reflected, ...], dict]:
             buffers.append(Reflected(parameter, used, layout))
         elif binding.type() == Metal.MTLBindingTypeThreadgroupMemory:
             threadgroups[index] = name, used
+        elif binding.type() == Metal.MTLBindingTypeSampler:
+            parameter = Parameter(name, index, False, None, 1, False, "sampler")
+            resources.append(Reflected(parameter, used, None))
+        elif not (what := _unsupported(binding)):
+            writable = binding.access() != Metal.MTLBindingAccessReadOnly
+            dtype = struct_layout.NUMBERS[binding.textureDataType()].dtype
+            parameter = Parameter(
+                name, index, writable, dtype, 1, True, _KINDS[binding.textureType()]
+            )
+            resources.append(Reflected(parameter, used, None))
         elif used:
             raise LaunchError(
-                f"the parameter {name!r} of {entry} is a texture, a sampler or the like."
-                " The workbench passes only buffers."
+                f"the parameter {name!r} of {entry} is {what}, which the workbench cannot pass."
             )
-    return tuple(buffers), threadgroups
+    return tuple(buffers), threadgroups, tuple(resources)
+
+
+def _unsupported(binding: Any) -> str:
+    """What it is, or "" for a texture that can be passed."""
+    if binding.type() != Metal.MTLBindingTypeTexture:
+        return "a tensor, a function table or the like"
+    if binding.arrayLength() > 1:
+        return "an array<> of textures"
+    if binding.isDepthTexture():
+        return "a depth texture"
+    if binding.textureDataType() == Metal.MTLDataTypeULong:
+        return "a texture of ulongs"
+    return _UNSUPPORTED.get(binding.textureType(), "")

@@ -22,12 +22,19 @@ class Contents:
     stale = ""  # Why it does not.
 
 
+class Resources(NamedTuple):
+    textures: list[tuple[int, Any]]  # Each with its slot.
+    samplers: list[tuple[int, Any]]
+    owners: list[object]  # What keeps the textures from being purged.
+
+
 class Dispatch(NamedTuple):
     launch: Launch  # Without its arguments, which the bindings stand for.
     pipeline: Pipeline
     bindings: list[Binding]
     buffers: list[tuple[Contents, bool]]  # Each with whether the kernel may write it.
     reached: list[tuple[Block, bool]]  # The same for the memory that structs point to.
+    resources: Resources
 
 
 class Queued(NamedTuple):
@@ -64,6 +71,10 @@ class Queue:
                         encoder.setBuffer_offset_atIndex_(data.handle, offset, slot)
                     else:
                         encoder.setBytes_length_atIndex_(data, len(data), slot)
+                for slot, texture in dispatch.resources.textures:
+                    encoder.setTexture_atIndex_(texture, slot)
+                for slot, sampler in dispatch.resources.samplers:
+                    encoder.setSamplerState_atIndex_(sampler, slot)
                 for block, writable in dispatch.reached:
                     usage = Metal.MTLResourceUsageRead | Metal.MTLResourceUsageWrite * writable
                     encoder.useResource_usage_(block.handle, usage)
@@ -124,7 +135,7 @@ class Queue:
             self._queue, self._has_faulted = device().newCommandQueue(), False
 
     def _finish(self, queued: Queued) -> events.Event | None:
-        commands, (launch, pipeline, _, buffers, _), submitted, announce, thread = queued
+        commands, (launch, pipeline, _, buffers, *_), submitted, announce, thread = queued
         fault = None
         if commands.status() == Metal.MTLCommandBufferStatusError:
             fault = failures.fault(launch.name, reason(commands.error()))

@@ -140,7 +140,7 @@ struct Position<metal::vec<T, 3>> {
 
 struct Binder {
   static constexpr bool buffer = false, threadgroup = false;
-  static constexpr int slot = -1;
+  static constexpr int slot = -1, first_slot = 0;
 };
 
 }  // namespace entry
@@ -254,8 +254,9 @@ constexpr Slots<sizeof...(B)> assign_slots() {
   constexpr int count = sizeof...(B);
   const bool buffer[] = {B::buffer..., false};
   Slots<count> s = {{(B::buffer ? B::slot : -1)..., -1}, {}};
-  for (int i = 0, next = 0; i < count; ++i) {
-    for (; buffer[i] && s.slot[i] < 0; ++next) {
+  const int first[] = {B::first_slot..., 0};
+  for (int i = 0; i < count; ++i) {
+    for (int next = first[i]; buffer[i] && s.slot[i] < 0; ++next) {
       bool taken = false;
       for (int j = 0; j < count; ++j) taken = taken || s.slot[j] == next;
       if (!taken) s.slot[i] = next;

@@ -33,8 +33,8 @@ enum thread_scope {
   thread_scope_simdgroup = 4,
 };
 
-__WB_INLINE void threadgroup_barrier(mem_flags flags) { __wb::barrier(uint(flags) & 3); }
-__WB_INLINE void simdgroup_barrier(mem_flags flags) { __wb::simd_barrier(uint(flags) & 3); }
+__WB_INLINE void threadgroup_barrier(mem_flags flags) { __wb::barrier(uint(flags) & 7); }
+__WB_INLINE void simdgroup_barrier(mem_flags flags) { __wb::simd_barrier(uint(flags) & 7); }
 // Metal 4.1's. A barrier here is already as strong as any order asks.
 __WB_INLINE void threadgroup_barrier(mem_flags flags, memory_order,
                                      thread_scope = thread_scope_threadgroup) {
@@ -46,7 +46,7 @@ __WB_INLINE void simdgroup_barrier(mem_flags flags, memory_order,
 }
 __WB_INLINE void atomic_thread_fence(mem_flags flags, memory_order order,
                                      thread_scope = thread_scope_device) {
-  if (order != memory_order_relaxed) __wb::fence(uint(flags) & 3);
+  if (order != memory_order_relaxed) __wb::fence((uint(flags) & 3) | (uint(flags) >> 2 & 1));
 }
 
 template <class T>

@@ -21,6 +21,7 @@ typedef __bf16 bfloat;
 // Only a check gives these a meaning.
 #define __wb_assert(...) ((void)0)
 #define __WB_LANE_OF_THREE(lane) ((void)0)
+#define __WB_IN_TEXTURE(otherwise, texels, position) ((void)0)
 
 namespace __wb {
 
@@ -35,7 +36,7 @@ struct Place {
   unsigned index;  // thread_index_in_threadgroup, counted over group_size.
 };
 
-// `flags` are mem_flags: 1 for device memory and 2 for threadgroup memory.
+// `flags` are mem_flags: 1 for device memory, 2 for threadgroup memory and 4 for textures.
 __WB_INLINE void barrier(unsigned flags);
 __WB_INLINE void simd_barrier(unsigned flags);
 __WB_INLINE void fence(unsigned flags);

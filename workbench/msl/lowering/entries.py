@@ -9,7 +9,8 @@ from workbench.msl.lowering import positions
 from workbench.msl.lowering.syntax import QUALIFIERS, SPACES, Attribute, Declaration, Syntax
 from workbench.msl.signature import ATTRIBUTES
 
-_MEMORY_ATTRIBUTES = ("buffer", "threadgroup", "function_constant", "maybe_unused")
+_INDEXED = ("buffer", "texture", "sampler")  # C++ tells these apart by the parameter's type.
+_MEMORY_ATTRIBUTES = (*_INDEXED, "threadgroup", "function_constant", "maybe_unused")
 
 
 class Kernel(NamedTuple):
@@ -61,7 +62,11 @@ def find_kernels(syntax: Syntax) -> dict[str, Kernel]:
 
 
 def bind(
-    syntax: Syntax, out: Sequence[str], kernel: Kernel, compute: Callable[[str], int | None]
+    syntax: Syntax,
+    out: Sequence[str],
+    kernel: Kernel,
+    compute: Callable[[str], int | None],
+    textured: bool,
 ) -> tuple[str, list[Declared]]:
     """The definition of ``__wb_entry``, and the parameters that refer to memory.
 
@@ -98,7 +103,7 @@ def bind(
                 slot = number
             binders.append(f"__wb::Threadgroup<{len(taken)}>")
         else:
-            index = argument(attributes["buffer"]) if "buffer" in attributes else "-1"
+            index = next((argument(attributes[n]) for n in _INDEXED if n in attributes), "-1")
             present = argument(condition) if condition else "true"
             binders.append(f"__wb::Buffer<int({index}), bool({present})>")
         at = syntax.parameter_name(start, end)
@@ -106,7 +111,7 @@ def bind(
         memory.append(Declared(name, space, slot, condition is not None, position))
     arguments = ", ".join([_address(syntax, out, kernel.declaration), *binders])
     namespace = "::".join(kernel.declaration.namespace)
-    text = f"using __wb_entry = __wb::Entry<{arguments}>;"
+    text = f"using __wb_entry = __wb::{'Texture' * textured}Entry<{arguments}>;"
     if namespace:
         text = f"namespace {namespace} {{ {text} }} using {namespace}::__wb_entry;"
     return text, memory
@@ -224,7 +229,7 @@ def _members(syntax: Syntax, out: Sequence[str], start: int, end: int) -> str | 
 def _check_attributes(syntax: Syntax, attributes: dict[str, Attribute], words: list[str]) -> None:
     """Apple's compiler passes over an attribute that it does not know, if it can do without."""
     known = (*ATTRIBUTES, *_MEMORY_ATTRIBUTES)
-    if {*SPACES, "*", "&"}.intersection(words) or attributes.keys() & {*ATTRIBUTES, "buffer"}:
+    if {*SPACES, "*", "&"}.intersection(words) or attributes.keys() & {*ATTRIBUTES, *_INDEXED}:
         return
     for name, attribute in attributes.items():
         if name not in known:

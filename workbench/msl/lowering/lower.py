@@ -1,10 +1,12 @@
 """Turns a Metal file and one of its kernels into C++, for clang or NVRTC."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import mlx.core as mx
 
@@ -12,25 +14,31 @@ from workbench.core import cache
 from workbench.core.launch import (
     MAX_THREADGROUP_BYTES,
     NO_CONSTANTS,
+    TEXTURE_SIZES,
     Constants,
     Launch,
     Parameter,
     Source,
 )
+from workbench.core.textures import AXES, FORMATS, SIZES, texel_bytes
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.msl import diagnostics, hints, toolchain
 from workbench.msl.lowering import constants as function_constants
-from workbench.msl.lowering import entries, overloads, probes, refusals
+from workbench.msl.lowering import entries, overloads, probes, refusals, textures
 from workbench.msl.lowering.preprocess import preprocess
 from workbench.msl.lowering.rewrite import Rewritten
 from workbench.msl.lowering.syntax import CLASS_KEYS, Declaration, Syntax
 from workbench.msl.tokens import line_mark
+
+Mark = TypeVar("Mark")
 
 # Numbered as `Element` in entry.h.
 _DTYPES = (
     *(None, mx.bool_, mx.int8, mx.int16, mx.int32, mx.int64),
     *(mx.uint8, mx.uint16, mx.uint32, mx.uint64, mx.float16, mx.bfloat16, mx.float32),
 )
+_TABLES = "buffer", "texture", "sampler"
+_TABLE_SIZE = 1 << 16  # As in texture_entry.h.
 
 
 @dataclass(frozen=True)
@@ -44,19 +52,28 @@ class Lowered:
     text: str = field(repr=False)  # Defines `__wb_entry`: see entry.h.
     buffers: tuple[entries.Declared, ...]  # As declared, also those that a constant leaves out.
     threadgroups: tuple[entries.Declared, ...]
+    formats: tuple[int, ...] = ()  # Of its textures, once a launch has given them.
 
     def parameters(self, words: Sequence[int]) -> tuple[Parameter, ...]:
-        """The buffers in slot order, given the words of ``__wb_entry::reflection``."""
+        """In a launch's order, given the words of ``__wb_entry::reflection``."""
         count, found = (len(words) - 1) // 3, dict[int, Parameter]()
         for name, _, _, _, position in self.buffers:
-            slot, size, bits = words[1 + position :: count]
-            if slot - 1 in found:
-                other = found[slot - 1].name
-                raise CompileError(f"{other!r} and {name!r} are both [[buffer({slot - 1})]]")
-            if slot:
-                dtype, pointer, writable = _DTYPES[bits >> 2], bool(bits & 2), bool(bits & 1)
-                found[slot - 1] = Parameter(name, slot - 1, writable, dtype, size, pointer)
-        return tuple(found[slot] for slot in sorted(found))
+            number, size, bits = words[1 + position :: count] if position >= 0 else (0, 0, 0)
+            if not number:
+                continue
+            table, slot = divmod(number - 1, _TABLE_SIZE)
+            kind = _TABLES[table]
+            if other := found.get(number):
+                raise CompileError(f"{other.name!r} and {name!r} are both [[{kind}({slot})]]")
+            kind = list(AXES)[size] if kind == "texture" else kind
+            dtype, pointer, writable = _DTYPES[bits >> 2], bool(bits & 2), bool(bits & 1)
+            found[number] = Parameter(name, slot, writable, dtype, size, pointer, kind)
+        ordered, texels = (
+            [found[number] for number in sorted(found)],
+            map(texel_bytes, self.formats),
+        )
+        ordered = [p._replace(itemsize=next(texels, 1)) if p.kind in AXES else p for p in ordered]
+        return (*ordered, *[TEXTURE_SIZES] * any(p.kind in AXES for p in ordered))
 
     def check_threadgroup_memory(
         self, static_bytes: int, launch: Launch, is_used: Callable[[int], bool]
@@ -96,6 +113,11 @@ def kernel_names(source: Source) -> tuple[str, ...]:
 
 @lru_cache(maxsize=32)
 def lower(source: Source, entry: str, constants: Constants = NO_CONSTANTS) -> Lowered:
+    if constants and constants[-1][0] == FORMATS:
+        plain, formats = lower(source, entry, Constants(constants[:-1])), constants[-1][1]
+        text = textures.header(formats) + plain.text.removeprefix(textures.header())
+        buffers = *plain.buffers, entries.Declared(SIZES, "constant", -1, False, -1)
+        return replace(plain, text=text, buffers=buffers, formats=formats)
     file = _read(source)
     if entry not in file.kernels:
         raise LaunchError(f"the file has no kernel {entry!r}.{did_you_mean(entry, file.kernels)}")
@@ -143,22 +165,38 @@ class _File:
     @cached_property
     def refused(self) -> dict[Declaration, CompileError]:
         """What needs a Mac, or names something that does. The rest of the file still runs."""
-        own, refused = _own_names(self.syntax), {}
+        refused = {}
         for found in self.outer:
-            if error := next(refusals.unsupported(self.syntax, found, own), None):
+            errors = refusals.unsupported(self.syntax, found, self._own)
+            if found in self.textured:
+                errors = chain(errors, textures.unsupported(self.syntax, found, self._own))
+            if error := next(errors, None):
                 refused[found] = error
-        grown = bool(refused)
+        return self._spread(refused)
+
+    @cached_property
+    def textured(self) -> Collection[Declaration]:
+        """What uses textures or samplers. Other kernels are compiled without it."""
+        return self._spread(dict.fromkeys(textures.users(self.syntax, self.outer, self._own)))
+
+    @cached_property
+    def _own(self) -> set[str]:
+        return _own_names(self.syntax)
+
+    def _spread(self, marked: dict[Declaration, Mark]) -> dict[Declaration, Mark]:
+        """With all that names one of these, and so on."""
+        grown = bool(marked)
         while grown:
             lost = {
-                name: refused[named[0]]
+                name: marked[named[0]]
                 for name, named in self.by_name.items()
-                if all(found in refused for found in named)
+                if all(found in marked for found in named)
             }
             grown = False
             for found in self.outer:
-                if found not in refused and (used := sorted(self._names(found) & lost.keys())):
-                    refused[found], grown = lost[used[0]], True
-        return refused
+                if found not in marked and (used := sorted(self._names(found) & lost.keys())):
+                    marked[found], grown = lost[used[0]], True
+        return marked
 
     def corrections(self, entry: str, constants: Constants) -> probes.Edits:
         def ask(edits: probes.Edits, marked: bool) -> list[diagnostics.Diagnostic]:
@@ -180,7 +218,9 @@ class _File:
         for index, edit in edits.items():
             out[index] = edit.replace("\0", out[index])
         instances = (each.declaration for each in self.kernels.values() if each[0] is not each[1])
-        text = rewritten.render(out, (*self.refused, *instances))
+        is_textured = any(found in self.textured for found in kernel)
+        omitted = *self.refused, *instances, *(() if is_textured else self.textured)
+        text = textures.header() * is_textured + rewritten.render(out, omitted)
 
         def compute(expression: str) -> int | None:
             probe = f"__wb::probe::Number<long({expression})> __wb_number;"
@@ -188,7 +228,7 @@ class _File:
                 probe = f"namespace {namespace} {{ {probe} }}"
             return probes.number_in(self._opinion(text + probe, rewritten.marked))
 
-        binding, memory = entries.bind(syntax, out, kernel, compute)
+        binding, memory = entries.bind(syntax, out, kernel, compute, is_textured)
         name = syntax.tokens[kernel.declaration.name]
         return f"{text}{line_mark(name.line, name.file)}\n{binding}\n", memory
 

@@ -13,13 +13,14 @@ BUILT_IN = re.compile(
     r"|(u?int(8|16|32|64)|b?float16|complex64|size)_t|void|unsigned|atomic_(u?int|float|bool)"
 )
 _TEMPLATE_OF = re.compile(
-    r"(?P<textures>(texture|depth)(1d|2d|3d|cube|_buffer)\w*|imageblock)"
+    r"(?P<multisampled_textures>(texture|depth)2d_ms(_array)?)"
+    r"|(?P<depth_textures>depth(2d|cube)(_array)?)|(?P<cube_textures>texturecube(_array)?)"
+    r"|(?P<texture_buffers>texture_buffer)|(?P<imageblocks>imageblock)"
     r"|(?P<ray_tracing>intersector|intersection_query|\w*acceleration_structure)"
     r"|(?P<tensor_ops>(cooperative_)?tensor|d?extents|matmul2d|convolution2d|execution_simdgroups)"
     r"|(?P<function_tables>(visible|intersection)_function_table)"
 )
 _TYPE_OF = {
-    "sampler": "textures",
     "primitive_acceleration_structure": "ray tracing",
     "instance_acceleration_structure": "ray tracing",
     "command_buffer": "indirect command buffers",

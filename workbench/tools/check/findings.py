@@ -31,6 +31,7 @@ _ERROR, _CHANGES, _MAY_CHANGE, _HARMLESS = range(4)
 _KINDS: dict[str, tuple[Kind, int]] = {
     "assertion": ("assert", _ERROR),
     "out_of_bounds": ("out-of-bounds", _ERROR),
+    "outside_texture": ("out-of-bounds", _ERROR),
     "read_only": ("out-of-bounds", _ERROR),
     "missing_lane": ("out-of-bounds", _ERROR),
     "dead_local": ("out-of-bounds", _ERROR),
@@ -73,7 +74,7 @@ class Finding:
     file: str | None
     line: int | None
     buffer: str | None  # Or the name of a variable.
-    index: int | None  # In elements, counted as if the buffer had one dimension.
+    index: int | None  # In elements, counted as if the buffer had one dimension; or in texels.
     thread: Size | None
     count: int
     message: str
@@ -87,6 +88,7 @@ class Finding:
     _fault: Fault | None = field(default=None, repr=False, compare=False)
     column: int | None = None  # Of an `invalid` one, from 1.
     _excerpt: str = field(default="", repr=False, compare=False)
+    texel: tuple[int, ...] | None = None  # In a texture: its coordinates from x, and any layer.
 
     def __str__(self) -> str:
         return f"{self._heading()}\n{self.message}\n{self.cure}"
@@ -171,4 +173,5 @@ def _finding(fault: Fault, launch: Launch) -> Finding:
         operation=words.operation if fault.site.operands else None,
         operands=words.operands,
         _fault=fault,
+        texel=words.texel,
     )

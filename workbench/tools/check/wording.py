@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from workbench.core.launch import Launch, thread_name
+from workbench.core.textures import TextureLayout
 from workbench.core.units import counted
 from workbench.engines.listeners import Fault, Object, Site
 
@@ -40,6 +41,10 @@ class Words:
             self.offset = int(fault.flags.argmax()) * self.object.itemsize
         self.index = self.offset // (self.object.itemsize if self.object.shape else fault.size or 1)
         self.element = _element(self.object, self.offset)
+        self.texture = launch.textures.get(self.name) if self.object.given else None
+        self.texel = self._texel(self.texture.size) if self.texture else None
+        if self.texture and self.texel:
+            self.element = f"{self.name} at {_coordinates(self.texel, self.texture.kind)}"
         self.operation, self.operands = (
             fault.site.action,
             fault.numbers[1 : 1 + fault.site.operands],
@@ -64,6 +69,8 @@ class Words:
 
     def out_of_bounds(self) -> tuple[str, str]:
         item, does = self.object, f"Thread {self.thread} {self.verb}"
+        if self.texture and self.texel:
+            return self._outside_texture(self.texture, self.texel)
         if self.fault.name == "missing_lane":
             return (
                 f"Thread {self.thread} indexes lane 3 of a vector that has 3 lanes.",
@@ -120,7 +127,8 @@ class Words:
     def race(self) -> tuple[str, str]:
         fault, other = self.fault, self.fault.other_site
         assert other
-        flag = f"mem_flags::mem_{self.object.space}"
+        memory = "texture" if self.texture else self.object.space
+        flag = f"mem_flags::mem_{memory}"
         message = (
             f"Thread {self.thread} {self.verb} {self.element}, and thread {self.other}"
             f" {_VERBS[other.action]} it {self._at(other)}"
@@ -145,8 +153,10 @@ class Words:
             )
         if fault.name == "race_between_groups":
             return f"{message}. They are in different threadgroups, which nothing orders.", (
-                "Give each thread its own element, make both accesses atomic, or split the work"
-                " into two launches."
+                "Give each thread its own texel, and read one texture while writing another."
+                if self.texture
+                else "Give each thread its own element, make both accesses atomic, or split the"
+                " work into two launches."
             )
         if fault.name == "race_past_atomic":
             return f"{message}. An atomic orders them, but without a fence on each side.", (
@@ -160,8 +170,7 @@ class Words:
             )
         if fault.barrier:
             return (
-                f"{message}. The barrier {self._at(fault.barrier)} does not order"
-                f" {self.object.space} memory.",
+                f"{message}. The barrier {self._at(fault.barrier)} does not order {memory} memory.",
                 f"Give that barrier {flag}.",
             )
         cure = f"Put threadgroup_barrier({flag}) between the two"
@@ -272,6 +281,27 @@ class Words:
             "Use a wider type, such as long for a product. If it is meant to wrap, mask it with &.",
         )
 
+    def _texel(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        if self.fault.name == "outside_texture":
+            texel = tuple(map(int, self.fault.numbers[: len(size)]))
+            self.index = sum(at * math.prod(size[:axis]) for axis, at in enumerate(texel))
+            return texel
+        return tuple(self.index // math.prod(size[:axis]) % n for axis, n in enumerate(size))
+
+    def _outside_texture(self, texture: TextureLayout, texel: tuple[int, ...]) -> tuple[str, str]:
+        does = f"Thread {self.thread} {self.verb} {self.element}"
+        effect = "Metal drops the write." if self.verb == "writes" else "Metal gives zeros there."
+        if all(0 <= at < size for at, size in zip(texel, texture.size, strict=True)):
+            return f"{does}, in a mipmap that it does not have. {effect}", "Use level 0."
+        sides, layers = texture.size, ""
+        if texture.kind.endswith("array"):
+            sides, layers = sides[:-1], f" in {counted(sides[-1], 'layer')}"
+        extent = f"{' × '.join(map(str, sides))} texels{layers}"
+        cure = "Return early if the grid is larger than the texture, or clamp the coordinates."
+        if min(texel) < 0:
+            cure = "Clamp the coordinates as ints before they become uints, or use a sampler."
+        return f"{does}, but {self.name} has {extent}. {effect}", cure
+
     def _at(self, site: Site) -> str:
         if not site.frames or site.frames[:1] == self.fault.site.frames[:1]:
             return "at the same line"
@@ -293,6 +323,12 @@ def expression(operation: str, operands: Sequence[float]) -> str:
 
 def number(value: float) -> str:
     return str(value) if isinstance(value, int) else f"{value:g}".replace("nan", "NaN")
+
+
+def _coordinates(texel: tuple[int, ...], kind: str) -> str:
+    if kind.endswith("array"):
+        return f"{_coordinates(texel[:-1], '')} in layer {texel[-1]}"
+    return str(texel if len(texel) > 1 else texel[0])
 
 
 def _element(item: Object, offset: int) -> str:

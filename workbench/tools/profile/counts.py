@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from workbench.calls.call import Call
 from workbench.core.launch import SIMD_WIDTH, Size
+from workbench.core.textures import SamplerState, TextureSizes
 from workbench.engines.listeners import Count, Object, Profiler
 from workbench.errors import LaunchError, did_you_mean
 from workbench.tools.check.report import texts_of
@@ -124,6 +125,9 @@ class _Lines(dict[int, Line]):
 def profile(call: Call, sample: bool = True) -> Profile:
     launch = call.launch
     counts, groups_run = call.watch(Profiler(sample))
+    # What tells a kernel here of its textures and samplers is no memory of the user's.
+    hidden = {a.name for a in launch.arguments if isinstance(a, SamplerState | TextureSizes)}
+    counts = [count for count in counts if not (count.object and count.object.name in hidden)]
     places: dict[str, dict[int, list[Count]]] = {}
     for count in counts:
         frames = count.site.frames

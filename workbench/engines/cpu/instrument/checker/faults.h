@@ -17,7 +17,11 @@ struct Pairing {
 };
 enum Sharing { plain_reads, atomic_reads, atomic_writes, sharings };
 
+// What a barrier may order: device memory, threadgroup memory and textures, as in mem_flags.
+constexpr unsigned texture = 2, fences = 3;
+
 struct alignas(128) Object : Memory {
+  unsigned fence;  // Which of them it is, if it is shared.
   // Shared memory has a cell for each `1 << shift` bytes, as fine as its accesses need.
   unsigned shift;
   size_t plain_size;  // Of a cell, while there are plain reads and no atomic writes.
@@ -32,7 +36,7 @@ struct alignas(128) Object : Memory {
 enum Order : unsigned char { unordered, unfenced, fenced };
 
 struct Thread {
-  Stamp synced[2];  // By space: its last simdgroup_barrier.
+  Stamp synced[fences];  // By fence: its last simdgroup_barrier.
   Stamp wrote[16];  // Its last write at some sites.
   Stamp fenced_at, released;
   Order acquired;
@@ -49,7 +53,7 @@ struct Past {
 }* past;
 
 Stamp now, group_start;
-Stamp barrier_at[2];  // By space: the last barrier that named it.
+Stamp barrier_at[fences];  // By fence: the last barrier that named it.
 Stamp bare_barrier_at;  // The last that named no memory.
 Stamp met_at[32];       // By SIMD group: when its lanes last waited for each other.
 Stamp unbroken_since;   // The group's start, or its last barrier of any kind.
@@ -60,6 +64,7 @@ unsigned any_barrier;  // The site of the last.
 struct Options {
   double seconds;
   size_t group_count;  // Zero runs every group.
+  unsigned first_texture, end_of_textures;  // Among the objects.
   size_t admitted;     // This and the rest are for numbers.h.
   unsigned focus, of_infinities;
 } options;
@@ -92,6 +97,7 @@ enum Fault : unsigned {
   fast_tanh,
   not_finite,
   timeout,
+  outside_texture,
 };
 
 constexpr unsigned max_examples = 32;

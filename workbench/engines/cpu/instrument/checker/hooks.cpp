@@ -36,7 +36,8 @@ void begin_group(Group* group) {
   }
   bool runs = is_to_run();
   runs ? enter(*group, objects) : pass_over(*group);
-  unbroken_since = group_start = barrier_at[device] = barrier_at[threadgroup] = now += tick;
+  unbroken_since = group_start = now += tick;
+  for (Stamp& last : barrier_at) last = now;
   past[groups_begun - 1].start = now;
   for (Thread* thread = threads; runs && thread < threads + group->threads; ++thread) {
     thread->acquired = unordered;
@@ -46,10 +47,16 @@ void begin_group(Group* group) {
 
 void end_group(Group*) { settle(); }
 
+void mark_fences(Stamp (&last)[fences], unsigned flags) {
+  for (unsigned fence = 0; fence < fences; ++fence) {
+    if (flags >> fence & 1) last[fence] = now;
+  }
+}
+
 void barrier(Group* group) {
   settle();
   check_barrier(*group);
-  unsigned flags = 3;
+  unsigned flags = 7;
   Order acquired = unordered;
   for (unsigned i = 0; i < group->threads; ++i) {
     if (!has(group->at_barrier, i)) continue;
@@ -58,9 +65,8 @@ void barrier(Group* group) {
   }
   for (unsigned i = 0; acquired && i < group->threads; ++i) threads[i].acquired = acquired;
   unbroken_since = any_barrier_at = now += tick;
-  if (flags & 1) barrier_at[device] = now;
-  if (flags & 2) barrier_at[threadgroup] = now;
-  if (!flags) bare_barrier_at = now;
+  mark_fences(barrier_at, flags);
+  if (!(flags & 3)) bare_barrier_at = now;
 }
 
 void step(Group*, unsigned simd_group) {
@@ -81,9 +87,7 @@ void simd(Group* group, unsigned simd_group, unsigned active) {
   if (!flags) return;
   unbroken_since = any_simd_barrier_at = now;
   for (unsigned rest = active; rest; rest &= rest - 1) {
-    Thread& thread = threads[first + __builtin_ctz(rest)];
-    if (flags & 1) thread.synced[device] = now;
-    if (flags & 2) thread.synced[threadgroup] = now;
+    mark_fences(threads[first + __builtin_ctz(rest)].synced, flags);
   }
 }
 
@@ -159,7 +163,7 @@ extern "C" char* __wb_read(Pointer root, Pointer pointer, size_t size, unsigned 
     size_t cell = offset >> object.shift;
     if (size == object.plain_size && !(offset & size - 1)) {
       Stamp write = object.writes[cell];
-      if (write >= group_start && write < barrier_at[object.space]) {
+      if (write >= group_start && write < barrier_at[object.fence]) {
         if (remember_quickly(object.shared[plain_reads][cell], site)) return object.base + offset;
         return reread(object, cell, offset, site);
       }
@@ -215,6 +219,12 @@ void __wb_fail(unsigned marker, unsigned site) {
   log(of_marker[marker], objects[0], 0, 0, stamp_of(site, running_thread()), 0);
 }
 
+void __wb_outside_texture(Pointer texels, int x, int y, int z, unsigned site) {
+  Stamp stamp = stamp_of(site, running_thread());
+  Record& record = log(outside_texture, objects[object_of(texels)], 0, 0, stamp, 0);
+  if (record.count == 1) record.numbers[0] = x, record.numbers[1] = y, record.numbers[2] = z;
+}
+
 void __wb_look_at_clock(unsigned site) { look_at_clock(site); }
 
 void __wb_wrapped(long exact, long got, long left, long right, unsigned site) {
@@ -247,6 +257,10 @@ EXPORT const char* wb_configure(const char* data, long size, long*) {
     }
   }
   options = *reinterpret_cast<const Options*>(own_options);
+  for (unsigned i = 0; i < settings.objects; ++i) {
+    bool is_texture = options.first_texture <= i && i < options.end_of_textures;
+    objects[i].fence = is_texture ? texture : objects[i].space == threadgroup;
+  }
   next_sampled = reinterpret_cast<const size_t*>(own_options + sizeof options);
   sample_end = next_sampled + options.group_count;
   poisons = reinterpret_cast<const unsigned char*>(sample_end);

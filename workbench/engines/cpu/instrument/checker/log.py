@@ -22,6 +22,7 @@ _FAULTS = (
     *("race_of_same_value", "same_value_at_once", "race_past_atomic", "race_past_bare_barrier"),
     *("different_barriers", "skipped_barrier", "exited_before_barrier", "inactive_lane"),
     *("unset_read", "no_return", "assertion", "overflow", "fast_tanh", "not_finite", "timeout"),
+    "outside_texture",
 )
 _EXAMPLE = np.dtype("u8, u8, u4, u4, i8")
 _RECORD = np.dtype(
@@ -60,7 +61,10 @@ def logged(
     timeout, groups = launch.timeout, options.groups
     run = Run(runner, launch, rewriter, _GRACE_SECONDS)
     tracing = options.admitted, options.focus, options.of_infinities
-    data = struct.pack(f"d2Q2I{len(groups)}Q", timeout or math.inf, len(groups), *tracing, *groups)
+    textures = [n for n, each in enumerate(launch.arguments, 1) if each.name in launch.textures]
+    span = (textures[0], textures[-1] + 1) if textures else (0, 0)
+    data = struct.pack("dQ2IQ2I", timeout or math.inf, len(groups), *span, *tracing)
+    data += struct.pack(f"{len(groups)}Q", *groups)
     data += bytes(options.poisons.get(n, options.usual_poison) for n in range(len(run.sites)))
     with run.watching(data, silent):
         entries = [_entry(run, record) for record in run.records(_RECORD)]

@@ -1,4 +1,4 @@
-// Races in device and threadgroup memory.
+// Races in device and threadgroup memory, and in textures.
 //
 // Groups run one after another, so a stamp from before `group_start` is another group's. Within a
 // group, two threads' accesses are ordered if a barrier that names their memory lies between them.
@@ -19,14 +19,14 @@ __WB_INLINE bool is_empty(const Object& object, Stamp stamp) {
 
 __WB_INLINE Gap gap(const Object& object, Stamp earlier, unsigned thread) {
   if (earlier < group_start) return is_empty(object, earlier) ? ordered : between_groups;
-  unsigned other = thread_of(earlier), space = object.space;
-  if (earlier < barrier_at[space] || other == thread) return ordered;
+  unsigned other = thread_of(earlier), fence = object.fence;
+  if (earlier < barrier_at[fence] || other == thread) return ordered;
   bool same_simd_group = other / 32 == thread / 32;
   if (same_simd_group && earlier < any_simd_barrier_at &&
-      earlier < min(threads[thread].synced[space], threads[other].synced[space])) {
+      earlier < min(threads[thread].synced[fence], threads[other].synced[fence])) {
     return ordered;
   }
-  if (space == threadgroup && earlier < bare_barrier_at) return past_bare_barrier;
+  if (fence == threadgroup && earlier < bare_barrier_at) return past_bare_barrier;
   return same_simd_group ? in_simd_group : in_group;
 }
 
@@ -167,7 +167,7 @@ RARE void settle_contest() {
 // Whether this thread made a write too, which others then repeated.
 bool also_wrote(const Object& object, Stamp write, unsigned thread) {
   Stamp own = threads[thread].wrote[site_of(write) % 16];
-  return write & repeated && site_of(own) == site_of(write) && own >= barrier_at[object.space];
+  return write & repeated && site_of(own) == site_of(write) && own >= barrier_at[object.fence];
 }
 
 __WB_INLINE void fit(Object& object, long offset, size_t size) {

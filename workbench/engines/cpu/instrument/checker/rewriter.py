@@ -21,6 +21,7 @@ _EMPTY = "!999999"
 _TANHS = {"__wb_math_tanh": "tanh", "__wb_math_fast_tanh": "fast::tanh"}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _MARKERS = "__wb_assertion_fails", "__wb_lane_is_outside", "__wb_lacks_return"
+_OUTSIDE_TEXTURE = {"__wb_reads_outside": "read", "__wb_writes_outside": "write"}
 
 
 class CheckRewriter(Rewriter):
@@ -29,6 +30,7 @@ class CheckRewriter(Rewriter):
         *("void @__wb_skip(i1 zeroext, i32, i32)", "void @__wb_fenced()"),
         *("void @__wb_alive(i32, i1 zeroext)", "zeroext i1 @__wb_is_guess(i32)"),
         *("float @__wb_tanh(float, float, i32)", "void @__wb_fail(i32, i32)"),
+        "void @__wb_outside_texture(ptr, i32, i32, i32, i32)",
     )
     helpers = "__wb_round", "__wb_may_wrap"
     merges_aliases = True  # Or races through its two names would be missed.
@@ -90,6 +92,11 @@ class CheckRewriter(Rewriter):
         if each.callee in _MARKERS:
             given = f"i32 {_MARKERS.index(each.callee)}, i32 {self.site('marker')}"
             return [f"call void @__wb_fail({given})"]
+        if each.callee in _OUTSIDE_TEXTURE:
+            texels, *position = each.operands
+            numbers = *position, self.site(_OUTSIDE_TEXTURE[each.callee])
+            given = ", ".join(f"i32 {number}" for number in numbers)
+            return [f"call void @__wb_outside_texture(ptr {texels}, {given})"]
         if each.callee == "__wb_lifetime":
             number = self.watched.get(each.operands[0])
             return [f"call void @__wb_alive(i32 {number}, i1 zeroext {each.operands[1]})"] * bool(
