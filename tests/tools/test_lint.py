@@ -39,6 +39,12 @@ def test_every_instantiation_is_judged():
     assert found.line == 4
 
 
+def test_a_misplaced_attribute_is_told_at_its_own_line():
+    text = "kernel void k(device float* out)\n  [[max_total_threads_per_threadgroup(64)]]\n{}"
+    (found,) = wb.lint(text).findings
+    assert (found.line, found.column, found.cure) == (2, 5, "Put it before `kernel`.")
+
+
 def test_graphics_are_passed_over_by_name():
     result = wb.lint(FILE % "" + "fragment float4 shade() { return nonsense; }")
     assert result.ok

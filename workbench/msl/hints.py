@@ -27,6 +27,20 @@ _FROM_CUDA = {
     "__shfl_xor_sync": "simd_shuffle_xor",
     "atomicAdd": "atomic_fetch_add_explicit(&x, value, memory_order_relaxed)",
 }
+_FROM_ELSEWHERE = {  # Functions of C, GLSL and HLSL.
+    "cbrt": "sign(x) * pow(abs(x), 1.0f / 3)",
+    "degrees": "x * (180 / M_PI_F)",
+    "expm1": "exp(x) - 1",
+    "frac": "fract",
+    "hypot": "length(float2(x, y))",
+    "inversesqrt": "rsqrt",
+    "lerp": "mix",
+    "log1p": "log(1 + x)",
+    "mad": "fma",
+    "memcpy": "a loop",
+    "mod": "x - y * floor(x / y), or fmod",
+    "radians": "x * (M_PI_F / 180)",
+}
 _C_MATHS = re.compile(r"(exp2?|log(?:2|10)?|r?sqrt|pow|a?(?:sin|cos|tan)h?|fabs|fm(?:ax|in|a))f")
 _UNKNOWN = re.compile(
     r"""(?:undeclared identifier|unknown type name) '(\w+)'|identifier "(\w+)" is"""
@@ -49,7 +63,16 @@ _ADVICE = [
     ("only in a kernel", "Declare it in the kernel, and pass a `threadgroup` pointer."),
     ("cannot be called from Metal", "Move what the kernels share into a plain function."),
     ("must return void", "Write the result to a `device` buffer."),
-    ("cannot follow a kernel's", "Put it before `kernel`."),
+    (r"\]\] cannot follow", "Put it before `kernel`."),
+    ("a local variable cannot be a", "Make it a parameter of the kernel."),
+    ("threadgroup array needs a size", "Give it one, or take a pointer with [[threadgroup(0)]]."),
+    (r"\[\[threadgroup\]\] takes", "A pointer to device or constant memory has [[buffer(n)]]."),
+    ("labels are not", "Remove it."),
+    (
+        r"atomic cannot be assigned|(conversion from|of type|operands).* '[^']*\batomic[_<]",
+        "Use atomic_load_explicit, atomic_store_explicit or atomic_fetch_add_explicit.",
+    ),
+    (r"'bool[234]'.* to 'bool'", "Reduce it with any() or all(), or choose by lane with select()."),
     ("between a type and its name", "Put it after the name."),
     (r"cannot have (both )?\[\[", "Remove one, or the parameter."),
     (
@@ -65,7 +88,7 @@ _ADVICE = [
         "cannot have an initialiser",
         "Give the default with is_function_constant_defined(x) ? x : 1.",
     ),
-    ("one component of a vector", "Copy the component to a variable, and assign it back."),
+    ("cannot refer to (one component|a swizzle)", "Copy it to a variable, and assign it back."),
     ("as_type takes only", "Cast a member, or build the struct from one."),
     ("as_type needs two", "Convert to a type of the same size first."),
     ("integers cannot be combined", "Convert one side, as in float2(v) * x or v * int(x)."),
@@ -219,6 +242,14 @@ def _for_unknown(name: str, message: str, source: Source) -> str:
         return f"That is CUDA's. In Metal, write {_FROM_CUDA[name]}."
     if re.fullmatch(r"M_\w+(?<!_F)", name):
         return f"Metal's constants name their type. Write {name}_F."
+    if name in _FROM_ELSEWHERE:
+        return f"Metal has no {name}. Write {_FROM_ELSEWHERE[name]}."
+    if name in ("erf", "erff"):
+        return 'Metal has no erf. MLX has one: #include "mlx/backend/metal/kernels/erf.h".'
+    if name.startswith("mem_"):
+        return f"Write mem_flags::{name}."
+    if re.fullmatch(r"atomic_(load|store|exchange|fetch_[a-z]+)", name):
+        return f"Write {name}_explicit, with memory_order_relaxed as its last argument."
     if name == "printf":
         return "Only the CPU engine has printf. On a Mac, write os_log_default.log(...)."
     if name == "std":

@@ -38,13 +38,24 @@ class Dialect:
         for name, end in threadgroup_variables(syntax):
             # OpenCL has such variables only at the top of a kernel that is no template.
             self.out[name] = f"(&{self.out[name]})"
-            last = next(i for i in syntax.outer(name, end + 1) if syntax.words[i] in "={(,;")
+            if syntax.words[name + 1] == "alignas":
+                close = syntax.partner[name + 2]
+                self.out[name + 1 : close + 1] = [""] * (close - name)
+            ends = {*"={(,;", "__attribute__"}
+            outer = syntax.outer(name, end + 1)
+            last = next(i for i in outer if self.out[i] in ends or i == end)
             self.out[last:end] = [""] * (end - last)
             self.out[end] = f"= __wb::memory(){self.out[end]}"
         self._definitions = sorted(swizzles.rewrite(syntax, self.out))
-        for start, suffix in self._addressed_elements():
-            self.out[start] = f"__wb::addressed({self.out[start]}"
-            self.out[suffix] = f"){self.out[suffix]}"
+        for start, suffix, after in self._addressed():
+            is_lane = syntax.words[suffix] == "." and syntax.words[suffix + 1] in _LANES
+            if self.out[after - 1].startswith("template __get<"):
+                self.out[after - 1] = self.out[after - 1].replace("__get", "__addressed")
+            elif (is_lane or syntax.words[suffix] == "[") and (
+                self.out[start:after] == syntax.words[start:after]  # No swizzle on the way.
+            ):
+                self.out[start] = f"__wb::addressed({self.out[start]}"
+                self.out[suffix] = f"){self.out[suffix]}"
 
     def render(self, omitted: Iterable[Declaration] = ()) -> str:
         """With each token on a line of its own, so that an error's line says which it is about."""
@@ -88,6 +99,7 @@ class Dialect:
         syntax, words, out = self.syntax, self.syntax.words, self.out
         methods, constructors = dict(_methods(syntax)), set[object]()
         elsewhere = {words[f.name] for f, at in methods.items() if words[at] in _ELSEWHERE}
+        spaced = {found.owner for found, at in methods.items() if words[at] in _ELSEWHERE}
         for found, at in methods.items():
             name, is_default = words[found.name], words[found.end - 2] == "default"
             if name == words[found.owner.name if found.owner else found.name - 2]:
@@ -96,6 +108,10 @@ class Dialect:
                 if (head := (found.owner, *words[found.start : at])) in constructors:
                     self._twins.append(found)
                 constructors.add(head)
+                continue
+            if name == "operator" and syntax.is_name(found.name + 1) and found.owner not in spaced:
+                # clang converts a temporary only with an operator that is for every space.
+                out[at] = "" if words[at] in SPACES else out[at]
                 continue
             if words[at] in SPACES and is_default:
                 out[found.end - 3 : found.end - 1] = "", ""  # clang writes only generic ones.
@@ -133,8 +149,8 @@ class Dialect:
                     self.out[index] = ""
             self.out[found.head] = f"extern {self.out[found.head]}"
 
-    def _addressed_elements(self) -> Iterator[tuple[int, int]]:
-        """Each `v.x` or `v[i]` whose address is taken, as its first token and its last suffix."""
+    def _addressed(self) -> Iterator[tuple[int, int, int]]:
+        """Each `v.x` or `v[i]` whose address is taken: its start, its last suffix and its end."""
         syntax, words, references = self.syntax, self.syntax.words, self._reference_parameters()
         for index, word in enumerate(words):
             starts = []
@@ -147,12 +163,9 @@ class Dialect:
                 starts = [span for at, span in enumerate(spans) if at in references[word]]
             for start, end in starts:
                 suffix, after = _last_suffix(syntax, start)
-                is_lane = words[suffix] == "." and words[suffix + 1] in _LANES
-                is_element = (
-                    suffix >= 0 and end in (after, -1) and (is_lane or words[suffix] == "[")
-                )
-                if is_element and self.out[start:after] == words[start:after]:  # No swizzle.
-                    yield start, suffix
+                is_declared = words[start + 1 : start + 3] == ["(", "&"]  # As in `T (&a)[4]`.
+                if suffix >= 0 and end in (after, -1) and not is_declared:
+                    yield start, suffix, after
 
     def _reference_parameters(self) -> dict[str, set[int]]:
         """By function, the positions at which every overload takes a reference that may change."""

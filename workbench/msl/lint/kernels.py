@@ -1,5 +1,6 @@
 """The rules for a kernel's signature: where attributes stand, and which types they take."""
 
+import re
 from collections.abc import Iterator
 
 from workbench.msl import versions
@@ -29,6 +30,7 @@ _OF_PARAMETERS = {*ATTRIBUTES, *_RESOURCES}
 _OF_GRAPHICS = {"vertex_id", "instance_id", "position", "color", "front_facing", "sample_id"}
 # Of the stage's input and of tiles, whose types are not checked.
 _OTHERS = {"stage_in", "imageblock_data", "render_target_array_index", "tile_index", "payload"}
+_MATRIX = re.compile(r"(half|float)[234]x[234]")
 _SAME = {"thread_execution_width": "threads_per_simdgroup"}
 _NO_ATTRIBUTE = (
     "a kernel's parameter that is not a buffer, a texture or a sampler needs a thread attribute"
@@ -85,9 +87,13 @@ def _of_kernel(syntax: Syntax, found: Declaration, plain: set[str]) -> Iterator[
     for attribute in syntax.attributes_in(found.start, found.parameters):
         if _OF_FUNCTIONS.get(attribute.name, 0) > versions.number(syntax.source):
             yield found.name, f"[[{attribute.name}]] is not supported in this version of Metal"
+    for index in range(found.head + 1, found.name + 1):
+        for attribute in syntax.attributes.get(index, ()):
+            if attribute.name in _OF_FUNCTIONS and words[index - 1] in ("kernel", "void"):
+                yield attribute.token, f"[[{attribute.name}]] cannot follow '{words[index - 1]}'"
     for attribute in syntax.attributes.get(closer + 1, ()):
         if attribute.name in _OF_FUNCTIONS:
-            yield closer, f"[[{attribute.name}]] cannot follow a kernel's parameters"
+            yield attribute.token, f"[[{attribute.name}]] cannot follow a kernel's parameters"
     seen = dict[str, str]()
     for start, end in _parameters(syntax, found):
         name = syntax.parameter_name(start, end)
@@ -139,7 +145,7 @@ def _of_global(syntax: Syntax, found: Declaration, taken: set[int]) -> Iterator[
             yield found.name, "a function constant cannot have an initialiser"
         elif "constant" not in words:
             yield found.name, "program scope variable must reside in constant address space"
-        elif "[" in words or classes.intersection(words[:-2]):
+        elif "[" in words or any(w in classes or _MATRIX.fullmatch(w) for w in words[:-2]):
             yield found.name, "a function constant must be a scalar or a vector"
         elif index is not None and not 0 <= index <= 65535:
             yield found.name, "the index of a function constant must be from 0 to 65535"
@@ -154,6 +160,9 @@ def _assertions(
     """For each: the token that it is about, what must hold, and what to say if it does not."""
     syntax, first_width = dialect.syntax, ""
     slots: dict[str, list[str]] = {name: [] for name in _RESOURCES}
+    for attribute in syntax.attributes_in(found.start, found.parameters):
+        if attribute.name == "max_total_threads_per_threadgroup":
+            yield found.name, f"{_slot(attribute)} > 0", f"[[{attribute.name}]] must be positive"
     for start, end in _parameters(syntax, found):
         attributes = {item.name: item for item in syntax.attributes_in(start, end)}
         if (name := syntax.parameter_name(start, end)) < 0 or attributes.keys() & _OTHERS:
@@ -183,7 +192,7 @@ def _assertions(
             yield name, width, f"[[{known}]] takes uint or ushort, with one to three components"
             first_width = first_width or width
             message = "a kernel's positions and sizes must all have the same number of components"
-            yield name, f"!{width} || !{first_width} || {width} == {first_width}", message
+            yield found.name, f"!{width} || !{first_width} || {width} == {first_width}", message
         elif not attributes.keys() & _OF_GRAPHICS:
             yield name, f"!({_has_role(kind, 'n')})", _NO_ATTRIBUTE
             message = "a kernel's pointer must be to device, constant or threadgroup memory"

@@ -1,5 +1,6 @@
 """Metal's restrictions on C++ that show in the tokens, and that do not stop a kernel here."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from workbench.msl import versions
@@ -7,8 +8,10 @@ from workbench.msl.lint.dialect import threadgroup_variables
 from workbench.msl.lowering import refusals
 from workbench.msl.lowering.entries import is_kernel
 from workbench.msl.lowering.syntax import CLASS_KEYS, SPACES, Declaration, Syntax
+from workbench.msl.signature import ATTRIBUTES
+from workbench.msl.tokens import Token
 
-Broken = tuple[int, str]  # A token, and what is wrong there.
+Broken = tuple[int | Token, str]  # A token or its index, and what is wrong there.
 
 NOT_A_NAME = "is a keyword in Metal, and cannot name a variable"
 
@@ -19,6 +22,7 @@ _KEYWORDS = frozenset({"kernel", "vertex", "fragment", "half", *SPACES})
 _AFTER_NAMES = frozenset({"=", ";", "[", ",", ")"})
 _NOT_TYPES = frozenset({"const", "volatile", "typename", "return", "operator", "else", *SPACES})
 _BEFORE_LAMBDAS = frozenset({"=", "(", ",", "{", ";", "?", ":", "return"})
+_TEMPLATES = frozenset({"vec", "packed_vec", "matrix", "array", "atomic", "simdgroup_matrix"})
 _NOT_VARIABLES = frozenset({"using", "typedef", "friend", "namespace", "template", "enum"})
 
 
@@ -29,7 +33,9 @@ def problems(syntax: Syntax) -> Iterator[Broken]:
     for index, token in enumerate(syntax.tokens):
         if token.file not in free and (message := _of_word(syntax, index, version)):
             yield index, message
-    yield from _spaceless_aliases(syntax)
+    if not refusals.has_generic_pointers(syntax):
+        yield from _spaceless(syntax)
+    yield from _of_statements(syntax)
     constant = {"constant", "sampler"}  # With the aliases of such types.
     for found in syntax.declarations:
         said = set(syntax.words[found.head : found.end if found.body < 0 else found.body])
@@ -43,6 +49,8 @@ def problems(syntax: Syntax) -> Iterator[Broken]:
     for name, _ in threadgroup_variables(syntax):
         if any(f.body < name < f.end and not is_kernel(syntax, f) for f in helpers):
             yield name, "a threadgroup variable can be declared only in a kernel"
+        elif syntax.words[name + 1 : name + 4] == ["[", "]", ";"]:
+            yield name, "a threadgroup array needs a size"
 
 
 def _of_word(syntax: Syntax, index: int, version: int) -> str:
@@ -55,7 +63,7 @@ def _of_word(syntax: Syntax, index: int, version: int) -> str:
         return "'delete' is not supported in Metal"
     if word == "restrict" and before in ("*", "&") and syntax.is_name(index + 1):
         return "'restrict' is not supported in Metal"
-    if word in _KEYWORDS and after in _AFTER_NAMES and _follows_type(syntax, index):
+    if word in _KEYWORDS and _is_declared(syntax, index):
         return f"'{word}' {NOT_A_NAME}"
     if version < 400 and word == "auto" and before in ("<", ",") and _in_head(syntax, index):
         return "a template's parameter cannot be 'auto' in this version of Metal"
@@ -69,37 +77,77 @@ def _of_word(syntax: Syntax, index: int, version: int) -> str:
     return ""
 
 
-def _spaceless_aliases(syntax: Syntax) -> Iterator[Broken]:
-    """Pointers and references with no space, to a template's parameter or an alias of a number."""
-    words, types = syntax.words, set[str]()
+def _spaceless(syntax: Syntax) -> Iterator[Broken]:
+    """The pointers and references with no space that an engine runs, whose types are less plain."""
+    words = syntax.words
+    classes = {words[found.name] for found in syntax.declarations if found.is_class} | _TEMPLATES
+    aliases = defaultdict[str, list[range]](list)
+    for name, end in _aliases(syntax):
+        aliases[words[name]].append(range(name, end))
     for index, word in enumerate(words):
-        if word in ("typename", "class") and words[index + 2] in (",", ">", "="):
-            types.add(words[index + 1])
-        elif (
-            word == "typedef"
-            and refusals.is_type(words[index + 1], set())
-            and words[index + 3] == ";"
-        ):
-            types.add(words[index + 2])
-        elif (
-            word == "using"
-            and words[index + 2] == "="
-            and refusals.is_type(words[index + 3], set())
-        ):
-            types.update([words[index + 1]] * (words[index + 4] == ";"))
-    types -= refusals.reused(syntax, types)
-    for index, word in enumerate(words) if not refusals.has_generic_pointers(syntax) else ():
-        if (
-            word in types
-            and words[index + 1] in refusals.NO_SPACE
-            and refusals.lacks_space(syntax, index, types)
-        ):
-            yield index, refusals.NO_SPACE[words[index + 1]]
+        if word not in refusals.NO_SPACE:
+            continue
+        to_array = word == "&" and words[index - 1] + words[index + 2] + words[index + 3] == "()["
+        last = index - 1 - (to_array or words[index - 1] in ("const", "volatile"))
+        if words[last] in (">", ">>"):
+            last = syntax.opening_angle(last) - 1
+            is_type = last >= 0 and words[last] in classes
+        else:
+            is_alias = any(last in scope for scope in aliases.get(words[last], ()))
+            is_type = is_alias or (last < index - 1 and refusals.is_type(words[last], classes))
+        is_type = is_type and not syntax.scopes.is_variable(last)
+        if is_type and refusals.lacks_space(syntax, last, {words[last]}):
+            yield last, refusals.NO_SPACE[word]
 
 
-def _follows_type(syntax: Syntax, index: int) -> bool:
+def _aliases(syntax: Syntax) -> Iterator[tuple[int, int]]:
+    """The names of templates' parameters and of aliases of numbers, and where each is last seen."""
+    words = syntax.words
+    for found in syntax.declarations:
+        for index in range(found.start, found.head):
+            if words[index] in ("typename", "class") and words[index + 2] in (",", ">", "="):
+                yield index + 1, found.end
+        end = found.owner.end if found.owner else len(words)
+        match words[found.head : found.end]:
+            case ["typedef", number, _, ";"] if refusals.BUILT_IN.fullmatch(number):
+                yield found.head + 2, end
+            case ["using", _, "=", number, ";"] if refusals.BUILT_IN.fullmatch(number):
+                yield found.head + 1, end
+
+
+def _of_statements(syntax: Syntax) -> Iterator[Broken]:
+    words = syntax.words
+    for index in _in_functions(syntax):
+        is_first = words[index - 1] in (";", "{", "}")
+        if is_first and words[index] == "static" and "constant" not in words[index : index + 4]:
+            yield index, "a variable in a function cannot be static"
+        elif is_first and words[index + 1] == ":" and words[index] != "default":
+            yield index, "labels are not supported in Metal"
+        for attribute in syntax.attributes.get(index, ()) if words[index] in (";", "=") else ():
+            if attribute.name in ATTRIBUTES:
+                yield attribute.token, f"a local variable cannot be a [[{attribute.name}]]"
+
+
+def _in_functions(syntax: Syntax) -> Iterator[int]:
+    """The tokens of every function's body, but for those of its classes."""
+    for found in syntax.declarations:
+        index = found.end if found.is_class or found.body < 0 else found.body
+        while (index := index + 1) < found.end:
+            if syntax.words[index] in CLASS_KEYS:
+                index = min(found.end, syntax.declaration_at(index).end - 1)
+            else:
+                yield index
+
+
+def _is_declared(syntax: Syntax, index: int) -> bool:
     """Whether the word is where a declaration has its name."""
     words = syntax.words
+    if words[index + 1] == "(":
+        return words[index] not in SPACES and bool(refusals.BUILT_IN.fullmatch(words[index - 1]))
+    if words[index + 1] not in _AFTER_NAMES:
+        return False
+    if words[index - 1] == ",":  # `half` may also be the type of a parameter that has no name.
+        return words[index + 1] in ("=", ";") and index in _in_functions(syntax)
     if words[index] in SPACES and words[index + 1] != "=" and words[index + 1] != "[":
         # A space may follow its type, as in `(float device)`.
         return words[index + 1] == ";" and syntax.is_name(index - 1) and words[index - 1] != "const"

@@ -18,6 +18,8 @@ _ARTEFACTS = [
     # A temporary has no space, and so is not in `thread`.
     ("", "reference in default address space to object in address space 'thread'"),
     (r"reference of type '(const )?thread .* cannot bind to a temporary", ""),
+    ("", "'this' object is in default address space, but method expects .* 'thread'"),
+    (r"binding reference (?!.*\b(device|constant|threadgroup)\b).* changes address space", ""),
     # Classes convert both ways where a built-in type has a better way.
     (r"conditional expression is ambiguous.*(bfloat|packed_)", ""),
     # A constexpr function with such an error in it can no longer be called.
@@ -46,7 +48,9 @@ _SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     ("__local", "device"),
     (r"__private (?=[^']*[*&])|(?<=')__private(?=')", "thread "),
     (r"'thread '", "'thread'"),
-    (r" ?__private ?", ""),
+    (r" ?__private(?! \w)|__private ", ""),
+    (r"\bposition<1>", "uint"),
+    (r"\bposition<(\d)>", r"uint\1"),
     ("__generic", "generic"),
     (r"('\w+'); did you mean \1\?", r"\1"),
     (r"\(lambda at [^)]*\)", "lambda"),
@@ -73,13 +77,24 @@ _WORDINGS = [
         "function scope variable cannot be declared in global .*|non-kernel function variable .*",
         "a variable in a function cannot be device or constant",
     ),
+    (
+        # clang names the argument's space as the reference's.
+        r"(.*): cannot bind reference in address space '(\w+)' to object in address space '(\w+)'"
+        r" in (\w+) argument",
+        r"\1: its \4 argument must be in the \3 address space, and is in \2",
+    ),
+    (
+        r"(.*): cannot bind reference in default address space to object in address space '(\w+)'"
+        r" in (\w+) argument",
+        r"\1: its \3 argument must be in the \2 address space, and is a temporary",
+    ),
     (r"(.*) in OpenCL.*", r"\1 in Metal"),
 ]
 # In OpenCL, `n += object` does not look for the object's conversions.
 _NUMBER_AND_CLASS = re.compile(r"invalid operands .*' and '(?![^']*\b[a-z_]+[234]')")
 _VECTOR = re.compile(r"\b(packed_)?(float|half|int)[234]\b")
 _NO_CONVERSION = re.compile(
-    r"no known conversion from ('[^']*').*? to '(?:const |volatile |generic )*([^'&]*\w)"
+    r"no known conversion from ('[^']*').*? to '(?:const |volatile |generic )*([^'&]*[\w>])"
 )
 
 

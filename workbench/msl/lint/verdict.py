@@ -16,6 +16,7 @@ from workbench.msl.lint.dialect import FILE, PREAMBLE, Dialect
 from workbench.msl.lowering import entries, refusals
 from workbench.msl.lowering.preprocess import includes_library, preprocess
 from workbench.msl.lowering.syntax import Declaration, Syntax
+from workbench.msl.tokens import Token
 
 MAX_ERRORS = 100
 
@@ -113,33 +114,33 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
 
 def _errors(
     syntax: Syntax,
-    problems: list[tuple[int, str, list[str]]],
+    problems: list[tuple[int | Token, str, list[str]]],
     passed: list[Declaration],
     has_library: bool,
 ) -> Iterator[CompileError]:
     """The first of each line, since the others mostly follow from it."""
-    source, by_line = syntax.source, dict[object, tuple[int, str, list[str]]]()
+    source, by_line = syntax.source, dict[object, tuple[Token, str, list[str]]]()
     told = set[str]()
-    for index, message, notes in problems:
-        if any(each.start <= index < each.end for each in passed):
+    spans = [range(syntax.tokens[f.start].start, syntax.tokens[f.end - 1].end) for f in passed]
+    for at, message, notes in problems:
+        token = at if isinstance(at, Token) else syntax.tokens[at]
+        if any(token.start in span for span in spans):
             continue
-        if syntax.tokens[index].file == "<generated>":
+        if token.file == "<generated>":
             # A body's signature has what the body names.
-            named = (i for i, token in enumerate(syntax.tokens) if token.file == "source")
-            index = next((i for i in named if syntax.words[i] == syntax.words[index]), index)
-        token = syntax.tokens[index]
+            named = (t for t in syntax.tokens if (t.file, t.text) == ("source", token.text))
+            token = next(named, token)
         if diagnostics.is_judged(token.file, source):
             is_name = message.startswith("use of undeclared")  # Each is told of once.
             if not (is_name and message in told):
-                by_line.setdefault((token.file, token.line), (index, message, notes))
+                by_line.setdefault((token.file, token.line), (token, message, notes))
             told.add(message)
-    for index, message, notes in sorted(by_line.values())[:MAX_ERRORS]:
-        token = syntax.tokens[index]
+    for token, message, notes in sorted(by_line.values(), key=lambda e: e[0].start)[:MAX_ERRORS]:
         line = diagnostics.line_of(source, token.file, token.line) or ""
         cure = hints.hint(message, source, line, notes)
         if re.search("undeclared|unknown|no template", message) and not has_library:
             cure = "If it is Metal's, add `#include <metal_stdlib>` and `using namespace metal;`."
-        yield syntax.error(index, message, cure)
+        yield syntax.error(token, message, cure)
 
 
 @lru_cache(maxsize=16)

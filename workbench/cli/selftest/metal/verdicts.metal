@@ -41,6 +41,12 @@ KERNEL { register float x = 1; out[i] = x; }
 // refused: thread_local
 KERNEL { thread_local float x = 1; out[i] = x; }
 
+// refused: a label
+KERNEL { end: out[i] = 1; }
+
+// refused: a static constant in a function
+KERNEL { static const float ONE = 1; out[i] = ONE; }
+
 // refused: throw
 KERNEL { if (i) throw 1; }
 
@@ -95,6 +101,29 @@ kernel void k(device Cell* cells, uint i [[thread_position_in_grid]]) {
   cells[i].v = own.get() + cells[0].get() + TABLE[0].get() + shared[0].get() + Cell().get();
   cells[i].v += sum(own.v * 2) + cleared[0];
 }
+
+// valid: aligned arrays, temporaries, and values with the name of a template's parameter
+struct Number { float v; operator float() const { return v; } };
+template <class T> T twice(T x) { return x + x; }
+float get(const thread Number& n) { return n; }
+KERNEL {
+  threadgroup float row[4] __attribute__((aligned(16)));
+  int B(1), T(2);
+  out[i] = row[0] = Number{1} * 2 + get({1}) + twice(T * B);
+}
+
+// from 4.1: a reference with no space, to a class template
+float first(array<float, 2> const& values) { return values[0]; }
+
+// from 4.1: a reference with no space, to an array
+void clear(float (&values)[2]) { values[0] = 0; }
+
+// refused: a temporary as a reference to device memory
+float same(const device float& x) { return x; }
+KERNEL { out[i] = same(1.0f); }
+
+// refused: a threadgroup array with no size
+KERNEL { threadgroup float row[]; }
 
 // from 4.1: a pointer with no space
 KERNEL { float value = 1; float* p = &value; out[i] = *p; }
@@ -235,6 +264,18 @@ kernel void k(uint [[thread_position_in_grid]] i) {}
 // refused: an attribute after the parameters
 kernel void k(device float* out) [[max_total_threads_per_threadgroup(64)]] {}
 
+// refused: an attribute after the word kernel
+kernel [[max_total_threads_per_threadgroup(64)]] void k(device float* out) {}
+
+// refused: at most no threads
+[[max_total_threads_per_threadgroup(0)]] kernel void k(device float* out) {}
+
+// refused: a thread attribute on a local variable
+KERNEL { uint t [[thread_position_in_threadgroup]]; }
+
+// refused: a function constant that is a matrix
+constant float2x2 M [[function_constant(0)]];
+
 // from 3.1: a thread attribute outside functions
 uint place [[thread_position_in_grid]];
 kernel void k(device float* out) { out[place] = 1; }
@@ -304,6 +345,15 @@ KERNEL { float2x2 m = 1.0f; }
 // refused: a reference to a component
 KERNEL { float2 v = 1; out[i] = modf(out[0], v.x); }
 
+// refused: a reference to a swizzle
+KERNEL { float4 v = 1; v.zw = modf(float2(1), v.xy); }
+
+// refused: a matrix of integers
+KERNEL { matrix<int, 2, 2> m; }
+
+// refused: a product of matrices that do not fit
+KERNEL { float2x2 m(1); m *= float3x3(1); }
+
 // refused: a pointer to a component
 KERNEL { float2 v = 1; thread float* p = &v[1]; }
 
@@ -314,6 +364,8 @@ KERNEL { out[i] = as_type<Bits>(i).v; }
 // from 3.1: bfloat
 KERNEL {
   bfloat b = 0, c = bfloat(out[i]);
+  struct Mask { operator bool() const { return true; } } mask;
+  b = mask;
   b = i ? c * 2 : 1.5bf;
   out[i] += b + exp(c) + max(b, 0.5f) + half(b);
 }
@@ -414,6 +466,12 @@ KERNEL { atomic_fetch_max_explicit((device atomic_float*)out, 1.0f, memory_order
 // refused: an atomic operation on a plain number
 KERNEL { atomic_fetch_add_explicit(out, 1.0f, memory_order_relaxed); }
 
+// refused: one atomic assigned to another
+kernel void k(device atomic_int* n) { n[0] = n[1]; }
+
+// refused: a maximum of ulong in threadgroup memory
+KERNEL { threadgroup atomic_ulong n; atomic_max_explicit(&n, 1ul, memory_order_relaxed); }
+
 // refused: a local atomic
 KERNEL { atomic_int n; atomic_store_explicit(&n, 1, memory_order_relaxed); }
 
@@ -479,6 +537,18 @@ kernel void k(texture2d<float> image) { image.read(int2(0)); }
 
 // refused: a colour of another type
 kernel void k(texture2d<float, access::write> image) { image.write(half4(1), uint2(0)); }
+
+// refused: an array with no layer
+kernel void k(texture2d_array<float> images) { images.read(uint2(0)); }
+
+// refused: an index too many
+kernel void k(texture2d<float> image) { image.read(uint2(0), 0, 0, 0); }
+
+// refused: the depth of a flat texture
+kernel void k(texture2d<float> image) { image.get_depth(); }
+
+// refused: depths of half
+kernel void k(depth2d<half> image) { image.read(uint2(0)); }
 
 // refused: a texture of vectors
 kernel void k(texture2d<float4> image) { image.read(uint2(0)); }

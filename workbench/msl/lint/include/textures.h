@@ -1,4 +1,4 @@
-// Textures and samplers. Access, coordinates and colours are checked, and later arguments are not.
+// Textures and samplers. The options of sampling are not checked.
 #pragma once
 
 // clang-format off
@@ -35,22 +35,30 @@ template <int N> struct position {
 #define __METHOD(Result, name) template <class... A> Result name(A...) const;
 #define __SAMPLING(Result, name)                                                       \
   template <class... A> Result name(sampler, point<float, Sampled>, A...) const        \
+      __REFUSE(sizeof...(A) < Layered, "this texture needs a layer after the coordinate") \
       __REFUSE(Access != access::sample, "only a texture with access::sample can be sampled");
-template <class T, class Texel, access Access, int Sampled, int Indexed>
+// After a coordinate come the face, the layer and the sample, and then a level may.
+#define __INDICES(A) \
+  __REFUSE(sizeof...(A) < Indices, "this texture needs a face, a layer or a sample after the coordinate") \
+  __REFUSE(__METAL_VERSION__ < 410 && sizeof...(A) > Indices + 1, "too many arguments for this kind of texture")
+template <class T, class Texel, access Access, int Sampled, int Indexed, int Indices, bool Layered>
 struct texture {
   static_assert(among<T, half, float, short, ushort, int, uint, ulong>,
                 "a texture holds half, float, short, ushort, int or uint");
-  using __texel = Texel;
+  static_assert(lanes<Texel> || is_same_v<T, float>, "a depth texture holds float");
   using __four = vec<T, 4>;
-  template <class... A> Texel read(position<Indexed>, A...) const
+  template <class... A> Texel read(position<Indexed>, A...) const __INDICES(A)
       __REFUSE(Access == access::write, "a texture with access::write cannot be read");
-  template <class... A> void write(Texel, position<Indexed>, A...) const
+  template <class... A> void write(Texel, position<Indexed>, A...) const __INDICES(A)
       __REFUSE(Access < access::write, "only a texture with access::write or access::read_write can be written");
   __SAMPLING(Texel, sample) __SAMPLING(T, sample_compare)
   __SAMPLING(__four, gather) __SAMPLING(__four, gather_compare)
   __METHOD(float, calculate_clamped_lod) __METHOD(float, calculate_unclamped_lod) __METHOD(void, fence)
-  __METHOD(uint, get_width) __METHOD(uint, get_height) __METHOD(uint, get_depth)
-  __METHOD(uint, get_array_size) __METHOD(uint, get_num_mip_levels) __METHOD(uint, get_num_samples)
+  uint get_width(uint = 0) const;
+  uint get_height(uint = 0) const __REFUSE(Indexed < 2, "this kind of texture has no height");
+  uint get_depth(uint = 0) const __REFUSE(Indexed < 3, "this kind of texture has no depth");
+  uint get_array_size() const __REFUSE(!Layered, "this texture is no array");
+  __METHOD(uint, get_num_mip_levels) __METHOD(uint, get_num_samples)
 #if __METAL_VERSION__ >= 310
   __METHOD(__four, atomic_load) __METHOD(void, atomic_store) __METHOD(__four, atomic_exchange)
   __METHOD(bool, atomic_compare_exchange_weak) __METHOD(void, atomic_min) __METHOD(void, atomic_max)
@@ -62,17 +70,17 @@ struct texture {
 
 }  // namespace __impl
 
-#define __TEXTURE(name, lanes, usual, sampled, indexed)                                \
+#define __TEXTURE(name, lanes, usual, sampled, indexed, indices, layered)              \
   template <class T, access Access = access::usual, int Coherence = 0>                 \
-  struct name : __impl::texture<T, __impl::point<T, lanes>, Access, sampled, indexed> {};
-__TEXTURE(texture1d, 4, sample, 1, 1) __TEXTURE(texture1d_array, 4, sample, 1, 1)
-__TEXTURE(texture2d, 4, sample, 2, 2) __TEXTURE(texture2d_array, 4, sample, 2, 2)
-__TEXTURE(texture3d, 4, sample, 3, 3) __TEXTURE(texture_buffer, 4, read, 1, 1)
-__TEXTURE(texturecube, 4, sample, 3, 2) __TEXTURE(texturecube_array, 4, sample, 3, 2)
-__TEXTURE(texture2d_ms, 4, read, 2, 2) __TEXTURE(texture2d_ms_array, 4, read, 2, 2)
-__TEXTURE(depth2d, 1, sample, 2, 2) __TEXTURE(depth2d_array, 1, sample, 2, 2)
-__TEXTURE(depthcube, 1, sample, 3, 2) __TEXTURE(depthcube_array, 1, sample, 3, 2)
-__TEXTURE(depth2d_ms, 1, read, 2, 2) __TEXTURE(depth2d_ms_array, 1, read, 2, 2)
+  struct name : __impl::texture<T, __impl::point<T, lanes>, Access, sampled, indexed, indices + layered, layered> {};
+__TEXTURE(texture1d, 4, sample, 1, 1, 0, false) __TEXTURE(texture1d_array, 4, sample, 1, 1, 0, true)
+__TEXTURE(texture2d, 4, sample, 2, 2, 0, false) __TEXTURE(texture2d_array, 4, sample, 2, 2, 0, true)
+__TEXTURE(texture3d, 4, sample, 3, 3, 0, false) __TEXTURE(texture_buffer, 4, read, 1, 1, 0, false)
+__TEXTURE(texturecube, 4, sample, 3, 2, 1, false) __TEXTURE(texturecube_array, 4, sample, 3, 2, 1, true)
+__TEXTURE(texture2d_ms, 4, read, 2, 2, 1, false) __TEXTURE(texture2d_ms_array, 4, read, 2, 2, 1, true)
+__TEXTURE(depth2d, 1, sample, 2, 2, 0, false) __TEXTURE(depth2d_array, 1, sample, 2, 2, 0, true)
+__TEXTURE(depthcube, 1, sample, 3, 2, 1, false) __TEXTURE(depthcube_array, 1, sample, 3, 2, 1, true)
+__TEXTURE(depth2d_ms, 1, read, 2, 2, 1, false) __TEXTURE(depth2d_ms_array, 1, read, 2, 2, 1, true)
 template <class T> bool is_null_texture(T);
 
 }  // namespace metal

@@ -38,7 +38,10 @@ void simdgroup_barrier(mem_flags, memory_order, thread_scope = thread_scope_simd
 #define __RELAXED(order) __REFUSE(__METAL_VERSION__ < 410 && order != memory_order_relaxed, \
                                   "an atomic operation takes only memory_order_relaxed")
 
-template <class T> struct _atomic { T __value; };
+template <class T> struct _atomic {
+  T __value;
+  template <class U> void operator=(U&&) volatile __REFUSE(true, "an atomic cannot be assigned");
+};
 template <class T> using atomic = _atomic<T>;
 // dialect.py renames what OpenCL has words of its own for.
 using atomic_bool = atomic<bool>;
@@ -79,8 +82,9 @@ __FETCH(add, "int, uint and float", int, uint, float) __FETCH(sub, "int, uint an
 __FETCH(and, "int and uint", int, uint) __FETCH(or, "int and uint", int, uint)
 __FETCH(xor, "int and uint", int, uint) __FETCH(min, "int and uint", int, uint)
 __FETCH(max, "int and uint", int, uint)
-__ATOMIC(void atomic_min_explicit, (__VALUE,), true, "ulong", ulong);
-__ATOMIC(void atomic_max_explicit, (__VALUE,), true, "ulong", ulong);
+#define __BOUND(op) __ATOMIC(void atomic_##op##_explicit, (__VALUE,), true, "ulong", ulong) \
+    __REFUSE(__impl::space_of<A> == 't', "an atomic_ulong must be in device memory");
+__BOUND(min) __BOUND(max)
 
 // Libraries ask this too, to choose a path for other types.
 template <class T, class = void>

@@ -110,12 +110,16 @@ using namespace __impl;
   template <class = void> void operator=(const Self&) volatile;    \
   template <class = void> void operator=(const volatile Self&) volatile;
 
+// A number, an enum, or a class that converts to an integer.
+template <class U, class = void> constexpr bool is_whole = __is_enum(U);
+template <class U> constexpr bool is_whole<U, valid<operand<U>>> = kind<operand<U>> && !is_real<operand<U>>;
+
 struct bfloat {
   ushort __bits;
   bfloat() = default;
-  template <class U, enable_if_t<kind<U> == 's' || kind<U> == 'u' || __is_enum(U), int> = 0>
+  template <class U, enable_if_t<is_whole<U>, int> = 0>
   constexpr bfloat(U) : __bits() {}
-  template <class U, enable_if_t<is_real<U> != __is_class(U) && !is_vector_v<U>, long> = 0>
+  template <class U, enable_if_t<is_real<U> != __is_class(U) && !is_vector_v<U> && !is_whole<U>, long> = 0>
   constexpr explicit bfloat(U) : __bits() {}
   __VOLATILE(bfloat)
   constexpr operator float() const volatile { return 1; }
@@ -172,6 +176,8 @@ struct alignas(sizeof(T) * (Packed ? 1 : N == 3 ? 4 : N & -N)) vec<T[N], Packed>
   }
   template <int... I> vec<T[sizeof...(I)]>& __ref() volatile
       __REFUSE(((I >= N) || ...), "the swizzle names a component that this vector does not have");
+  template <int... I> vec<T[sizeof...(I)]>& __addressed() const volatile
+      __REFUSE(true, "a reference or pointer cannot refer to a swizzle");
 
   constexpr void __fill(T x, T y, T z, T w) {
     this->x = x;
@@ -233,6 +239,8 @@ template <class A> own<bare<A>> operator--(A&, int);
 
 template <class T, int Columns, int Rows = Columns>
 struct matrix {
+  static_assert(__impl::is_real<T>, "a matrix holds half or float");
+  static_assert(Columns >= 2 && Columns <= 4 && Rows >= 2 && Rows <= 4, "a matrix has 2 to 4 columns and rows");
   using __column = vec<T, Rows>;
   __column columns[Columns];
   matrix() = default;
@@ -256,8 +264,9 @@ struct matrix {
   matrix operator-() const;
   matrix& operator+=(matrix);
   matrix& operator-=(matrix);
-  template <class U> matrix& operator*=(U);
-  template <class U> matrix& operator/=(U);
+  matrix& operator*=(matrix<T, Columns, Columns>);
+  template <class U, __impl::if_scalar<U> = 0> matrix& operator*=(U);
+  template <class U, __impl::if_scalar<U> = 0> matrix& operator/=(U);
   template <class U, __impl::if_scalar<U> = 0> matrix operator*(U) const;
   template <class U, __impl::if_scalar<U> = 0> matrix operator/(U) const;
   __column operator*(vec<T, Columns>) const;
