@@ -94,7 +94,7 @@ def test_nothing_outside_the_engines_imports_one(kind):
 def test_only_the_ui_loads_notebook_libraries():
     program = (
         "import sys, workbench as wb\n"
-        "[getattr(wb, name) for name in wb.__all__ if name != 'dashboard']\n"
+        "[getattr(wb, name) for name in wb.__all__ if name not in ('dashboard', 'show')]\n"
         "print({'IPython', 'ipywidgets', 'plotly', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
@@ -103,6 +103,6 @@ def test_only_the_ui_loads_notebook_libraries():
 def test_released_names_stay():
     released = """Buffer CaptureError CompileError Device KernelFault LaunchError WorkbenchError
         WorkbenchWarning capture captures compare compile dashboard default_device devices emulate
-        holders kernel lint load_tuning memory bench matches"""
+        holders kernel lint load_tuning memory bench matches show"""
     assert set(wb.__all__) == set(released.split())
     assert all(callable(getattr(wb, name)) for name in wb.__all__)

@@ -25,5 +25,6 @@ from .tracing.store import captures as captures
 from .ui.dashboard.widget import dashboard as dashboard
 from .ui.extension import load_ipython_extension as load_ipython_extension
 from .ui.extension import unload_ipython_extension as unload_ipython_extension
+from .ui.views.pictures import show as show
 
 __version__: str

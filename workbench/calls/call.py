@@ -1,6 +1,7 @@
 """A launch on its engine. Calls, magics, emulation and tools all run a kernel through this."""
 
 import os
+import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,8 @@ import mlx.core as mx
 from workbench.calls import eager
 from workbench.calls.launch_rules import Scope
 from workbench.calls.options import Options
+from workbench.calls.values import is_struct, members_of
+from workbench.core import events
 from workbench.core.arguments import Argument
 from workbench.core.deadline import Deadline
 from workbench.core.launch import Launch
@@ -72,6 +75,28 @@ class Call(NamedTuple):
             while not job.cancel() and not job.done() and engine.interrupt():
                 await asyncio.sleep(0.01)
             raise
+
+    def timed(self) -> tuple[dict[str, Any], float, str]:
+        """The outputs by name once they are computed, the seconds that took, and by what clock."""
+        seen: list[events.Event] = []
+        with events.listen(seen.append):
+            start = time.perf_counter()
+            mx.eval(outputs := self.run())
+            self.engine.synchronize()
+            seconds, clock = time.perf_counter() - start, "wall time"
+        for event in seen:
+            if event.kind == "launch" and not event.details.get("enqueued"):
+                seconds, clock = event.duration, "kernel time"
+        names = [output.name for output in self.launch.outputs]
+        return dict(zip(names, outputs, strict=True)), seconds, clock
+
+    def written(self, args: Sequence[Any], named: Options) -> dict[str, Any]:
+        """Of the values that it was bound to, those that the kernel may write in place."""
+        arguments = self.launch.arguments
+        given = {**dict(zip((a.name for a in arguments), args, strict=False)), **named}
+        for name in [name for name, value in given.items() if is_struct(value)]:
+            given.update(members_of(name, given[name]))
+        return {a.name: given[a.name] for a in arguments if a.writable and not a.is_output}
 
     def invalid(self) -> Sequence[CompileError]:
         """What Apple's compiler would refuse in a text that this engine runs."""
@@ -136,6 +161,14 @@ class Bindable(ABC):
     @abstractmethod
     def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
         """The arguments by name, as rules see them. ``options`` hold the defaults too."""
+
+    @abstractmethod
+    def _parameters(self, args: tuple, options: Options) -> tuple[str, ...]:
+        """The names of its arguments, in order. ``options`` hold the defaults too."""
+
+    @abstractmethod
+    def _texts(self) -> list[str]:
+        """All that the user wrote of it, with the includes."""
 
     @abstractmethod
     def _scope(self, inputs: Options, options: Options) -> Scope:

@@ -19,6 +19,7 @@ from workbench.errors import LaunchError
 if TYPE_CHECKING:  # The tools load when they are first used.
     from workbench.tools.bench.timing import Timing
     from workbench.tools.check.report import Report
+    from workbench.tools.interact.widget import Interactive
     from workbench.tools.profile.counts import Profile
     from workbench.tools.tune.result import Tuning
 
@@ -199,6 +200,16 @@ class BaseKernel(Bindable):
         from workbench.tools.bench.timing import bench
 
         return bench(self._bind(*args, **options), flops, nbytes, budget, fresh)
+
+    def interact(self, /, *args: Any, **options: Any) -> "Interactive":
+        """A widget that draws the results again as you move its controls.
+
+        Name scalar inputs, defines or function constants with what `ipywidgets.interact` takes:
+        ``gain=(0.0, 2.0)`` is a slider, a list a menu, and a bool a checkbox.
+        """
+        from workbench.tools.interact.widget import interact
+
+        return interact(self, args, options)
 
     def tune(self, /, *args: Any, **options: Any) -> "Tuning":
         """Search ``space=`` for the fastest configuration that agrees with ``reference=``."""

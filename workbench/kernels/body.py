@@ -99,6 +99,12 @@ class Kernel(BaseKernel):
         args = checked.in_order(self.name, "input", names, args, checked.split(options, names))
         return {name: rules.seen(name, value) for name, value in zip(names, args, strict=True)}
 
+    def _parameters(self, args: tuple, options: Options) -> tuple[str, ...]:
+        return self.inputs
+
+    def _texts(self) -> list[str]:
+        return [self.source, self.header]
+
     def _scope(self, inputs: Options, options: Options) -> rules.Scope:
         implied = {}
         if self._default_t and inputs:

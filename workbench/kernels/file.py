@@ -93,10 +93,15 @@ class FileKernel(BaseKernel):
 
     def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
         named = {name: value for name, value in options.items() if name not in checked.NAMES}
-        engine = engine_of(options.get("device"), (*args, *named.values()), self._device)
-        names = self._names(engine, options)
+        names = self._parameters((*args, *named.values()), options)
         args = checked.in_order(self.name, "argument", names, args, checked.split(named, names))
         return {name: rules.seen(name, v, True) for name, v in zip(names, args, strict=True)}
+
+    def _parameters(self, args: tuple, options: Options) -> tuple[str, ...]:
+        return self._names(engine_of(options.get("device"), args, self._device), options)
+
+    def _texts(self) -> list[str]:
+        return [text for _, text in self._source_with(()).texts]
 
     def _scope(self, inputs: Options, options: Options) -> rules.Scope:
         return rules.Scope(inputs, options, self._defines)

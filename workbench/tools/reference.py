@@ -101,6 +101,27 @@ def matches(
     for name, limit in (("rtol", rtol), ("atol", atol)):
         if limit is not None and not (isinstance(limit, Real) and limit >= 0):
             raise LaunchError(f"{name} must be a number that is not negative, not {limit!r}.")
+    try:
+        pairs = paired(got, want)
+    except Unpaired as error:
+        return Difference(problem=str(error))
+    parts = [_compare(name, *pair, rtol, atol) for name, pair in pairs.items()]
+    return Difference(
+        max((part.largest for part in parts), default=0.0),
+        sum(part.count for part in parts),
+        sum(part.size for part in parts),
+        tuple(place for part in parts for place in part.places)[:_PLACES],
+        "; ".join(part.problem for part in parts if part.problem),
+        {name: limits for part in parts for name, limits in part.tolerances.items()},
+    )
+
+
+class Unpaired(ValueError):
+    """The reference does not say which of its arrays belongs to which output."""
+
+
+def paired(got: Any, want: Any) -> dict[str, tuple[Any, Any]]:
+    """By name, each output that has a reference, and that reference."""
     if isinstance(got, Mapping):
         outputs = dict(got)
     elif isinstance(got, tuple) or (isinstance(got, list) and _are_arrays(got)):
@@ -113,8 +134,8 @@ def matches(
         if not isinstance(got, Mapping) and len(wanted) == len(outputs):
             outputs = dict(zip(wanted, outputs.values(), strict=True))
         if not wanted or wanted.keys() - outputs.keys():
-            return Difference(
-                problem=f"the reference names {list(wanted)}, but the outputs are {list(outputs)}"
+            raise Unpaired(
+                f"the reference names {list(wanted)}, but the outputs are {list(outputs)}"
             )
     elif len(outputs) == 1:
         boxed = isinstance(want, tuple | list) and len(want) == 1 and _are_arrays(want)
@@ -122,20 +143,11 @@ def matches(
     elif isinstance(want, tuple | list) and len(want) == len(outputs):
         wanted = dict(zip(outputs, want, strict=True))
     else:
-        return Difference(
-            problem=f"there are {len(outputs)} outputs ({', '.join(outputs)}), so the reference"
+        raise Unpaired(
+            f"there are {len(outputs)} outputs ({', '.join(outputs)}), so the reference"
             " must be a tuple of as many arrays, or a dict by name"
         )
-
-    parts = [_compare(name, outputs[name], array, rtol, atol) for name, array in wanted.items()]
-    return Difference(
-        max((part.largest for part in parts), default=0.0),
-        sum(part.count for part in parts),
-        sum(part.size for part in parts),
-        tuple(place for part in parts for place in part.places)[:_PLACES],
-        "; ".join(part.problem for part in parts if part.problem),
-        {name: limits for part in parts for name, limits in part.tolerances.items()},
-    )
+    return {name: (outputs[name], array) for name, array in wanted.items()}
 
 
 def _are_arrays(items: Sequence[Any]) -> bool:
@@ -143,7 +155,7 @@ def _are_arrays(items: Sequence[Any]) -> bool:
     return bool(items) and all(isinstance(item, kinds) for item in items)
 
 
-def as_numpy(value: Any) -> tuple[np.ndarray, str]:
+def as_numpy(value: Any, what: str = "a reference") -> tuple[np.ndarray, str]:
     """The numbers in an array, `Buffer`, list or scalar, and the name of the dtype they had."""
     if isinstance(value, Buffer):
         value = value.array()
@@ -155,7 +167,7 @@ def as_numpy(value: Any) -> tuple[np.ndarray, str]:
     except (TypeError, ValueError, RuntimeError):
         array = np.asarray(None)
     if array.dtype.kind not in "biufc":
-        raise LaunchError(f"a reference must be an array of numbers, not {type(value).__name__}.")
+        raise LaunchError(f"{what} must be an array of numbers, not {type(value).__name__}.")
     return array, array.dtype.name
 
 
@@ -175,10 +187,8 @@ def _compare(name: str, got: Any, want: Any, rtol: float | None, atol: float | N
     largest, count, places = 0.0, 0, list[Place]()
     for start in range(0, got.size, _CHUNK):
         a, b = got[start : start + _CHUNK], want[start : start + _CHUNK]
-        with np.errstate(all="ignore"):
-            error = _error(a, b)
-            allowed = atol + rtol * np.abs(_widened(b))
-            wrong = np.flatnonzero((error > allowed) | np.isinf(error))
+        error = _error(a, b)
+        wrong = np.flatnonzero(_beyond(error, b, rtol, atol))
         largest, count = max(largest, float(error.max())), count + wrong.size
         for i in wrong[: _PLACES - len(places)]:
             index = tuple(map(int, np.unravel_index(start + i, shape)))
@@ -186,6 +196,16 @@ def _compare(name: str, got: Any, want: Any, rtol: float | None, atol: float | N
     return Difference(largest, count, got.size, tuple(places), "", {name: (rtol, atol)})
 
 
+def differing(got: np.ndarray, want: np.ndarray, rtol: float, atol: float) -> np.ndarray:
+    return _beyond(_error(got, want), want, rtol, atol)
+
+
+@np.errstate(all="ignore")
+def _beyond(error: np.ndarray, want: np.ndarray, rtol: float, atol: float) -> np.ndarray:
+    return (error > atol + rtol * np.abs(_widened(want))) | np.isinf(error)
+
+
+@np.errstate(all="ignore")
 def _error(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     if got.dtype.kind in "biu" and want.dtype.kind in "biu":
         # A double cannot hold a 64-bit integer, but it can hold each half.

@@ -5,27 +5,20 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from IPython.display import display
 
 from workbench.calls import launch_rules as rules
-from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.options import NAMES, merged
-from workbench.calls.values import is_struct, members_of
 from workbench.engines import engine_for
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.kernels import body, file
 from workbench.kernels.base import BaseKernel
 from workbench.msl import tokens
-from workbench.tools.bench.timing import bench
-from workbench.tools.check.report import check
-from workbench.tools.check.second_opinion import disagreement
-from workbench.tools.profile.counts import profile
-from workbench.tools.reference import matches
 from workbench.tools.tune.space import Space, with_config
-from workbench.ui.magics import flags, observe
+from workbench.ui.magics import flags
 from workbench.ui.magics.flag_rules import SIZES, FlagRules, fitted
+from workbench.ui.magics.launching import Launching
 from workbench.ui.views import cards, explain
 
 _PER_KERNEL = (*SIZES, "threadgroup", "threadgroup_memory")
@@ -46,9 +39,10 @@ class Cell:
         self.source += cell
         explain.note_cell(shell, self.source)
         self.line = flags.parse(line)
+        self.given = flags.Given(self.line, self.namespace)
         self.whole = tokens.is_whole_file(self.source)
-        self.space = self._value("--tune")
-        if self._has("--tune") and not isinstance(self.space, Mapping):
+        self.space = self.given.value("--tune")
+        if self.given.has("--tune") and not isinstance(self.space, Mapping):
             raise LaunchError("--tune takes a dict of lists, such as {'threadgroup': [64, 256]}.")
         space = None if self.space is None else Space(self.space)
         self._first = space.config(space.points[0]) if space else {}
@@ -56,7 +50,9 @@ class Cell:
         self._flags = self._flag_rules(())
 
     def run(self) -> None:
-        launches = not self._has("--no-run") and bool(not self.whole or self._has(_LAUNCH_FLAGS))
+        launches = not self.given.has("--no-run") and bool(
+            not self.whole or self.given.has(_LAUNCH_FLAGS)
+        )
         found, chosen = self._file(launches) if self.whole else self._body()
         options = self._options(launches)
         if chosen and launches:
@@ -70,17 +66,6 @@ class Cell:
                 self.namespace[name] = kernel
         if self.whole and self.space and chosen and self.line.name not in ("", *found):
             self.namespace[self.line.name].tuning = chosen.tuning
-
-    def _has(self, names: str) -> str:
-        """The first of these flags that the cell has."""
-        return next((flag for flag in names.split() if flag in self.line.given), "")
-
-    def _value(self, flag: str) -> Any:
-        text = self.line.given.get(flag)
-        return None if text is None else flags.evaluate(flag, text, self.namespace)
-
-    def _values(self, *names: str) -> dict[str, Any]:
-        return {name: self._value(f"--{name}") for name in names if self._has(f"--{name}")}
 
     def _flag_rules(self, parameters: tuple[str, ...]) -> FlagRules:
         """``parameters`` are a whole file's. Until they are known, a variable names itself."""
@@ -131,7 +116,7 @@ class Cell:
         return with_config(values, self._first)
 
     def _body(self) -> tuple[dict[str, BaseKernel], BaseKernel]:
-        if flag := self._has(_FILE_FLAGS):
+        if flag := self.given.has(_FILE_FLAGS):
             raise LaunchError(f"{flag} is for a whole file, but this cell has no `kernel void`.")
         if not self.line.outputs:
             raise LaunchError(
@@ -147,9 +132,9 @@ class Cell:
             inputs,
             self.line.outputs,
             name=self.line.name or "kernel",
-            atomic=bool(self._has("--atomic")),
-            contiguous=not self._has("--no-contiguous"),
-            **self._values("header", "math", "metal"),
+            atomic=bool(self.given.has("--atomic")),
+            contiguous=not self.given.has("--no-contiguous"),
+            **self.given.values("header", "math", "metal"),
         )
         return {self.line.name: kernel}, kernel
 
@@ -162,14 +147,14 @@ class Cell:
                 )
 
     def _file(self, launches: bool) -> tuple[dict[str, BaseKernel], BaseKernel | None]:
-        if flag := self._has(_BODY_FLAGS):
+        if flag := self.given.has(_BODY_FLAGS):
             raise LaunchError(
                 f"{flag} is for a kernel's body, but this cell is a whole file, whose kernels write"
                 " in place. List their arguments after -i."
             )
         values, device = self._first_values(), self._flags.option("device")
         device = device(self._first) if callable(device) else device
-        settings = self._values("include", "math", "metal")
+        settings = self.given.values("include", "math", "metal")
         found = file.compile(self.source, values["defines"], device=device, **settings)
         name, names = self.line.name, list(found)
         self._spare_inputs([name, *names], [])
@@ -184,14 +169,19 @@ class Cell:
         if chosen and self.line.given:
             with contextlib.suppress(LaunchError, CompileError):  # The launch will meet it again.
                 waiting = {option: self._flags.waiting(option) for option in rules.BY_KEY}
-                given = merged(waiting, values) | self._values("timeout")
+                given = merged(waiting, values) | self.given.values("timeout")
                 self._flags = self._flag_rules(found[chosen]._names(engine_for(device), given))
         return {name: found[name] for name in names}, found[chosen] if chosen else None
 
     def _argument(self, place: int) -> Any:
         if place not in self._arguments:
             text = self.line.inputs[place][1]
-            self._arguments[place] = flags.evaluate("-i", text, self.namespace)
+            if text not in self.namespace and text in self.line.pairs.get("--interact", ()):
+                from workbench.tools.interact.widget import control
+
+                self._arguments[place] = control(text, self.given.pairs("--interact")[text]).value
+            else:
+                self._arguments[place] = flags.evaluate("-i", text, self.namespace)
         return self._arguments[place]
 
     def _inputs(self) -> tuple[list[Any], dict[str, Any]]:
@@ -200,90 +190,18 @@ class Cell:
         named = {name: value for name, value in values if name and self.whole}
         return [value for name, value in values if name not in named], named
 
-    def _reference(self, args: list[Any]) -> Any:
-        """Taken before the launch, which may write to the arrays that it was made from."""
-
-        def kept(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {name: kept(item) for name, item in value.items()}
-            if isinstance(value, tuple):
-                return tuple(map(kept, value))
-            if self.whole and isinstance(value, np.ndarray):
-                return value.copy()
-            return value.array() if isinstance(value, Buffer) else value
-
-        reference = self._value("--ref")
-        if self._has("--ref") and reference is None:
-            raise LaunchError(f"--ref {self.line.given['--ref']} is None, not an array.")
-        if callable(reference):
-            with flags.blamed("--ref", self.line.given["--ref"], self.namespace):
-                reference = reference(*map(kept, args))
-        return kept(reference)
-
     def _launch(self, kernel: BaseKernel, options: dict[str, Any]) -> dict[str, Any]:
         """Returns the callable's options, which tuning may have changed."""
-        args, named = self._inputs()
-        reference, tolerances = self._reference(args), self._values("rtol", "atol")
-        if self.space is not None:
-            extra = {"space": self.space, "reference": reference, **tolerances}
-            extra |= self._values("budget") | {"resume": self._earlier(kernel)}
-            kernel.tuning = tuning = kernel.tune(*args, **named, **options, **extra)
-            display(tuning)
-            options = merged(options, tuning.options)
-        call = kernel._bind(*args, **named, **options)
-        given = dict(zip((a.name for a in call.launch.arguments), args, strict=False)) | named
-        for name in [name for name, value in given.items() if is_struct(value)]:
-            given.update(members_of(name, given[name]))
-        written = {
-            argument.name: given[argument.name]
-            for argument in call.launch.arguments
-            if argument.writable and not argument.is_output
-        }
+        made = Launching(self.shell, self.given, kernel, self._inputs(), options)
+        call = made.run(lambda card: self._with_usage(card, kernel, made.options))
+        return self._lasting(kernel, made.options, call, (made.args, made.named))
 
-        report = check(call) if self._has("--check") and not call.launch.is_empty else None
-        if report is None or report._is_safe:
-            card, results = observe.launch(call, written, self._capture(kernel.name))
-            if report and (text := disagreement(report, results, **tolerances)):
-                card = dataclasses.replace(card, disagreement=text)
-        else:  # On a GPU, such a kernel could overwrite other arrays.
-            card, results = observe.checked(kernel.name, report.results), dict(report.results)
-        if not self.whole:
-            self.namespace.update(results)
-        if reference is not None and results:
-            found = matches(results, reference, **tolerances)
-            card = dataclasses.replace(card, difference=found)
-        card = dataclasses.replace(card, invalid=cards.refused(call.invalid()))
-        display(self._with_usage(card, kernel, options))
-
-        if report is not None:
-            display(report)
-        if not call.launch.is_empty:
-            with observe.warnings_into([], kernel.name):  # The card has already told of them.
-                if self._has("--profile"):
-                    display(profile(call))
-                if self._has("--bench") and (report is None or report._is_safe):
-                    budget = () if self.space else ("budget",)
-                    display(bench(call, **self._values("flops", *budget)))
-        return self._lasting(kernel, options, call)
-
-    def _earlier(self, kernel: BaseKernel) -> Any:
-        """What --resume names or, if it stands alone, the last run's tuning if there was one."""
-        if self.line.given.get("--resume"):
-            return self._value("--resume")
-        earlier = self.namespace.get(kernel.name)
-        return earlier.tuning if self._has("--resume") and isinstance(earlier, BaseKernel) else None
-
-    def _lasting(self, kernel: BaseKernel, options: dict[str, Any], call: Call) -> dict[str, Any]:
-        args, named = self._inputs()
+    def _lasting(
+        self, kernel: BaseKernel, options: dict[str, Any], call: Call, inputs: tuple
+    ) -> dict[str, Any]:
+        args, named = inputs
         scope = kernel._scope(kernel._inputs(tuple(args), options | named), options)
         return fitted(options, scope, call.launch, self.line.given)
-
-    def _capture(self, name: str) -> contextlib.AbstractContextManager:
-        if not self._has("--capture"):
-            return contextlib.nullcontext()
-        from workbench.ui.dashboard.captures import captured
-
-        return captured(self.shell, name, gputrace=not self._has("--no-gputrace"))
 
     def _with_usage(self, card: cards.Card, kernel: BaseKernel, options: dict) -> cards.Card:
         """With the call that repeats the launch, and the sizes that other inputs would need."""
@@ -335,7 +253,7 @@ class Cell:
             card = cards.Card(found[0].name, subtitle, facts, warnings=warnings, invalid=invalid)
             display(self._with_usage(card, found[0], options))
         if chosen and call:
-            return self._lasting(chosen, options, call)
+            return self._lasting(chosen, options, call, self._inputs())
         return {name: value for name, value in options.items() if name not in lost}
 
     def _file_card(self, found: list[BaseKernel], options: dict[str, Any]) -> cards.Card:

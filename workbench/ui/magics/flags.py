@@ -113,12 +113,14 @@ FLAGS = {
     "--tune": Flag("EXPR", "Search this dict of lists, and use the best configuration."),
     "--budget": Flag("EXPR", "Seconds for --tune, or else for --bench."),
     "--resume": Flag("[EXPR]", "Go on from this tuning or its file. Alone, from NAME.tuning."),
+    "--show": Flag("", "Draw the results: a line, a heat map or an image."),
+    "--interact": Flag("NAME=EXPR", "A control for a scalar or a define, as in gain=(0.0, 2.0)."),
     "--capture": Flag("", "Run inside a GPU capture."),
     "--no-gputrace": Flag("", "With --capture, record only the timeline."),
     "--no-run": Flag("", "Compile and bind the kernel, but do not launch it."),
 }
 METAL = Magic("%%metal", FLAGS)
-LAUNCHING = ("--check", "--profile", "--bench", "--tune", "--capture")
+LAUNCHING = ("--check", "--profile", "--bench", "--tune", "--capture", "--show", "--interact")
 _ALIASES = {"--input": "-i", "--inputs": "-i", "--output": "-o", "--outputs": "-o"}
 _NEEDS = {
     "--rtol": "--ref",
@@ -143,8 +145,31 @@ class Line:
     name: str = ""
     inputs: list[tuple[str, str]] = field(default_factory=list)  # A name or "", and an expression.
     outputs: list[str] = field(default_factory=list)
-    pairs: dict[str, dict[str, str]] = field(default_factory=dict)  # For -D and -T.
+    pairs: dict[str, dict[str, str]] = field(default_factory=dict)  # For -D, -T and --interact.
     given: dict[str, str] = field(default_factory=dict)  # Every flag, with the text after it.
+
+
+class Given:
+    """A line's flags, with the values that they have in the notebook. Each is evaluated once."""
+
+    def __init__(self, line: Line, namespace: dict[str, Any]) -> None:
+        self.line, self.namespace, self._values = line, namespace, dict[str, Any]()
+
+    def has(self, flags: str) -> str:
+        """The first of these flags that the cell has."""
+        return next((flag for flag in flags.split() if flag in self.line.given), "")
+
+    def value(self, flag: str) -> Any:
+        if flag not in self._values and (text := self.line.given.get(flag)):
+            self._values[flag] = evaluate(flag, text, self.namespace)
+        return self._values.get(flag)
+
+    def values(self, *names: str) -> dict[str, Any]:
+        return {name: self.value(f"--{name}") for name in names if self.has(f"--{name}")}
+
+    def pairs(self, flag: str) -> dict[str, Any]:
+        pairs = self.line.pairs.get(flag, {}).items()
+        return {name: evaluate(flag, text, self.namespace) for name, text in pairs}
 
 
 def parse(text: str) -> Line:
@@ -261,6 +286,8 @@ def _pairs(flag: str, text: str) -> Iterator[tuple[str, str]]:
     """``A=1 B=n - 1``. A name alone defines it as 1, and a dtype alone is ``T``."""
     starts = [found.start() for found in _ASSIGNMENT.finditer(masked(text))]
     for word in _items(text[: starts[0]] if starts else text):
+        if flag == "--interact":
+            raise LaunchError(f"{flag} {word} needs its values, as in {flag} {word}=(0, 10).")
         yield (word, "1") if flag == "-D" else ("T", word)
     for start, end in zip(starts, [*starts[1:], None], strict=False):
         name, value = _named(text[start:end].rstrip(", \t"))

@@ -1,6 +1,6 @@
 """Runs a cell's call once, and notes what its card will show."""
 
-import time
+import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -10,8 +10,9 @@ import mlx.core as mx
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
-from workbench.core import events, units
+from workbench.core import units
 from workbench.errors import WorkbenchWarning
+from workbench.tools.reference import matches
 from workbench.ui.views import cards
 
 _PREVIEWS = 8
@@ -22,31 +23,23 @@ def launch(
 ) -> tuple[cards.Card, dict[str, Any]]:
     """The card, and by name the outputs and the arguments that are ``written`` in place."""
     engine, launch = call
-    names = [output.name for output in launch.outputs]
     if launch.is_empty:
-        results = dict(zip(names, call.run(), strict=True))
+        results = call.timed()[0]
         subtitle = "no thread ran, because the arrays are empty"
         return cards.Card(launch.name, subtitle, outputs=_previews(results)), results
     # Earlier work must not count as this kernel's.
     mx.eval(launch.inputs)
     engine.synchronize()
 
-    seen: list[events.Event] = []
     with capture:
         resources, cautions = cards.resources(engine.prepare(launch))
-        with events.listen(seen.append), warnings_into(cautions, launch.name):
-            start = time.perf_counter()
-            mx.eval(outputs := call.run())
-            engine.synchronize()
-            timing = {"wall time": units.seconds(time.perf_counter() - start)}
-    for event in seen:
-        if event.kind == "launch" and not event.details.get("enqueued"):
-            timing = {"kernel time": units.seconds(event.duration)}
+        with warnings_into(cautions, launch.name):
+            outputs, seconds, clock = call.timed()
 
-    results = {**dict(zip(names, outputs, strict=True)), **written}
-    if (advice := engine.nan_advice(launch)) and any(mx.isnan(a).any() for a in outputs):
+    results = {**outputs, **written}
+    if (advice := engine.nan_advice(launch)) and any(mx.isnan(a).any() for a in outputs.values()):
         cautions.append(advice)
-    facts = timing | cards.geometry(launch) | resources
+    facts = {clock: units.seconds(seconds)} | cards.geometry(launch) | resources
     card = cards.Card(launch.name, cards.place(engine.device), facts, _previews(results), cautions)
     return card, results
 
@@ -70,6 +63,26 @@ def warnings_into(cautions: list[str], name: str) -> Iterator[None]:
 def checked(name: str, results: Mapping[str, Any]) -> cards.Card:
     subtitle = "ran only in the checker, which found errors"
     return cards.Card(name, subtitle, outputs=_previews(results), faulty=True)
+
+
+def compared(
+    card: cards.Card, results: Mapping[str, Any], reference: Any, tolerances: Mapping[str, Any]
+) -> cards.Card:
+    found = matches(results, reference, **tolerances)
+    if not found.places:
+        return dataclasses.replace(card, difference=found)
+    from workbench.ui.views.pictures import mismatch
+
+    return dataclasses.replace(card, difference=found, pictures=mismatch(results, reference, found))
+
+
+def draw(results: Mapping[str, Any], everything: bool) -> None:
+    """Textures are drawn unasked."""
+    for name, value in list(results.items())[:_PREVIEWS]:
+        if value.size and everything:
+            from workbench.ui.views.pictures import show
+
+            show(value, name)
 
 
 def _previews(results: Mapping[str, Any]) -> list[cards.Preview]:

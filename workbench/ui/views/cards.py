@@ -48,6 +48,7 @@ class Card:
     faulty: bool = False  # The checker found errors, so a match may be luck.
     disagreement: str = ""  # Between the launch and the checker.
     invalid: Sequence[Refused] = ()
+    pictures: html.Html | None = None  # Of where the result differs.
 
     def __repr__(self) -> str:
         lines = [
@@ -87,6 +88,7 @@ class Card:
                 tone, status = "error", "mismatch"
             elif not status:
                 tone = "ok"
+            body.append(self.pictures)
             if places := [(p.label, number(p.got), number(p.want)) for p in found.places]:
                 body.append(html.table(("first places", "kernel", "reference"), places, (1, 2)))
             if found.tolerance:

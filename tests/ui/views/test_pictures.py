@@ -1,0 +1,87 @@
+import base64
+import io
+import json
+import re
+
+import ipywidgets
+import numpy as np
+import pytest
+from PIL import Image
+
+from workbench.tools.interact.widget import Interactive
+from workbench.tools.picture import MARK
+from workbench.ui.views.figures import MIME
+
+COPY = "uint i = thread_position_in_grid.x;\nout[i] = "
+
+
+def images(markup):
+    found = re.findall(r"data:image/png;base64,([^\"]+)", markup)
+    return [np.asarray(Image.open(io.BytesIO(base64.b64decode(x))).convert("RGB")) for x in found]
+
+
+def unpacked(array):
+    values = np.frombuffer(base64.b64decode(array["bdata"]), array["dtype"])
+    return values.reshape(*map(int, array["shape"].split(",")))
+
+
+def widget_of(cell):
+    (view,) = (v for b in cell.bundles if (v := b.get("application/vnd.jupyter.widget-view+json")))
+    found = ipywidgets.widget_serialization["from_json"](f"IPY_MODEL_{view['model_id']}", None)
+    assert isinstance(found, Interactive)
+    return found
+
+
+def test_show_draws_at_once_and_only_once(run):
+    cell = run("a = np.arange(6).reshape(2, 3) + 2**40\nwb.show(a[0]); wb.show(a, '<b>')")
+    line, heat = (bundle[MIME] for bundle in cell.bundles)
+    assert unpacked(line["data"][0]["y"]).tolist() == [2**40 + i for i in range(3)]
+    assert unpacked(heat["data"][0]["z"])[1, 2] == 2**40 + 5
+    assert heat["layout"]["title"]["text"].startswith("&lt;b&gt;: int64 (2, 3)")
+    assert len(run("kept = wb.show(a)").bundles) == len(run("kept").bundles) == 1
+
+
+def test_a_large_array_stays_small_in_the_notebook(run):
+    cell = run("wb.show(mx.random.uniform(shape=(2048, 2048, 3)))")
+    assert len(json.dumps(cell.bundles)) < 350_000
+
+
+def test_the_flag_draws_each_output(run):
+    run("x = mx.ones((4, 5))")
+    cell = run(f"%%metal -i x -o out other --show\n{COPY}x[i]; other[i] = i;")
+    assert cell.text.endswith(
+        "<heat map of out: float32 (4, 5), all 1>\n<heat map of other: float32 (4, 5), 0 to 19>"
+    )
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_a_mismatch_is_drawn_where_it_is(run, channels):
+    run(f"x = mx.random.uniform(1, 2, (200, 130, *{channels}))")
+    edge = "i / (x_ndim > 2 ? 3 : 1) % 130 == 129"
+    got, want, where = images(run(f"%%metal -i x -o out --ref x\n{COPY}{edge} ? 0 : x[i];").html)
+    marked = (where == MARK).all(axis=2)
+    assert marked[:, -1].all() and not marked[:, :-1].any()
+    assert (got[:, -1] != want[:, -1]).any()
+    assert not images(run(f"%%metal -i x -o out --ref x\n{COPY}x[i];").html)
+
+
+def test_a_cell_starts_its_controls_at_its_own_values(run, shell):
+    run("x = mx.arange(6.0)")
+    flags = "-i x a b=3.0 -o out -D C=2 --interact a=(0, 2) b=(0, 9) C=[1, 2] D=(10, 30)"
+    cell = run(f"%%metal k {flags} --ref x + 25\n{COPY}a * x[i] + b + C + D;")
+    assert "matches the reference" in cell.text and "k with a=1, b=3, C=2, D=20" in cell.text
+    (widget := widget_of(cell)).controls["a"].value = 2
+    np.testing.assert_array_equal(widget.outputs, 2 * np.arange(6) + 25)
+    np.testing.assert_array_equal(shell.ev("k(x, 0, 0.0)"), np.full(6, 22))
+
+
+def test_a_whole_file_writes_in_place_once(run, shell):
+    run("y = np.ones(4, np.float32)")
+    cell = run(
+        "%%metal -i y --grid y.size --interact by=(1.0, 5.0) --ref lambda y, by: y * by\n"
+        "kernel void k(device float* y, constant float& by, uint i [[thread_position_in_grid]])"
+        " { y[i] *= by; }"
+    )
+    assert "matches the reference" in cell.text and shell.ev("y").tolist() == [3] * 4
+    widget_of(cell).controls["by"].value = 5
+    assert shell.ev("y").tolist() == [5] * 4

@@ -1,0 +1,1 @@
+"""`k.interact`: controls for a kernel's values, and pictures that follow them."""

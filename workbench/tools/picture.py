@@ -1,0 +1,276 @@
+"""Draws an array as a small PNG: a line for one axis, a heat map for two, an image for colour."""
+
+import base64
+import io
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from workbench.core.units import counted
+from workbench.errors import LaunchError
+from workbench.tools.reference import as_numpy, number
+
+Kind = Literal["line", "heat map", "image"]
+Span = tuple[float, float]
+Palette = tuple[tuple[int, int, int], ...]
+
+SAVED_BYTES = 96_000  # Of a PNG that a notebook keeps.
+MARK = (255, 0, 200)  # For NaNs and infinities. Neither palette comes near it.
+VIRIDIS = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))
+GREYS = ((0, 0, 0), (255, 255, 255))
+
+_GREY, _BLUE = "#888", "#2f86d6"  # They show on a light and on a dark page.
+_MAX_SIDE, _SMALL_SIDE, _MIN_SIDE = 512, 320, 32  # In pixels.
+_LINE_SIZE, _LINE_PARTS = (560, 180), 500
+_HOVER_BYTES = 65_536
+_FEW_MARKS = 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Picture:
+    """Of the array it keeps only ``values``, a sample taken at ``places`` along each axis."""
+
+    kind: Kind
+    caption: str
+    png: bytes
+    size: tuple[int, int]  # The width and height at which to show it.
+    shape: tuple[int, ...]  # Of what was drawn.
+    span: Span  # The values at the two ends of the palette, or of a line's axis.
+    palette: Palette
+    places: tuple[np.ndarray, ...]
+    values: np.ndarray
+
+    @property
+    def url(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} of {self.caption}>"
+
+
+def draw(
+    array: Any,
+    name: str = "",
+    *,
+    span: Span | None = None,
+    keep: Span | None = None,
+    palette: Palette | None = None,
+    side: int = _MAX_SIDE,
+    budget: int | None = SAVED_BYTES,
+) -> Picture:
+    """The scale is ``span``, or ``keep`` while that suits the values, or else their range.
+
+    It has at most ``side`` pixels each way, and fewer until it fits ``budget`` bytes.
+    """
+    given, dtype = as_numpy(array, "what is drawn")
+    if not given.size:
+        raise LaunchError(f"there is nothing to draw: {name or 'it'} has shape {given.shape}.")
+    notes = [f"{name}: " * bool(name) + f"{dtype} {given.shape}"]
+    kind, values = _arranged(given, notes)
+    bad, (low, high) = _extremes(values)
+    if bad is None or not bad.all():
+        notes.append(f"all {_brief(low)}" if low == high else f"{_brief(low)} to {_brief(high)}")
+    if bad is not None:
+        notes.append(_marked(given))
+
+    palette = palette or (GREYS if given.dtype in (np.uint8, np.bool_) else VIRIDIS)
+    if kind == "line":
+        span = span or _steady(keep, low, high, slack=0)
+        at = _outline(values)
+        png, shape = _line(at, values[at], span, values.size), values.shape
+        return Picture(kind, ", ".join(notes), png, _LINE_SIZE, shape, span, (), (at,), values[at])
+
+    if kind == "image":
+        span = span or _full_scale(values.dtype, high)
+    span = span or _steady(keep, low, high, slack=1)
+    if low < span[0] or high > span[1]:
+        notes.append(f"colours stop at {_brief(span[0])} and {_brief(span[1])}")
+    size = room = _shown_size(*values.shape[:2], side)
+    while True:
+        # Never more pixels than are shown, since a browser would drop some, and their marks.
+        steps = [math.ceil(n / most) for n, most in zip(values.shape, room[::-1], strict=False)]
+        image = _coloured(_averaged(values, steps), span, palette)
+        if budget and (zoom := min(room[0] // image.width, room[1] // image.height)) > 1:
+            image = image.resize(
+                (image.width * zoom, image.height * zoom), Image.Resampling.NEAREST
+            )
+        png = _encoded(image, thorough=budget is not None)
+        if not budget or len(png) <= budget:
+            break
+        share = min(0.9, math.sqrt(budget / len(png)))
+        room = math.ceil(image.width * share), math.ceil(image.height * share)
+    if steps != [1, 1]:
+        notes.append(f"each pixel is the mean of {steps[0]} × {steps[1]}")
+    caption = ", ".join(notes)
+    return Picture(kind, caption, png, size, values.shape, span, palette, *_sample(values))
+
+
+def _arranged(values: np.ndarray, notes: list[str]) -> tuple[Kind, np.ndarray]:
+    if values.dtype.kind == "c":
+        values = np.abs(values)
+        notes.append("magnitudes")
+    if values.ndim >= 3 and values.shape[-1] in (2, 3, 4) and math.prod(values.shape[:-3]) == 1:
+        return "image", values.reshape(values.shape[-3:])
+    if values.ndim != 2:
+        values = values.squeeze()
+    if values.ndim <= 1 or 1 in values.shape:
+        return "line", values.reshape(-1)
+    if values.ndim == 2:
+        return "heat map", values
+    notes.append("slices one under another")
+    if values.ndim > 3 and values.shape[-1] in (3, 4):
+        return "image", values.reshape(-1, *values.shape[-2:])
+    return "heat map", values.reshape(-1, values.shape[-1])
+
+
+def _extremes(values: np.ndarray) -> tuple[np.ndarray | None, Span]:
+    """Where it is not finite, if anywhere, and the range of the rest."""
+    low, high = float(values.min()), float(values.max())
+    if math.isfinite(low) and math.isfinite(high):
+        return None, (low, high)
+    bad = ~np.isfinite(values)
+    good = values[~bad]
+    return bad, (float(good.min()), float(good.max())) if good.size else (0.0, 0.0)
+
+
+def _marked(given: np.ndarray) -> str:
+    nans, bad = int(np.isnan(given).sum()), ~np.isfinite(given)
+    counts = {"NaN": nans, "infinite value": int(bad.sum()) - nans}
+    found = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    first = [*map(int, np.unravel_index(bad.argmax(), bad.shape))]
+    return f"{found} in pink (the first at {first})"
+
+
+def _brief(value: float) -> str:
+    return f"{value:,.0f}" if value % 1 == 0 and abs(value) < 1e9 else number(value, digits=4)
+
+
+def _full_scale(dtype: np.dtype, high: float) -> Span:
+    """Colours run from 0 to 1, or to 255 where the values say so."""
+    if dtype.kind in "iu":
+        return 0.0, max(high, 255.0)
+    return 0.0, 1.0 if high <= 16 else max(high, 255.0)
+
+
+def _steady(keep: Span | None, low: float, high: float, slack: float) -> Span:
+    """A scale that followed every frame would hide a change of gain."""
+    if keep:
+        width = keep[1] - keep[0]
+        fits = keep[0] - slack * width <= low and high <= keep[1] + slack * width
+        if fits and (high - low > width / 20 or low == high):
+            return keep
+    return (low, high) if low < high else (min(low, 0.0), max(high, 0.0) if high else 1.0)
+
+
+def _averaged(values: np.ndarray, steps: list[int]) -> np.ndarray:
+    """A block that holds one NaN or infinity is NaN, so none is lost."""
+    if steps == [1, 1]:
+        return values
+    for axis, step in enumerate(steps):
+        starts = np.arange(0, values.shape[axis], step)
+        counts = np.diff(starts, append=values.shape[axis])
+        with np.errstate(invalid="ignore"):
+            values = np.add.reduceat(values, starts, axis, np.float64)
+        values /= counts.reshape(-1, *[1] * (values.ndim - axis - 1))
+    return values
+
+
+def _coloured(values: np.ndarray, span: Span, palette: Palette) -> Image.Image:
+    top = 254 if values.ndim == 2 else 255  # A palette's last entry is the mark.
+    if values.dtype == np.uint8 and span == (0, top):
+        levels, bad = values, np.zeros(values.shape[:2], bool)  # Only an image comes here.
+    else:
+        wide = np.result_type(values.dtype, np.float32 if max(map(abs, span)) < 1e30 else float)
+        with np.errstate(all="ignore"):
+            scaled = (values.astype(wide) - span[0]) * (top / (span[1] - span[0])) + 0.5
+            levels = scaled.clip(0, top).astype(np.uint8)
+        bad = ~np.isfinite(values)
+        if bad.ndim == 3:
+            bad = bad.any(axis=2) if bad.any() else bad[..., 0]
+        _enlarge_lone(bad)
+    if values.ndim == 2:
+        levels[bad] = 255
+        image = Image.fromarray(levels)
+        at, stops = np.linspace(0, len(palette) - 1, 255), range(len(palette))
+        ramp = np.transpose([np.interp(at, stops, part) for part in zip(*palette, strict=True)])
+        image.putpalette([*ramp.round().astype(np.uint8).flat, *MARK])
+        return image
+    if levels.shape[2] == 2:
+        levels = np.pad(levels, ((0, 0), (0, 0), (0, 1)))
+    if bad.any():
+        levels[bad] = (*MARK, 255)[: levels.shape[2]]
+    return Image.fromarray(levels)
+
+
+def _enlarge_lone(bad: np.ndarray) -> None:
+    """In a large picture, one marked pixel would go unseen."""
+    if max(bad.shape) > _SMALL_SIDE // 4 and bad.any():
+        wide = np.pad(bad, 1)
+        beside = wide[:-2, 1:-1] | wide[2:, 1:-1] | wide[1:-1, :-2] | wide[1:-1, 2:]
+        for y, x in lone if len(lone := np.argwhere(bad & ~beside)) <= _FEW_MARKS else ():
+            bad[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = True
+
+
+def _encoded(image: Image.Image, thorough: bool) -> bytes:
+    image.save(file := io.BytesIO(), "png", compress_level=6 if thorough else 1)
+    return file.getvalue()
+
+
+def _shown_size(height: int, width: int, side: int) -> tuple[int, int]:
+    longest = max(height, width)
+    zoom = max(min(side, _SMALL_SIDE) // longest, min(1, side / longest))
+    return max(round(width * zoom), _MIN_SIDE), max(round(height * zoom), _MIN_SIDE)
+
+
+def _sample(values: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """Every so many rows and columns, for hovering."""
+    steps, (height, width) = [1, 1], values.shape[:2]
+    while values[:: steps[0], :: steps[1]].nbytes > _HOVER_BYTES:
+        steps[height / steps[0] < width / steps[1]] += 1 + max(steps) // 16
+    places = np.arange(0, height, steps[0]), np.arange(0, width, steps[1])
+    return places, values[:: steps[0], :: steps[1]].copy()
+
+
+def _outline(values: np.ndarray) -> np.ndarray:
+    """The indices of each part's least and greatest element, and of its first bad one."""
+    if values.size <= 2 * _LINE_PARTS:
+        return np.arange(values.size)
+    kept = {0, values.size - 1}
+    ends = np.linspace(0, values.size, _LINE_PARTS + 1, dtype=int)
+    for start, part in zip(ends, np.split(values, ends[1:-1]), strict=False):
+        finite = np.isfinite(part)
+        good = np.flatnonzero(finite)
+        if good.size:
+            kept |= {start + good[part[good].argmin()], start + good[part[good].argmax()]}
+        if good.size < part.size:
+            kept.add(start + finite.argmin())
+    return np.array(sorted(kept))
+
+
+def _line(at: np.ndarray, values: np.ndarray, span: Span, length: int) -> bytes:
+    """Drawn at twice its size and then halved, which smooths it."""
+    width, height = (2 * n for n in _LINE_SIZE)
+    left, right, top, bottom = 150, width - 16, 16, height - 44
+    pen = ImageDraw.Draw(image := Image.new("RGBA", (width, height)))
+    pen.line([left, top, left, bottom, right, bottom], fill=_GREY, width=2)
+    for text, place, anchor in (
+        (_brief(span[1]), (left - 10, top), "rm"),
+        (_brief(span[0]), (left - 10, bottom), "rm"),
+        ("0", (left, bottom + 10), "lt"),
+        (f"{length - 1:,}", (right, bottom + 10), "rt"),
+    ):
+        pen.text(place, text, fill=_GREY, font=ImageFont.load_default(22), anchor=anchor)
+    xs = left + (right - left) * at / max(length - 1, 1)
+    ys = bottom - (bottom - top) * ((values.astype(float) - span[0]) / (span[1] - span[0]))
+    bad = np.flatnonzero(~np.isfinite(ys))
+    for run in np.split(np.column_stack([xs, ys]), bad):
+        points = run[np.isfinite(run[:, 1])]
+        pen.line(points.ravel().tolist(), fill=_BLUE, width=3)
+        for x, y in points if len(at) <= 64 or len(points) == 1 else ():
+            pen.ellipse([x - 5, y - 5, x + 5, y + 5], fill=_BLUE)
+    for x in xs[bad]:
+        pen.line([x, top, x, bottom], fill=MARK, width=3)
+    return _encoded(image.reduce(2), thorough=False)

@@ -1,0 +1,160 @@
+"""`wb.show`, and the pictures of a result that differs from its reference."""
+
+import base64
+import dataclasses
+import textwrap
+from collections.abc import Mapping
+from functools import partial
+from html import escape
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+from IPython.core.getipython import get_ipython
+
+from workbench.tools.picture import GREYS, MARK, Picture, draw
+from workbench.tools.reference import Difference, as_numpy, differing, paired
+from workbench.ui.views.figures import COLORS, Figure, svg, svg_text
+from workbench.ui.views.html import Html, tag
+
+_FIGURE_WIDTH, _CAPTION_WIDTH = 660, 92
+_CARD_SIDE, _CARD_BYTES = 200, 32_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shown:
+    """What `show` returns. It is on the page already, so the end of its cell does not repeat it."""
+
+    picture: Picture
+    _cell: int = 0
+
+    def __repr__(self) -> str:
+        return repr(self.picture)
+
+    def _ipython_display_(self) -> None:
+        if (shell := get_ipython()) and shell.execution_count != self._cell:
+            _display(self.picture)
+
+
+def show(array: Any, name: str = "") -> Shown:
+    """Draw an array, `Buffer` or `Texture`, with its values on hovering and its NaNs marked.
+
+    One axis is a line, and two are a heat map. With two to four channels last, it is an image.
+    A large array is reduced first.
+    """
+    picture, shell = draw(array, name), get_ipython()
+    if shell is None:
+        print(picture)
+        return Shown(picture)
+    _display(picture)
+    return Shown(picture, shell.execution_count)
+
+
+def _display(picture: Picture) -> None:
+    figure = _line(picture) if picture.kind == "line" else _pixels(picture)
+    lines, (width, height) = textwrap.wrap(picture.caption, _CAPTION_WIDTH), picture.size
+    parts = [svg_text(line, 0, 12 + 15 * row, "start") for row, line in enumerate(lines)]
+    place = {"y": 4 + 15 * len(lines), "width": width, "height": height}
+    parts.append(tag("image", cls="", href=picture.url, preserveAspectRatio="none", **place))
+    figure.show(repr(picture), svg(parts, _FIGURE_WIDTH, place["y"] + height))
+
+
+def _layout(picture: Picture, caption: str) -> dict[str, Any]:
+    """With the plot at the picture's size, under its caption."""
+    lines, (width, height) = textwrap.wrap(caption, _CAPTION_WIDTH), picture.size
+    title = {"text": "<br>".join(map(escape, lines)), "font": {"size": 12}}
+    margin = {"l": 56, "r": _FIGURE_WIDTH - 56 - width, "t": 20 + 16 * len(lines), "b": 28}
+    return {
+        "title": title | {"x": 0, "y": 1, "yanchor": "top", "pad": {"t": 16}},
+        "width": _FIGURE_WIDTH,
+        "height": height + margin["t"] + margin["b"],
+        "margin": margin | {"autoexpand": False},
+        "showlegend": False,
+    }
+
+
+def _packed(values: np.ndarray) -> dict[str, str]:
+    """As a typed array of plotly's, which has no bool, half or 64-bit integer."""
+    kind = next(k for k in ("u1", "i2", "i4", "f4", "f8") if np.can_cast(values.dtype, k))
+    data = base64.b64encode(values.astype(f"<{kind}").tobytes()).decode()
+    return {"dtype": kind, "bdata": data, "shape": ",".join(map(str, values.shape))}
+
+
+def _line(picture: Picture) -> Figure:
+    (at,), finite = picture.places, np.isfinite(picture.values)
+    line = {
+        "type": "scatter",
+        "mode": "lines+markers" if at.size <= 64 else "lines",
+        "x": _packed(at),
+        "y": _packed(picture.values),
+        "line": {"color": COLORS[0], "width": 1.5},
+        "hovertemplate": "[%{x:d}] = %{y:.7~g}<extra></extra>",
+    }
+    marks = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": at[~finite].tolist(),
+        "y": [picture.span[0]] * int((~finite).sum()),
+        "text": [*map(str, picture.values[~finite])],
+        "marker": {"color": f"rgb{MARK}", "symbol": "x", "size": 9},
+        "hovertemplate": "[%{x:d}] = %{text}<extra></extra>",
+    }
+    return Figure([line, marks], _layout(picture, picture.caption) | {"hovermode": "x"})
+
+
+def _pixels(picture: Picture) -> Figure:
+    """The PNG, under a clear heat map that has the values."""
+    (height, width), (rows, columns), values = picture.shape[:2], picture.places, picture.values
+    hover: dict[str, Any] = {"z": _packed(values), "hoverongaps": True}
+    said = "%{z:.7~g}"
+    if values.ndim == 3:
+        hover = {"z": _packed(np.zeros(values.shape[:2], np.uint8)), "customdata": _packed(values)}
+        said = ", ".join(f"%{{customdata[{i}]:.5~g}}" for i in range(values.shape[2]))
+    stops = np.linspace(0, 1, len(picture.palette)).tolist()
+    trace = {
+        "type": "heatmap",
+        "x": _packed(columns),
+        "y": _packed(rows),
+        "opacity": 0,
+        "zmin": picture.span[0],
+        "zmax": picture.span[1],
+        "colorscale": [[at, f"rgb{c}"] for at, c in zip(stops, picture.palette, strict=True)],
+        "showscale": values.ndim == 2,
+        "colorbar": {"thickness": 10, "outlinewidth": 0},
+        "hovertemplate": f"[%{{y:d}}, %{{x:d}}] = {said}<extra></extra>",
+        **hover,
+    }
+    sampled = values.shape != picture.shape
+    place = {"x": -0.5, "y": -0.5, "sizex": width, "sizey": height, "xref": "x", "yref": "y"}
+    axis = {"showgrid": False, "automargin": False, "tickformat": "d"}
+    layout = _layout(picture, picture.caption + ". Hovering shows a sample of it" * sampled) | {
+        "images": [{"source": picture.url, "sizing": "stretch", "layer": "below", **place}],
+        "xaxis": {"range": [-0.5, width - 0.5], "dtick": 1 if width < 9 else None, **axis},
+        "yaxis": {"range": [height - 0.5, -0.5], "dtick": 1 if height < 9 else None, **axis},
+    }
+    return Figure([trace], layout)
+
+
+def mismatch(results: Mapping[str, Any], reference: Any, found: Difference) -> Html | None:
+    """The first result that differs, its reference, and where they differ, unless it is a line."""
+    name = found.places[0].output
+    got, want = (as_numpy(array)[0] for array in paired(results, reference)[name])
+    if got.squeeze().ndim < 2:
+        return None
+    small = partial(draw, side=_CARD_SIDE, budget=_CARD_BYTES)
+    expected = small(want := np.broadcast_to(want, got.shape))
+    wrong = differing(got, want, *found.tolerances[name]).reshape(*expected.shape[:2], -1)
+    where = np.where(wrong.any(axis=2), np.float32("nan"), 0)
+    pictures = {
+        name: small(got, span=expected.span),
+        "the reference": expected,
+        "where they differ, in pink": small(where, span=(-1, 3), palette=GREYS),
+    }
+
+    def figure(label: str, picture: Picture) -> Html:
+        width, height = picture.size
+        look = f"width:{width}px;height:{height}px;image-rendering:pixelated"
+        image = tag("img", src=picture.url, alt=label, style=look)
+        return tag("div", tag("small", label), image)
+
+    return tag("div", *starmap(figure, pictures.items()), cls="wb-facts")
