@@ -2,6 +2,7 @@
 
 from .calls.buffer import Buffer as Buffer
 from .emulation import emulate as emulate
+from .emulation.verify import verify as verify
 from .engines import default_device as default_device
 from .engines import devices as devices
 from .engines.base import Device as Device

@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # The tools load when they are first used.
     from workbench.tools.interact.widget import Interactive
     from workbench.tools.profile.counts import Profile
     from workbench.tools.tune.result import Tuning
+    from workbench.tools.verify.result import Verification
 
 _MAX_REMEMBERED = 256
 _MAX_SETTLED = 4096
@@ -179,6 +180,15 @@ class BaseKernel(Bindable):
         from workbench.tools.check.report import check
 
         return check(self._bind(*args, **options | {"device": "cpu"}))
+
+    def verify(self, /, *example: Any, **options: Any) -> "Verification":
+        """Check it against ``reference=`` on other sizes, values, float types and layouts.
+
+        It also takes ``assume=``, ``seed=``, ``budget=``, ``rtol=`` and ``atol=``, as `wb.verify`.
+        """
+        from workbench.tools.verify.verifier import verify_kernel
+
+        return verify_kernel(self, example, options)
 
     def profile(self, /, *args: Any, sample: bool = True, **options: Any) -> "Profile":
         """Run on the CPU, and count each line's memory traffic."""

@@ -9,13 +9,14 @@ from IPython.core.magic import no_var_expand
 from workbench.tools import progress
 from workbench.ui.dashboard import captures, hooks, panels
 from workbench.ui.magics import completion, metal, python
-from workbench.ui.views import explain, findings, heatmap, timings
+from workbench.ui.views import explain, findings, heatmap, timings, verification
 
 # Types go by name, so that loading imports no tool. These functions return markup...
 _CARDS: dict[str, Callable[[Any], object]] = {
     "workbench.monitor.memory.Memory": panels.memory_card,
     "workbench.monitor.holders.Holders": panels.holders_card,
     "workbench.tools.check.report.Report": findings.report_card,
+    "workbench.tools.verify.result.Verification": verification.verification_card,
 }
 # ...and these display any number of outputs themselves.
 _DISPLAYS: dict[str, Callable[[Any], object]] = {

@@ -107,11 +107,13 @@ FLAGS = {
     "--rtol": Flag("EXPR", "The relative tolerance of --ref. Default: by dtype."),
     "--atol": Flag("EXPR", "The absolute tolerance of --ref. Default: by dtype and scale."),
     "--check": Flag("", "Find bad accesses, races and divergence."),
+    "--verify": Flag("", "Check it against --ref on other sizes, values, types and layouts."),
+    "--assume": Flag("EXPR", "What --verify may take to be true of the inputs."),
     "--profile": Flag("", "Count each line's memory traffic."),
     "--bench": Flag("", "Time the kernel."),
     "--flops": Flag("EXPR", "The operations in one launch, for --bench."),
     "--tune": Flag("EXPR", "Search this dict of lists, and use the best configuration."),
-    "--budget": Flag("EXPR", "Seconds for --tune, or else for --bench."),
+    "--budget": Flag("EXPR", "Seconds for --tune, or else for --verify and --bench."),
     "--resume": Flag("[EXPR]", "Go on from this tuning or its file. Alone, from NAME.tuning."),
     "--show": Flag("", "Draw the results: a line, a heat map or an image."),
     "--interact": Flag("NAME=EXPR", "A control for a scalar or a define, as in gain=(0.0, 2.0)."),
@@ -120,14 +122,25 @@ FLAGS = {
     "--no-run": Flag("", "Compile and bind the kernel, but do not launch it."),
 }
 METAL = Magic("%%metal", FLAGS)
-LAUNCHING = ("--check", "--profile", "--bench", "--tune", "--capture", "--show", "--interact")
+LAUNCHING = (
+    "--check",
+    "--verify",
+    "--profile",
+    "--bench",
+    "--tune",
+    "--capture",
+    "--show",
+    "--interact",
+)
 _ALIASES = {"--input": "-i", "--inputs": "-i", "--output": "-o", "--outputs": "-o"}
 _NEEDS = {
     "--rtol": "--ref",
     "--atol": "--ref",
     "--flops": "--bench",
     "--no-gputrace": "--capture",
-    "--budget": "--tune or --bench",
+    "--budget": "--tune or --verify or --bench",
+    "--verify": "--ref",
+    "--assume": "--verify",
     "--resume": "--tune",
 }
 

@@ -20,6 +20,7 @@ from workbench.tools.check.second_opinion import disagreement
 from workbench.tools.interact.runner import Runner
 from workbench.tools.profile.counts import profile
 from workbench.ui.magics import flags, observe
+from workbench.ui.magics.verify import verify
 from workbench.ui.views import cards
 
 
@@ -51,7 +52,9 @@ class Launching:
             runner = Runner(kernel, tuple(self.args), self.options, [*controls])
             runner.ready(written)
 
-        report = check(call) if given.has("--check") and not call.launch.is_empty else None
+        verified = self._verify()  # Before the launch, which may write to the example.
+        checks = given.has("--check --verify") and not call.launch.is_empty
+        report = check(call) if checks else None
         is_safe = report is None or report._is_safe
         if report and not is_safe:  # On a GPU, such a kernel could overwrite other arrays.
             card, results = observe.checked(kernel.name, report.results), dict(report.results)
@@ -72,8 +75,10 @@ class Launching:
             display(Interactive(runner, controls))
         else:
             observe.draw(results, everything=bool(given.has("--show --interact")))
-        if report is not None:
+        if report is not None and given.has("--check"):
             display(report)
+        if verified is not None:
+            display(verified)
         if not call.launch.is_empty:
             with observe.warnings_into([], kernel.name):  # The card has already told of them.
                 self._measure(call, is_safe)
@@ -84,8 +89,17 @@ class Launching:
         if given.has("--profile"):
             display(profile(call))
         if given.has("--bench") and is_safe:
-            budget = () if given.has("--tune") else ("budget",)
-            display(bench(call, **given.values("flops", *budget)))
+            display(bench(call, **given.values("flops"), **self._budget()))
+
+    def _verify(self) -> object:
+        if not self._given.has("--verify"):
+            return None
+        line, namespace = self._given.line, self._given.namespace
+        options = self.named | self.options | self._tolerances | self._budget()
+        return verify(self._kernel, line, namespace, tuple(self.args), options)
+
+    def _budget(self) -> dict[str, Any]:
+        return {} if self._given.has("--tune") else self._given.values("budget")
 
     def _controls(self) -> dict[str, Any]:
         """The launch takes the values at which they start."""
