@@ -103,6 +103,6 @@ def test_only_the_ui_loads_notebook_libraries():
 def test_released_names_stay():
     released = """Buffer CaptureError CompileError Device KernelFault LaunchError WorkbenchError
         WorkbenchWarning capture captures compare compile dashboard default_device devices emulate
-        holders kernel lint load_tuning memory bench matches show verify"""
+        holders kernel lint load_tuning memory bench matches show verify Texture Sampler"""
     assert set(wb.__all__) == set(released.split())
     assert all(callable(getattr(wb, name)) for name in wb.__all__)

@@ -1,6 +1,8 @@
 """The public names. Editors read this file, and `lazy_loader` loads each when it is first used."""
 
 from .calls.buffer import Buffer as Buffer
+from .calls.texture import Texture as Texture
+from .core.textures import Sampler as Sampler
 from .emulation import emulate as emulate
 from .emulation.verify import verify as verify
 from .engines import default_device as default_device

@@ -140,9 +140,10 @@ class Call(NamedTuple):
         """Only a real run minds where its Buffers are: the tools work on copies."""
         for argument in self.launch.arguments:
             if (held := argument.storage) and held.device != (label := self.engine.device._label):
+                noun = "Texture" if argument.name in self.launch.textures else "Buffer"
                 raise LaunchError(
-                    f"the Buffer given for {argument.name!r} is on {held.device}, but the launch"
-                    f" is on {label}. Copy it with wb.Buffer(buffer, device={label!r})."
+                    f"the {noun} given for {argument.name!r} is on {held.device}, but the launch"
+                    f" is on {label}. Copy it with wb.{noun}({noun.lower()}, device={label!r})."
                 )
         for warning in self.launch.warnings:
             warnings.warn(f"{self.launch.name}: {warning}", WorkbenchWarning, stacklevel=4)

@@ -19,6 +19,7 @@ from workbench.errors import LaunchError
 if TYPE_CHECKING:  # The tools load when they are first used.
     from workbench.tools.bench.timing import Timing
     from workbench.tools.check.report import Report
+    from workbench.tools.debug.trace import Trace
     from workbench.tools.interact.widget import Interactive
     from workbench.tools.profile.counts import Profile
     from workbench.tools.tune.result import Tuning
@@ -54,6 +55,7 @@ class BaseKernel(Bindable):
     """A kernel. Every method takes the kernel's arguments, then the launch options."""
 
     tuning: "Tuning | None" = None  # What a cell's --tune found.
+    trace: "Trace | None" = None  # What a cell's --debug recorded.
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = _Help(cls.__doc__)  # type: ignore[assignment]
@@ -122,6 +124,12 @@ class BaseKernel(Bindable):
     def _inputs(self, args: tuple, options: Options) -> dict[str, Any]:
         return {}
 
+    def _parameters(self, args: tuple, options: Options) -> tuple[str, ...]:
+        return ()
+
+    def _texts(self) -> list[str]:
+        return []
+
     def _scope(self, inputs: Options, options: Options) -> rules.Scope:
         return rules.Scope(inputs, options, {})
 
@@ -189,6 +197,14 @@ class BaseKernel(Bindable):
         from workbench.tools.verify.verifier import verify_kernel
 
         return verify_kernel(self, example, options)
+
+    def debug(self, /, *args: Any, thread: Any = None, **options: Any) -> "Trace":
+        """Record one thread's steps on the CPU: ``thread=``, or the ``writer=("out", index)``."""
+        from workbench.tools.debug.start import debug
+
+        is_input = "writer" in self._parameters(args, merged(self._defaults, options))[len(args) :]
+        writer = None if is_input else options.pop("writer", None)
+        return debug(self._bind(*args, **options | {"device": "cpu"}), thread, writer)
 
     def profile(self, /, *args: Any, sample: bool = True, **options: Any) -> "Profile":
         """Run on the CPU, and count each line's memory traffic."""

@@ -88,7 +88,7 @@ def draw(
     span = span or _steady(keep, low, high, slack=1)
     if low < span[0] or high > span[1]:
         notes.append(f"colours stop at {_brief(span[0])} and {_brief(span[1])}")
-    size = room = _shown_size(*values.shape[:2], side)
+    size = room = _shown_size(len(values), values.shape[1], side)
     while True:
         # Never more pixels than are shown, since a browser would drop some, and their marks.
         steps = [math.ceil(n / most) for n, most in zip(values.shape, room[::-1], strict=False)]

@@ -109,6 +109,7 @@ FLAGS = {
     "--check": Flag("", "Find bad accesses, races and divergence."),
     "--verify": Flag("", "Check it against --ref on other sizes, values, types and layouts."),
     "--assume": Flag("EXPR", "What --verify may take to be true of the inputs."),
+    "--debug": Flag("[EXPR]", "Step through this thread. Alone, through the first to go wrong."),
     "--profile": Flag("", "Count each line's memory traffic."),
     "--bench": Flag("", "Time the kernel."),
     "--flops": Flag("EXPR", "The operations in one launch, for --bench."),
@@ -125,6 +126,7 @@ METAL = Magic("%%metal", FLAGS)
 LAUNCHING = (
     "--check",
     "--verify",
+    "--debug",
     "--profile",
     "--bench",
     "--tune",

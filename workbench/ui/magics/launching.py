@@ -12,13 +12,15 @@ from IPython.display import display
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.options import in_order, merged
-from workbench.errors import LaunchError
+from workbench.errors import KernelFault, LaunchError
 from workbench.kernels.base import BaseKernel
 from workbench.tools.bench.timing import bench
-from workbench.tools.check.report import check
+from workbench.tools.check.report import Report, check
 from workbench.tools.check.second_opinion import disagreement
+from workbench.tools.debug.start import debug, debug_first_fault, preserved
 from workbench.tools.interact.runner import Runner
 from workbench.tools.profile.counts import profile
+from workbench.tools.reference import Difference
 from workbench.ui.magics import flags, observe
 from workbench.ui.magics.verify import verify
 from workbench.ui.views import cards
@@ -55,11 +57,16 @@ class Launching:
         verified = self._verify()  # Before the launch, which may write to the example.
         checks = given.has("--check --verify") and not call.launch.is_empty
         report = check(call) if checks else None
+        before = preserved(call) if given.has("--debug") and not call.launch.is_empty else None
         is_safe = report is None or report._is_safe
         if report and not is_safe:  # On a GPU, such a kernel could overwrite other arrays.
             card, results = observe.checked(kernel.name, report.results), dict(report.results)
         else:
-            card, results = observe.launch(call, written, self._capture())
+            try:
+                card, results = observe.launch(call, written, self._capture())
+            except KernelFault:
+                self._debug(before, None, report)
+                raise
             if report and (text := disagreement(report, results, **self._tolerances)):
                 card = dataclasses.replace(card, disagreement=text)
         given.namespace.update(
@@ -81,8 +88,20 @@ class Launching:
             display(verified)
         if not call.launch.is_empty:
             with observe.warnings_into([], kernel.name):  # The card has already told of them.
+                self._debug(before, card.difference, report)
                 self._measure(call, is_safe)
         return call
+
+    def _debug(
+        self, before: Call | None, difference: Difference | None, report: Report | None
+    ) -> None:
+        if before is None:
+            return
+        if (thread := self._given.value("--debug")) is None:
+            self._kernel.trace = debug_first_fault(before, difference, report)
+        else:
+            self._kernel.trace = debug(before, thread)
+        display(self._kernel.trace)
 
     def _measure(self, call: Call, is_safe: bool) -> None:
         given = self._given

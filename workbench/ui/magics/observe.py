@@ -10,6 +10,7 @@ import mlx.core as mx
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
+from workbench.calls.texture import Texture
 from workbench.core import units
 from workbench.errors import WorkbenchWarning
 from workbench.tools.reference import matches
@@ -79,7 +80,7 @@ def compared(
 def draw(results: Mapping[str, Any], everything: bool) -> None:
     """Textures are drawn unasked."""
     for name, value in list(results.items())[:_PREVIEWS]:
-        if value.size and everything:
+        if value.size and (everything or isinstance(value, Texture)):
             from workbench.ui.views.pictures import show
 
             show(value, name)
