@@ -11,7 +11,8 @@ from workbench.core.launch import Launch, Source
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.kernels.base import BaseKernel
 from workbench.tools.bench import compare, peaks, sampling, timing
-from workbench.tools.tune import tuner
+from workbench.tools.check.report import Report
+from workbench.tools.tune import safety, tuner
 
 PEAKS = peaks.Peaks(gb_per_s=100.0, gflop_per_s=1000.0, launch=10e-6)
 
@@ -87,6 +88,7 @@ def fake(monkeypatch):
     made = Bench()
     monkeypatch.setattr("os.getloadavg", lambda: (0, 0, 0))
     monkeypatch.setattr(sampling, "clock", lambda: made.now)
+    monkeypatch.setattr(safety, "check", lambda call, sample: Report("", (), None, {}))
     monkeypatch.setattr(timing, "peaks", lambda *_: PEAKS)
     monkeypatch.setattr(compare, "launch_cost", lambda *_: PEAKS.launch)
     return made

@@ -30,7 +30,7 @@ from workbench.tools.tune.space import Config, describe, label
 FORMAT, VERSION = "metal-workbench tuning", 2
 MAX_FILE_BYTES = 1 << 28
 
-_SHOWN = 5
+SHOWN = 5  # Rows in a table of the best.
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,8 +141,8 @@ class Tuning:
                 f"{self.name} on {self.device}: the best is {describe(self.best)}",
                 *(f"Warning: {warning}" for warning in self.warnings),
                 facts,
-                *aligned(self._table(_SHOWN)),
-                *(f"Rejected {describe(t.config)}: {t.rejected}" for t in rejected[:_SHOWN]),
+                *aligned(self._table(SHOWN)),
+                *(f"Rejected {describe(t.config)}: {t.rejected}" for t in rejected[:SHOWN]),
                 *self._notes(),
             ]
         )

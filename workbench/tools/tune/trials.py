@@ -14,6 +14,8 @@ from workbench.engines.base import Engine, Staged
 from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchError
 from workbench.tools.bench import sampling, staging
 from workbench.tools.reference import as_numpy, matches
+from workbench.tools.tune.safety import Safety
+from workbench.tools.tune.space import Point
 
 FIRST_TIMEOUT = 10.0  # Seconds, until a configuration has been right.
 LEAST_TIMEOUT = 2.0
@@ -34,7 +36,7 @@ class Trials:
         self._kernel, self._args = kernel, args
         self._reference, self._verify = settings["reference"], settings["verify"]
         self._tolerances = settings["rtol"], settings["atol"]
-        self._fresh = settings["fresh"]
+        self._fresh, self.safety = settings["fresh"], Safety(settings["check"])
         matches(0.0, 0.0, *self._tolerances)
         if not callable(self._verify or len):
             raise LaunchError("verify must be a function that takes the results, by name.")
@@ -70,8 +72,8 @@ class Trials:
             InPlace(b.name, b.view(self._copies[b.storage]), b.dtype, b.writable) for b in buffers
         )
 
-    def check(self, call: Call) -> float:
-        """Run once, and return the seconds. The first that runs may become the reference."""
+    def check(self, call: Call, point: Point) -> float:
+        """Run once, and return the seconds. The first that runs safely may become the reference."""
         launch = call.launch
         results, seconds, unwritten = staging.first_run(_cleared(call, self._outputs))
         if unwritten:
@@ -79,6 +81,7 @@ class Trials:
         if self._verify and not self._verify(results):
             raise Rejected("wrong: verify= did not accept its results.")
         if self._reference is None and not self._verify:
+            self.check_safety(call, point)
             self._reference = results or None
         elif self._reference is not None:
             if len(results) > 1 and not (launch.body or isinstance(self._reference, _SEVERAL)):
@@ -94,15 +97,18 @@ class Trials:
         self._quickest = max(min(seconds, self._quickest or seconds), 1e-9)
         return seconds
 
+    def check_safety(self, call: Call, point: Point) -> None:
+        if fault := self.safety.fault(point, call):
+            raise Rejected(fault)
+
     def stage(self, call: Call) -> Staged:
         staged = staging.stage(call, self._fresh)
         self.wall_time = staged.wall_time
         return staged
 
-    def run(self, options: Mapping[str, Any], best: float | None) -> sampling.Samples:
+    def run(self, call: Call, point: Point, best: float | None) -> sampling.Samples:
         """Check it, then take a few samples, or fewer as soon as it is plainly slow."""
-        call = self.call(options)
-        cold = self.check(call)
+        cold = self.check(call, point)
         if best and cold > max(10 * best, 0.3):
             return (cold,)
         with closing(self.stage(call)) as staged:

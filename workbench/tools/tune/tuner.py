@@ -31,7 +31,7 @@ from workbench.tools import progress
 from workbench.tools.bench import sampling, staging
 from workbench.tools.bench.timing import busy, noise, positive
 from workbench.tools.tune.configured import Configured
-from workbench.tools.tune.result import Trial, Tuning, load_tuning
+from workbench.tools.tune.result import SHOWN, Trial, Tuning, load_tuning
 from workbench.tools.tune.search import Search
 from workbench.tools.tune.space import Point, Space, describe
 from workbench.tools.tune.trials import Trials
@@ -55,9 +55,9 @@ def tune(kernel: Bindable, args: tuple, options: Mapping[str, Any]) -> Tuning:
     try:
         with progress.bars[-1](f"Tuning {tuner.name}") as tuner.report:
             tuner.search()
-            tuner.finals()
+            tuner.decide()
     except LaunchError as error:
-        if hint := did_you_mean(error.unknown, _SETTINGS.split()):
+        if hint := did_you_mean(error.unknown, [*_SETTINGS.split(), "check"]):
             raise LaunchError(f"unknown option {error.unknown!r}.{hint}") from None
         raise
     except KeyboardInterrupt:
@@ -79,6 +79,7 @@ class _Tuner:
     def __init__(self, kernel: Bindable, args: tuple, options: dict[str, Any]) -> None:
         self._start = sampling.clock()
         settings = {name: options.pop(name, None) for name in _SETTINGS.split()}
+        settings["check"] = _takes_check(kernel, args, options)
         self._space = Space(settings["space"], settings["constraints"])
         self._budget = positive(settings["budget"], "budget", endless=True) or math.inf
         most = positive(settings["max_trials"], "max_trials", endless=True)
@@ -115,7 +116,8 @@ class _Tuner:
                     with self.trials.rejecting(partial(self._reject, point)):
                         job.result()
                         best = next((self._done[p].median for p in self.right()), None)
-                        samples = self.trials.run(self._options(point), best)
+                        call = self.trials.call(self._options(point))
+                        samples = self.trials.run(call, point, best)
                         self._done[point] = Trial(self._space.config(point), samples)
                     self._show("timing")
                     if self._must_stop():
@@ -124,7 +126,32 @@ class _Tuner:
             compiling.interrupt()
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def finals(self) -> None:
+    def decide(self) -> None:
+        """Hold finals until their winner is safe."""
+        while self._winner is None or not self._is_safe(self._winner):
+            self._winner = None
+            self._check_leaders()
+            self._finals()
+            if self._winner is None:
+                return
+
+    def _check_leaders(self) -> None:
+        """The fastest few, and the first. Once time is up, only those that could be the best."""
+        while self.right():
+            leaders = *self.right()[: SHOWN if self._left() > 0 else 1], self._first()
+            due = next(filter(self.trials.safety.is_due, leaders), None)
+            if due is None:
+                return
+            self._is_safe(due)
+
+    def _is_safe(self, point: Point) -> bool:
+        if self.trials.safety.is_due(point):
+            self._show("checking the leaders", done=1.0)
+            with self.trials.rejecting(partial(self._reject, point)):
+                self.trials.check_safety(self.trials.call(self._options(point)), point)
+        return not self._done[point].rejected
+
+    def _finals(self) -> None:
         """Time the leaders again, in turns: the search timed each briefly, at another moment."""
         field: list[Point] = []
         for _ in range(_MAX_HEATS):
@@ -149,7 +176,7 @@ class _Tuner:
         if not (right := self.right()):
             raise self._failure()
         first, winner = self._first(), self._winner
-        if winner is None:  # There was no race, so only a wide gap counts.
+        if winner is None or winner not in right:  # There was no race, so only a wide gap counts.
             winner = min(right, key=lambda point: median(self._done[point].samples))
             if _IN_REACH * median(self._done[winner].samples) > min(self._done[first].samples):
                 winner = first
@@ -168,6 +195,7 @@ class _Tuner:
             *launch.warnings,
             *self._unused(launch),
             *self.trials.warnings,
+            *self.trials.safety.warnings(winner),
             *engine.slowdowns(),
             *self._cautions,
             *losses,
@@ -257,7 +285,7 @@ class _Tuner:
         for point in field:
             with self.trials.rejecting(partial(self._reject, point)):
                 call = self.trials.call(self._options(point))
-                self.trials.check(call)  # A race in a kernel need not show every time.
+                self.trials.check(call, point)  # A race in a kernel need not show every time.
                 stages[point] = partial(self.trials.stage, call)
         self._winner = None
         while stages:
@@ -306,7 +334,7 @@ class _Tuner:
         self._done = {p: replace(t, finalist=False, tied=False) for p, t in found.items()}
         self._resumed = len(found)
         with self.trials.rejecting(partial(self._reject, first)):
-            self.trials.check(call)  # It was the reference, if none is given.
+            self.trials.check(call, first)  # It was the reference, if none is given.
 
     def _show(self, doing: str, done: float | None = None) -> None:
         total, right = min(self._space.size, self._most + self._resumed), self.right()
@@ -337,7 +365,21 @@ class _Tuner:
             for reason, count in reasons.most_common(5)
         ]
         head = f"every configuration of {self.name} that was tried was rejected."
+        if self.trials.safety.rejected:
+            lines.append("If the checker's errors do no harm, give check=False.")
         return LaunchError("\n".join([head, *lines]))
+
+
+def _takes_check(kernel: Bindable, args: tuple, options: dict[str, Any]) -> bool:
+    """Takes ``check=`` out of the options, unless it names one of the kernel's arguments."""
+    if "check" not in options:
+        return True
+    with suppress(WorkbenchError):
+        if "check" in kernel._inputs(args, options):
+            return True
+    if not isinstance(options["check"], int | None):
+        return True
+    return options.pop("check") not in (False, 0)
 
 
 def _place(engine: Engine) -> str:

@@ -1,6 +1,7 @@
 """`k.verify` and `wb.verify`: checks their settings, runs the search, and gathers its result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from workbench.calls import launch_rules as rules
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable, returned
-from workbench.calls.options import NAMES, merged
+from workbench.calls.options import NAMES, Options, merged
 from workbench.calls.values import shown, to_array
 from workbench.core.dtypes import name_of
 from workbench.errors import LaunchError, did_you_mean
@@ -30,19 +31,13 @@ from workbench.tracing.recording import settle
 SETTINGS = "reference", "assume", "seed", "budget", "rtol", "atol"
 
 
-def verify_kernel(kernel: Bindable, args: tuple, given: Mapping[str, Any]) -> Verification:
+def verify_kernel(kernel: Bindable, args: tuple, given: Options) -> Verification:
     """``given`` holds settings, launch options and arguments by name."""
     options = {name: value for name, value in given.items() if name in NAMES}
     named = {name: value for name, value in given.items() if name not in NAMES}
-    settings = {name: named.pop(name) for name in SETTINGS if name in named}
     every = merged(kernel._defaults, options)
-    try:
-        inputs = kernel._inputs(args, every | named)
-    except LaunchError as error:
-        if hint := did_you_mean(error.unknown, SETTINGS):
-            raise LaunchError(f"unknown option {error.unknown!r}.{hint}") from None
-        raise
-    args = (*args, *(named[name] for name in list(inputs)[len(args) :]))
+    inputs = _inputs(kernel, args, every, named)
+    args = (*args, *(named.pop(name) for name in list(inputs)[len(args) :]))
     if body := kernel._bind(*args, **options).with_threads().body:
         # Only MLX's arrays keep their strides.
         kept = (*rules.NUMBERS, *(Buffer, np.ndarray)[: 1 + body.contiguous])
@@ -62,7 +57,21 @@ def verify_kernel(kernel: Bindable, args: tuple, given: Mapping[str, Any]) -> Ve
     def call(*others: Any) -> Any:
         return returned(kernel._bind(*others, **held).run())
 
-    return verify(Subject(kernel.name, call, list(inputs), fixed, spelled), args, **settings)
+    return verify(Subject(kernel.name, call, list(inputs), fixed, spelled), args, **named)
+
+
+def _inputs(kernel: Bindable, args: tuple, options: Options, named: Options) -> dict[str, Any]:
+    """An argument that has a setting's name, such as ``seed``, still goes by that name."""
+    rest = {name: value for name, value in named.items() if name not in SETTINGS}
+    try:
+        return kernel._inputs(args, {**options, **rest})
+    except LaunchError as error:
+        if hint := did_you_mean(error.unknown, SETTINGS):
+            raise LaunchError(f"unknown option {error.unknown!r}.{hint}") from None
+        for name in named.keys() - rest.keys():
+            with suppress(LaunchError):
+                return kernel._inputs(args, {**options, **rest, name: named[name]})
+        raise
 
 
 def verify(
