@@ -227,4 +227,4 @@ def test_every_kind_of_value():
     assert trace.values("m") == [[[1, 2, 3], [4, 5, 6]]]
     assert trace.values("never") == trace.values("blank") == []
     assert (y == 9).all() and not tally.any()
-    assert "// y[11] = 0.099976, mine = 0.099976" in repr(trace)
+    assert "// mine = 0.099976, y[11] = 0.099976" in repr(trace)

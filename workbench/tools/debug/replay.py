@@ -101,6 +101,9 @@ class Replay:
     def data(self, index: int) -> np.ndarray:
         return self._data[self._ends[index] - self._events["size"][index] : self._ends[index]]
 
+    def type_of(self, variable: int) -> Type:
+        return self.types[self.variables[variable].type]
+
     def in_scope(self, span: Span) -> dict[str, int]:
         """The variables by name, in the order of the text. One hides an earlier of its name."""
         found: dict[str, int] = {}
@@ -110,7 +113,7 @@ class Replay:
 
     def value(self, number: int, depth: int, end: int, moment: int) -> Any:
         """Of the chosen thread's variable before the event ``end``. None if none of it is set."""
-        type, thread = self.types[self.variables[number].type], self.recording.thread
+        type, thread = self.type_of(number), self.recording.thread
 
         def region(lane: int) -> Region:
             history = self._history(lane, number, depth).before(self._end(lane, end, moment))
@@ -146,18 +149,20 @@ class Replay:
         while first and self.spans[first - 1].depth > span.depth:
             first -= 1
         changed: dict[int, Region] = {}
-        texts: list[Iterator[str]] = []
+        accesses = []
         for index in range(self.spans[first].start, span.end):
             event = self.event(index)
             if event.kind == Kind.ASSIGN and event.depth == span.depth:
                 if event.number not in changed:
-                    name, type, *_ = self.variables[event.number]
-                    region = changed[event.number] = Region.unset(self.types[type].size)
-                    texts.append(self.decoder.parts(name, self.types[type], region))
+                    changed[event.number] = Region.unset(self.type_of(event.number).size)
                 changed[event.number].put(event.offset, self.data(index))
             elif index >= span.start and event.kind in (Kind.WRITE, Kind.STRAY):
-                texts.append(self._access(event, self.data(index)))
-        parts = chain.from_iterable(texts)
+                accesses.append(self._access(event, self.data(index)))
+        assigned = (
+            self.decoder.parts(self.variables[number].name, self.type_of(number), region)
+            for number, region in changed.items()
+        )
+        parts = chain(*assigned, *accesses)
         shown = list(islice(parts, SHOWN_PARTS + 1))
         return ", ".join(shown[:SHOWN_PARTS] + ["…"] * (len(shown) > SHOWN_PARTS))
 
@@ -228,9 +233,7 @@ class Replay:
             own = self._events[start:end]
             is_its = (own["number"] == number) & (own["depth"] == depth)
             events = np.flatnonzero(is_its & np.isin(own["kind"], _OF_VARIABLES)) + start
-            self._histories[key] = History(
-                self, events, self.types[self.variables[number].type].size
-            )
+            self._histories[key] = History(self, events, self.type_of(number).size)
         return self._histories[key]
 
     def _end(self, thread: int, end: int | None, moment: int) -> int:

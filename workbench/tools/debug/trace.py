@@ -52,6 +52,12 @@ class Line(NamedTuple):
     text: str
     runs: int | None  # None if it has no code of its own.
     values: str  # What its last run assigned and wrote.
+    padding: str = ""  # That lines the values up.
+
+    @property
+    def margin(self) -> str:
+        runs = "" if self.runs in (None, 1) else f"{self.runs}×" if self.runs else "-"
+        return f"{self.number:4} {runs:>6} | "
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,11 +98,9 @@ class Trace:
         parts = [f"debug of {self.name}: {self._summary()}", *self.notes]
         for file, lines in (listings := self._listings()).items():
             parts += [file] * (len(listings) > 1)
-            width = min(60, max((len(line.text) for line in lines if line.values), default=0))
-            for number, text, runs, values in lines:
-                count = "" if runs is None or runs == 1 else f"{runs}×" if runs else "-"
-                row = f"{number:4} {count:>6} | {text:{width}}" + f"  // {values}" * bool(values)
-                parts.append(row.rstrip())
+            for line in lines:
+                values = line.values and f"{line.padding}// {line.values}"
+                parts.append(f"{line.margin}{line.text}{values}".rstrip())
         return "\n".join(parts)
 
     def _summary(self) -> str:
@@ -127,10 +131,11 @@ class Trace:
             ][:room]
             if ran and shown:
                 room -= len(shown)
-                listings[file] = [
+                rows = [
                     self._line(n, lines[n - 1], runs.get((file, n), []), n in codeless)
                     for n in shown
                 ]
+                listings[file] = _aligned(rows)
         return listings
 
     def _line(self, number: int, text: str, steps: list[int], is_codeless: bool) -> Line:
@@ -142,3 +147,8 @@ class Trace:
             n == 0 or spans[n - 1].depth <= spans[n].depth or spans[n].mark.is_entry for n in steps
         )
         return Line(number, text, runs, self._replay.effects(steps[-1]))
+
+
+def _aligned(lines: list[Line]) -> list[Line]:
+    width = min(56, max((len(line.text) for line in lines if line.values), default=0))
+    return [line._replace(padding=" " * max(2, width + 2 - len(line.text))) for line in lines]

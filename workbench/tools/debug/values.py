@@ -78,7 +78,8 @@ class Decoder:
         if value is None:
             return UNSET
         if type.kind == "pointer":
-            return f"&{value.buffer}[{value.index}]" if value.buffer else "nowhere"
+            nowhere = "elsewhere" if value.index else "nullptr"
+            return f"&{value.buffer}[{value.index}]" if value.buffer else nowhere
         if type.kind == "struct":
             texts = (
                 f"{f.name}: {self.text(self.types[f.type], value[f.name])}" for f in type.fields
@@ -90,7 +91,7 @@ class Decoder:
                 inside
             )
         if type.kind in ("float", "bfloat"):
-            return str(np.float32(value)) if type.size == 4 else str(float(f"{value:.5g}"))
+            return str(float(str(np.float32(value)) if type.size == 4 else f"{value:.5g}"))
         return str(value).lower()
 
     def parts(self, name: str, type: Type, region: Region, at: int = 0) -> Iterator[str]:

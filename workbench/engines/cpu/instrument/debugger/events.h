@@ -4,7 +4,18 @@
 namespace {
 
 // As in listeners.py, which says what the fields mean for each kind.
-enum Kind : unsigned char { step, mark, barrier, declare, assign, refresh, forget, read, write, stray };
+enum Kind : unsigned char {
+  step,
+  mark,
+  barrier,
+  declare,
+  assign,
+  refresh,
+  forget,
+  read,
+  write,
+  stray
+};
 struct Event {
   Kind kind;
   unsigned char depth;

@@ -48,7 +48,7 @@ struct Binding : Span {
 
 struct Thread {
   Log log;
-  unsigned line, depth;  // A line of 0 ends the step.
+  unsigned line, depth;                // A line of 0 ends the step.
   unsigned top, bases[max_depth + 1];  // Of `bindings`, in all and for each call.
   Binding bindings[max_bindings];
 }* threads;
@@ -106,8 +106,13 @@ void update(Kind kind, const Binding& binding, const Span& span, unsigned index,
   for (unsigned from = 0, to; from < part.size; from = to) {
     bool is_set = !stamps || stamps[from];
     for (to = stamps ? from : part.size; to < part.size && !!stamps[to] == is_set;) ++to;
-    Event event = {kind, (unsigned char)binding.depth, 0, binding.variable,
-                   start - binding.offset + from, to - from, site};
+    Event event = {kind,
+                   (unsigned char)binding.depth,
+                   0,
+                   binding.variable,
+                   start - binding.offset + from,
+                   to - from,
+                   site};
     if (!is_set) event.kind = forget, event.other = event.size, event.size = 0;
     add(threads[index], event, bytes_at(part, index) + from);
   }
@@ -142,8 +147,13 @@ void note_read(const Span& span, unsigned index) {
     Stamp stamp = stamps ? stamps[from] : 0;
     for (to = stamps ? from : span.size; to < span.size && stamps[to] == stamp;) ++to;
     summary.depends |= object.space == device && stamps && !stamp;
-    Event event = {read, stamps && !stamp && starts_unset(object), (unsigned short)span.object,
-                   stamp >> step_bits, span.offset + from, to - from, stamp & last_step};
+    Event event = {read,
+                   stamps && !stamp && starts_unset(object),
+                   (unsigned short)span.object,
+                   stamp >> step_bits,
+                   span.offset + from,
+                   to - from,
+                   stamp & last_step};
     add(threads[index], event, bytes_at(span, index) + from);
   }
   if (stamps) update_variables(refresh, span, index, 0);
@@ -179,7 +189,8 @@ char* access(Pointer root, Pointer pointer, size_t size, unsigned site, unsigned
   unsigned number = object_of(root), index = running_thread();
   const Object& object = objects[number];
   long offset = number ? offset_in(number, pointer) : pointer;
-  bool good = number ? object.holds(offset, size) && (object.writable || !stores) : is_address(root);
+  bool good =
+      number ? object.holds(offset, size) && (object.writable || !stores) : is_address(root);
   if (stores && good && number == options->sought_object &&
       size_t(offset) < options->sought_offset + options->sought_size &&
       options->sought_offset < offset + size) {
