@@ -10,7 +10,7 @@ from workbench.engines.listeners import Fault
 from workbench.tools.check.findings import Finding
 from workbench.tools.check.wording import expression, number
 from workbench.ui.views import html
-from workbench.ui.views.html import Html, tag
+from workbench.ui.views.html import Html, tag, unless_sanitised
 
 _LEFT, _WIDTH = 170, 600  # Of the labels, and of what is beside them.
 _MAX_ELEMENTS, _MAX_THREADS = 8, 3
@@ -162,4 +162,4 @@ def _picture(parts: Sequence[Html], width: int, height: int) -> Html:
         "svg", *parts, width=width + 2, height=height, role="img", aria_label="See the text above"
     )
     # Its style sheet shows it. A viewer that strips styles and SVG would leave a jumble of labels.
-    return tag("div", svg, cls="wb-scroll wb-picture", hidden="hidden")
+    return unless_sanitised(svg, cls="wb-scroll wb-picture", hidden="hidden")

@@ -1,11 +1,14 @@
 """The parts that every output is built from.
 
 Each function escapes the text that it is given, unless that is already `Html`.
+
+A sanitised export keeps only div, span, b, i, code, pre, table, tr, td and lists, with their
+classes, and prints any other tag as text. So those others go inside `unless_sanitised`.
 """
 
 import html
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -49,6 +52,15 @@ def tag(name: str, /, *children: object, cls: str = "", **attributes: object) ->
     return Html(f"<{name}{text}>{join(children)}</{name}>")
 
 
+def unless_sanitised(*children: object, cls: str = "", **attributes: object) -> Html:
+    """Hidden by the export's own style sheet, unless ``cls`` or a style overrules that."""
+    return tag("div", *children, cls=f"lm-Widget lm-mod-hidden {cls}".rstrip(), **attributes)
+
+
+def style(*names: str) -> Html:
+    return unless_sanitised(tag("style", Html(css(*names))))
+
+
 @cache
 def css(*names: str) -> str:
     """The named files of ``static/``, without their comments and spacing."""
@@ -77,12 +89,14 @@ def card(
         *body,
         cls=f"wb wb-card wb-{tone}",
     )
-    return join([tag("style", Html(css("base.css", *styles))), frame])
+    return join([style("base.css", *styles), frame])
 
 
 def facts(pairs: Mapping[str, object]) -> Html:
     """Labelled values in a row that wraps."""
-    cells = (tag("div", tag("small", label), " ", value) for label, value in pairs.items())
+    cells = (
+        tag("div", tag("span", label, cls="wb-label"), " ", value) for label, value in pairs.items()
+    )
     return tag("div", *cells, cls="wb-facts")
 
 
@@ -100,14 +114,21 @@ def table(
     """The columns whose indices are in ``numbers`` align to the right."""
     right = set(numbers)
 
-    def row(name: str, cells: Sequence[object]) -> Html:
+    def row(cells: Sequence[object]) -> Html:
         return tag(
-            "tr", *(tag(name, c, cls="wb-number" * (i in right)) for i, c in enumerate(cells))
+            "tr", *(tag("td", c, cls="wb-number" * (i in right)) for i, c in enumerate(cells))
         )
 
-    body = tag("tbody", *(row("td", cells) for cells in rows))
-    top = tag("thead", row("th", head)) if head else None
-    return tag("div", tag("table", top, body), cls="wb-scroll")
+    top = _heading(head, right) if head else None
+    return tag("div", tag("table", top, *map(row, rows)), cls="wb-scroll")
+
+
+def _heading(names: Sequence[object], right: Container[int]) -> Html:
+    cells = (
+        tag("td", name, cls="wb-muted" + " wb-number" * (i in right), role="columnheader")
+        for i, name in enumerate(names)
+    )
+    return tag("tr", *cells)
 
 
 class Mark(NamedTuple):
@@ -115,7 +136,7 @@ class Mark(NamedTuple):
 
     tone: Tone | None = "error"  # None leaves the line unshaded.
     cells: Sequence[object] = ()  # Shown to the right of the code.
-    heat: float | None = None  # 0 to 1: shades the line by that much, and gives it no sign.
+    heat: float | None = None  # 0 to 1: shades the line by that much.
 
 
 def listing(
@@ -126,17 +147,18 @@ def listing(
     With ``context``, only that many lines show on each side of a mark.
     """
     lines = highlight(source)
-    shown = [number for number, line in enumerate(lines, 1) if number > 1 or line.strip()]
+    first = next((number for number, line in enumerate(lines, 1) if line.strip()), 1)
+    shown = list(range(first, len(lines) + 1))
     if context is not None:
         near = {number + d for number in marks for d in range(-context, context + 1)}
         shown = [number for number in shown if number in near]
     width = max([len(head), *(len(mark.cells) for mark in marks.values())])
-    rows = [tag("tr", *(tag("th", c, cls="wb-number") for c in ("", "", *head)))] if head else []
+    rows = [_heading(("", "", *head), range(2 + width))] if head else []
     for previous, number in zip([None, *shown], shown, strict=False):
         if previous and previous != number - 1:
             rows.append(tag("tr", tag("td", "⋮", cls="wb-number wb-muted")))
         tone, cells, heat = marks.get(number, Mark(None))
-        sign = _SIGNS[tone] if tone and heat is None else ""
+        sign = _SIGNS[tone] if tone else ""
         padded = [*cells, *[""] * (width - len(cells))]
         rows.append(
             tag(
@@ -156,7 +178,7 @@ def highlight(source: str) -> list[Html]:
     from pygments.lexers.c_cpp import CppLexer
     from pygments.token import Comment, Keyword, Name, Number, String
 
-    styles = [
+    looks = [
         (Comment.Preproc, "macro"),
         (Comment.PreprocFile, "string"),
         (Comment, "comment"),
@@ -168,11 +190,11 @@ def highlight(source: str) -> list[Html]:
     for kind, text in CppLexer(stripnl=False).get_tokens(source):
         if kind in Name and _METAL_WORDS.fullmatch(text):
             kind = Keyword
-        style = next((style for parent, style in styles if kind in parent), None)
+        look = next((look for parent, look in looks if kind in parent), None)
         for index, piece in enumerate(text.split("\n")):
             if index:
                 lines.append([])
-            lines[-1].append(tag("span", piece, cls=f"wb-{style}") if style and piece else piece)
+            lines[-1].append(tag("span", piece, cls=f"wb-{look}") if look and piece else piece)
     return [join(line) for line in lines[:-1]]
 
 

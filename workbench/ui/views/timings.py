@@ -44,7 +44,7 @@ def progress_bar(title: str) -> Iterator[progress.Report]:
 def show_timing(timing: "Timing") -> None:
     place = f"on {timing.device} ({timing.device.name})"
     body = html.facts(timing._facts()), html.tag("div", timing.verdict)
-    _show(timing, timing.name, place, f"bound by {timing.bound}", body, timing.notes)
+    _show(timing, timing.name, place, timing._status(), body, timing.notes)
     if timing.nbytes and not timing._skips_work:
         plots.roofline(timing).show(f"Roofline of {timing.name}")
 
@@ -66,12 +66,11 @@ def show_tuning(result: "Tuning") -> None:
     if reasons:
         listed = [
             (first + f" and {len(more)} more" * bool(more), reason)
-            for reason, (first, *more) in list(reasons.items())[: 4 * _ROWS]
+            for reason, (first, *more) in list(reasons.items())[:_ROWS]
         ]
-        summary = html.tag("summary", "Why trials were rejected")
-        body.append(
-            html.tag("details", summary, html.table((), listed), open="open" * (len(listed) <= 4))
-        )
+        body.append(html.table(("rejected", "why"), listed))
+        if rest := len(reasons) - len(listed):
+            body.append(html.muted(f"{rest} more reasons are in .trials."))
     _show(result, result.name, f"tuned on {result.device}", "", body, result._notes())
     plots.tuning(result).show(f"Plot of the trials of {result.name}")
 
