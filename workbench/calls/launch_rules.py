@@ -13,6 +13,7 @@ from workbench.calls.fitted import CellSize, Shapes, Tuned, misfit
 from workbench.calls.options import Options, is_function
 from workbench.calls.values import is_record, is_struct, pixels_of, shown, to_array, to_ints
 from workbench.core.dtypes import BY_NAME, name_of
+from workbench.core.spelling import spelt
 from workbench.errors import LaunchError, did_you_mean
 
 BY_KEY = ("defines", "template", "constants")  # A rule may name their entries.
@@ -263,7 +264,8 @@ class Scope:
         if name in self.given:
             return self._entry(name)
         if name == "threadgroup":
-            raise LaunchError(f"the rule for {what} takes threadgroup, so give threadgroup= too.")
+            option = spelt("threadgroup=")
+            raise LaunchError(f"the rule for {what} takes threadgroup, so give {option} too.")
         known = [*self.inputs, *self.given]
         raise LaunchError(
             f"the rule for {what} takes {name!r}, which is no input, define or template argument."

@@ -15,6 +15,7 @@ from workbench.calls.fitted import Tuned
 from workbench.calls.values import MAX_INT, shown, to_dtype, to_ints
 from workbench.core.dtypes import BY_NAME
 from workbench.core.launch import MAX_THREADGROUP_BYTES, MAX_THREADS, SIMD_WIDTH, Constants, Size
+from workbench.core.spelling import spelt
 from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.signature import literal
 
@@ -159,7 +160,9 @@ def folders(include: Any) -> list[str]:
     found = []
     for folder in include:
         if not (isinstance(folder, str | os.PathLike) and Path(folder).expanduser().is_dir()):
-            raise LaunchError(f"include= takes folders, and {shown(str(folder))} is not one.")
+            raise LaunchError(
+                f"{spelt('include=')} takes folders, and {shown(str(folder))} is not one."
+            )
         found.append(str(Path(folder).expanduser().absolute()))
     return found
 
@@ -177,13 +180,13 @@ def defines(value: Any) -> tuple[tuple[str, str], ...]:
 
 
 def template(value: Any) -> dict[str, Any]:
-    result = {}
+    result, other = {}, spelt("defines=", "-D")
     for name, item in _entries(value, "template"):
         what = f"template argument {name!r}"
         if isinstance(item, float):
-            raise LaunchError(f"{what} must be a dtype, an int or a bool. Put floats in defines=.")
+            raise LaunchError(f"{what} must be a dtype, an int or a bool. Put floats in {other}.")
         if isinstance(item, int) and not -MAX_INT - 1 <= item <= MAX_INT:
-            raise LaunchError(f"{what} is {shown(item)}, which an int cannot hold. Use defines=.")
+            raise LaunchError(f"{what} is {shown(item)}, which an int cannot hold. Use {other}.")
         result[name] = item if isinstance(item, int) else to_dtype(item, what)
     return result
 
@@ -239,15 +242,18 @@ def geometry(
             )
     if groups is not None:
         if grid is not None:
-            raise LaunchError("give grid= (threads) or groups= (threadgroups), not both.")
+            raise LaunchError(f"give {_grid_or_groups()}, not both.")
         if group is None:
-            raise LaunchError("groups= needs threadgroup=, the number of threads in each group.")
+            raise LaunchError(
+                f"{spelt('groups=')} needs {spelt('threadgroup=')}, the number of threads in each"
+                " group."
+            )
         x, y, z = _size(groups, "groups", zero=empty)
         threads = x * group[0], y * group[1], z * group[2]
     elif grid is not None:
         threads = _size(grid, "grid", zero=empty)
     elif default is None:
-        raise LaunchError("a whole-file kernel needs grid= (threads) or groups= (threadgroups).")
+        raise LaunchError(f"a whole-file kernel needs {_grid_or_groups()}.")
     else:
         threads = default, 1, 1
     if max(threads) > MAX_INT or math.prod(threads) > MAX_GRID:
@@ -264,10 +270,14 @@ def geometry(
     if grid is not None and (x, y, z) != group and math.prod(threads) < largest:
         warnings = (
             f"the grid {threads} is smaller than the threadgroup {group}, so only"
-            f" {math.prod(threads)} threads run. grid= counts threads: to count threadgroups,"
-            f" write groups={shown(grid)}.",
+            f" {math.prod(threads)} threads run. {spelt('grid=')} counts threads: to count"
+            f" threadgroups, write {spelt(f'groups={shown(grid)}')}.",
         )
     return threads, (x, y, z), warnings
+
+
+def _grid_or_groups() -> str:
+    return f"{spelt('grid=')} (threads) or {spelt('groups=')} (threadgroups)"
 
 
 def default_threadgroup(grid: Size) -> Size:

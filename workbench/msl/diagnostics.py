@@ -96,7 +96,8 @@ def error_from(found: Diagnostic, source: Source, log: str) -> CompileError:
     context = [note.message for note in found.notes]
     own = line_of(source, file, line) if file and line else None
     message = hints.reword(found.message)
-    hint = hints.hint(message, source, own or "", context)
+    marked = place.seen[slice(*place.span)] if place.span else ""
+    hint = hints.hint(message, source, own or "", context, marked)
     at = column(source, file, line, place.seen, place.span) if file and line else None
     given = dict(source.texts).get(file or "")
     return CompileError(message, file, line, shown, hint, log, given, at)

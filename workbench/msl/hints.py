@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from workbench.core.launch import Source
+from workbench.msl import habits
 
 ONLY_ON_A_MAC = "Only a Mac has them. The file's other kernels still run here."
 LESS_THREADGROUP_MEMORY = "Use a smaller tile, or half in place of float."
@@ -12,36 +13,6 @@ _SMALL_INPUTS = (
     "MLX passes an input of fewer than 8 elements as `constant`, and a larger one as `device`."
     " Make the pointer's type a template parameter or `auto`, so that it takes both."
 )
-_FROM_CUDA = {
-    "threadIdx": "thread_position_in_threadgroup",
-    "blockIdx": "threadgroup_position_in_grid",
-    "blockDim": "threads_per_threadgroup",
-    "gridDim": "threadgroups_per_grid",
-    "warpSize": "threads_per_simdgroup",
-    "__syncthreads": "threadgroup_barrier(mem_flags::mem_threadgroup)",
-    "__syncwarp": "simdgroup_barrier(mem_flags::mem_none)",
-    "__shared__": "threadgroup",
-    "__global__": "kernel",
-    "__shfl_sync": "simd_shuffle",
-    "__shfl_down_sync": "simd_shuffle_down",
-    "__shfl_xor_sync": "simd_shuffle_xor",
-    "atomicAdd": "atomic_fetch_add_explicit(&x, value, memory_order_relaxed)",
-}
-_FROM_ELSEWHERE = {  # Functions of C, GLSL and HLSL.
-    "cbrt": "sign(x) * pow(abs(x), 1.0f / 3)",
-    "degrees": "x * (180 / M_PI_F)",
-    "expm1": "exp(x) - 1",
-    "frac": "fract",
-    "hypot": "length(float2(x, y))",
-    "inversesqrt": "rsqrt",
-    "lerp": "mix",
-    "log1p": "log(1 + x)",
-    "mad": "fma",
-    "memcpy": "a loop",
-    "mod": "x - y * floor(x / y), or fmod",
-    "radians": "x * (M_PI_F / 180)",
-}
-_C_MATHS = re.compile(r"(exp2?|log(?:2|10)?|r?sqrt|pow|a?(?:sin|cos|tan)h?|fabs|fm(?:ax|in|a))f")
 _UNKNOWN = re.compile(
     r"""(?:undeclared identifier|unknown type name) '(\w+)'|identifier "(\w+)" is"""
 )
@@ -156,22 +127,19 @@ _ADVICE = [
         "An array is a plain pointer here. Its sizes are in NAME_shape[0], NAME_shape[1], ...,"
         " for an input; threads_per_grid.x is the size of the grid.",
     ),
-    (
-        r"subscripted value is not an array|indirection requires pointer",
-        "A scalar input is a value, not an array: use it with no index.",
-    ),
+    ("indirection requires pointer", "A scalar input is a value, not a pointer: drop the *."),
     (
         r"'(cmath|cstd\w+|math\.h|std\w+\.h|algorithm|vector|iostream)' file not found",
         "Metal has no C or C++ library. Use <metal_stdlib>.",
     ),
-    (r"file not found|No such file", "Name its folder in include=[...]."),
+    (r"file not found|No such file", "Name its folder in --include (include=)."),
     (r"#include nested", "The files include each other. Give each a `#pragma once`."),
     (
         rf"(?:conversion|convert|initialize|assign|invalid operands).*{_VECTOR}.*{_VECTOR}",
         "Metal does not convert between vector types by itself. Write it out, as in float4(v).",
     ),
     (
-        r"subscript is not an integer|no viable conversion from 'uint3'|overloaded operator\[",
+        r"no viable conversion from '(const )?uint3'",
         "A position has three components. Take one, as in thread_position_in_grid.x.",
     ),
     (r"instantiation (?:depth )?exceeded|recursive template", "A template recurses without end."),
@@ -192,8 +160,12 @@ def reword(message: str) -> str:
     return message
 
 
-def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()) -> str:
-    """Advice on ``message``, which is about the user's ``line``; or "" if there is none."""
+def hint(
+    message: str, source: Source, line: str = "", notes: Sequence[str] = (), marked: str = ""
+) -> str:
+    """Advice on ``message``, which is about ``marked`` in the user's ``line``; or "" for none."""
+    if advice := habits.for_kernel_head(line + "{") or habits.for_operator(message, line, marked):
+        return advice
     said = " ".join([message, *notes])
     if message.endswith("to a bfloat"):
         value = re.search(r"(?<![=!<>])=(?!=)\s*([^;]+);", line)
@@ -202,7 +174,7 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
         cast = f"{'T' if is_t else 'bfloat'}({value[1] if value else '...'})"
         return f"Metal does not narrow to bfloat by itself. Write {cast}."
     if (match := _UNKNOWN.search(message)) and "memory_order_" not in message:
-        return _for_unknown(match[1] or match[2], message, source)
+        return habits.for_unknown(match[1] or match[2], message, source, line)
     if match := re.search(r"on an object in (\w+) memory", message):
         return f"Write `{match[1]}` after the method's parameters, or call it on a local copy."
     if "may not be qualified" in message or "cannot be device or constant" in message:
@@ -229,40 +201,12 @@ def hint(message: str, source: Source, line: str = "", notes: Sequence[str] = ()
             "A pointer or reference keeps its address space. Declare both in the same one, or"
             " make the type a template parameter."
         )
-    if re.search("redefinition of|cannot be redeclared|deleted (member )?function", message):
+    is_function = re.search(rf"\b{re.escape(marked)}\s*\(.*\b(device|constant|thread\w*) ", line)
+    if re.search("cannot be redeclared|deleted (member )?function", message) or (
+        message.startswith("redefinition of") and is_function
+    ):
         return (
             "Off a Mac, a call cannot always choose among overloads that differ only in address"
             " space. If that is the cause, give them different names."
         )
     return next((advice for pattern, advice in _ADVICE if re.search(pattern, message)), "")
-
-
-def _for_unknown(name: str, message: str, source: Source) -> str:
-    if name in _FROM_CUDA:
-        return f"That is CUDA's. In Metal, write {_FROM_CUDA[name]}."
-    if re.fullmatch(r"M_\w+(?<!_F)", name):
-        return f"Metal's constants name their type. Write {name}_F."
-    if name in _FROM_ELSEWHERE:
-        return f"Metal has no {name}. Write {_FROM_ELSEWHERE[name]}."
-    if name in ("erf", "erff"):
-        return 'Metal has no erf. MLX has one: #include "mlx/backend/metal/kernels/erf.h".'
-    if name.startswith("mem_"):
-        return f"Write mem_flags::{name}."
-    if re.fullmatch(r"atomic_(load|store|exchange|fetch_[a-z]+)", name):
-        return f"Write {name}_explicit, with memory_order_relaxed as its last argument."
-    if name == "printf":
-        return "Only the CPU engine has printf. On a Mac, write os_log_default.log(...)."
-    if name == "std":
-        return "Metal has no std. Its functions are in metal::, as in metal::max."
-    if match := _C_MATHS.fullmatch(name.lstrip("_")):
-        return f"Metal's maths functions are overloaded. Write {match[1]}."
-    if "did you mean 'metal::" in message:
-        return "Add `using namespace metal;` after `#include <metal_stdlib>`."
-    if not source.preamble:
-        return f"If it is a macro, give it as -D {name}=... (defines=)." * name.isupper()
-    if name.endswith(("_shape", "_strides", "_ndim")):
-        return "Only an input with at least one dimension has a _shape, _strides and _ndim."
-    return (
-        f"If {name} is an array or a number of yours, list it with -i (inputs=) or -o (outputs=)."
-        f" A constant can be given as -D {name}=... (defines=)."
-    )

@@ -19,8 +19,8 @@ def add():
 def test_a_kernel_ties_with_itself(fake, noise):
     fake.noise, kernel = noise, fake.kernel(1e-3)
     results = [wb.compare(kernel, kernel, budget=0.03) for _ in range(40)]
-    assert {result.verdict for result in results} == {"k and k (2) tie within the noise."}
-    assert results[0].winner is None
+    assert {result.winner for result in results} == {None}
+    assert "k and k (2) tie within the noise." in {result.verdict for result in results}
 
 
 def test_a_tenth_wins_on_a_quiet_machine_and_ties_on_a_noisy_one(fake):
@@ -134,3 +134,19 @@ def test_rules_are_told_from_functions_of_the_size():
     ]
     result = wb.compare(candidates, sizes=[(3, 5), (9, 4)], inputs=mx.random.normal, budget=0.001)
     assert result.agree and not result.warnings
+
+
+def test_a_wide_gap_that_a_launch_would_close_is_no_tie(fake):
+    def function():
+        fake.now += 5e-6
+
+    result = wb.compare({"k": fake.kernel(2.5e-8), "f": function})
+    assert "fastest, but uncertain" in repr(result) and "200× as long, but uncertain" in repr(
+        result
+    )
+    assert "tie" not in repr(result) and result.winner is None
+
+
+def test_none_is_fastest_when_they_disagree(fake):
+    result = wb.compare(fake.kernel(1e-3), fake.kernel(2e-3, "other", value=lambda _: 2.0))
+    assert "disagrees" in repr(result) and "fastest" not in repr(result)

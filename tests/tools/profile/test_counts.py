@@ -193,3 +193,36 @@ def test_recursion_is_refused_by_name():
     kernel = body("out[i] = depth(i);", header="int depth(int n) { return n ? depth(n - 1) : 0; }")
     with pytest.raises(wb.CompileError, match="a profile cannot follow recursion"):
         kernel.profile(mx.ones(32))
+
+
+@pytest.mark.parametrize("side", [16, 32])
+@pytest.mark.parametrize("tile", ["tile[SIDE][ROW]", "flat[SIDE * ROW]"])
+def test_padding_as_advised_ends_the_advice(side, tile):
+    place = "tile[{}][{}]" if tile.startswith("tile") else "flat[{} * ROW + {}]"
+    kernel = body(
+        f"""threadgroup float {tile};
+        uint2 at = thread_position_in_threadgroup.xy;
+        {place.format("at.y", "at.x")} = x[at.y * SIDE + at.x];
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        out[at.y * SIDE + at.x] = {place.format("at.x", "at.y")};"""
+    ).with_options(grid=(side, side), threadgroup=(side, side))
+
+    def profile(row):
+        return kernel.profile(mx.ones(side * side), defines={"SIDE": side, "ROW": row})
+
+    (advice,) = profile(side).advice
+    assert f"Pad each row from {side} elements to {side + 1}" in advice
+    assert (profile(side + 1).advice, profile(side + 1)._advised) == ((), set())
+
+
+def test_a_strided_reduction_is_not_told_to_pad():
+    kernel = body(
+        """threadgroup float s[512];
+        s[4 * i] = x[i];
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        out[i] = s[i];"""
+    )
+    (advice,) = kernel.profile(mx.ones(128)).advice
+    assert advice.endswith(
+        "4-way bank conflict. Let neighbouring threads touch neighbouring elements."
+    )

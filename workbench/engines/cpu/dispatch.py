@@ -23,7 +23,7 @@ MAX_LIBRARIES = 64
 _SHORT_GUARDS = (
     "address space is limited here, so the CPU engine's guards are smaller than usual: a write more"
     " than {} outside a buffer may change another buffer, with no KernelFault. Raise `ulimit -v`"
-    " to unlimited, or look for such writes with `check`."
+    " to unlimited, or look for such writes with --check (k.check)."
 )
 
 

@@ -8,7 +8,7 @@ from workbench.engines.worker import arena
 _HEAD = struct.Struct("iiqII")  # `Report` in memory.h.
 _TEXT_BYTES = 64 << 10
 _BUFFER, _THREADGROUP, _STACK, _ELSEWHERE = range(1, 5)
-_ADVICE = " Run it with `check` to find the line."
+_ADVICE = " To find the line, use --check (k.check)."
 
 
 class WorkerLog:

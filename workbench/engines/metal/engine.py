@@ -11,6 +11,7 @@ import mlx.core as mx
 from workbench.core.arguments import Storage
 from workbench.core.launch import DEVICE_LIMITS, Constants, Launch, Parameter, Source
 from workbench.core.members import DataType
+from workbench.core.spelling import spelt
 from workbench.core.textures import TextureLayout
 from workbench.engines.base import Device, Engine, Staged, Usage
 from workbench.engines.metal import lazy
@@ -57,7 +58,7 @@ class MetalEngine(Engine):
 
     def run(self, launch: Launch) -> list[mx.array]:
         if launch.timeout is not None:
-            message = "a Mac's GPU cannot be stopped, so timeout= has no effect on it."
+            message = f"a Mac's GPU cannot be stopped, so {spelt('timeout=')} has no effect on it."
             warnings.warn(message, WorkbenchWarning, stacklevel=4)
         if not (obstacle := lazy.obstacle(launch)):
             return self._lazy.run(launch)

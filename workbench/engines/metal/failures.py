@@ -3,6 +3,7 @@
 import re
 
 from workbench.core.launch import Launch, Source
+from workbench.core.spelling import spelt
 from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchError
 from workbench.msl.diagnostics import compile_error
 from workbench.msl.hints import LESS_THREADGROUP_MEMORY
@@ -30,7 +31,7 @@ def from_mlx(error: Exception, launch: Launch) -> WorkbenchError | None:
     if "math mode `relaxed`" in text:
         return no_relaxed_math()
     if "Only supports the GPU" in text:
-        return LaunchError(f"stream= must be a stream of the GPU, not {launch.stream}.")
+        return LaunchError(f"{spelt('stream=')} must be a stream of the GPU, not {launch.stream}.")
     return None
 
 
@@ -61,7 +62,7 @@ def too_many_threads(launch: Launch, limit: int) -> LaunchError:
     x, y, z = launch.threadgroup
     return LaunchError(
         f"a threadgroup of {x * y * z} threads is too large for {launch.name}: this GPU allows it"
-        f" {limit}. The limit falls when a kernel needs many registers. Use a smaller threadgroup=."
+        f" {limit}. The limit falls when a kernel needs many registers. Use a smaller threadgroup."
     )
 
 

@@ -80,7 +80,7 @@ def time_cell(
     if own := sum(event.duration for event in launches if not event.details.get("enqueued")):
         remarks.append(
             f"In the first run, the workbench's kernels took {units.seconds(own)}. The rest is"
-            " Python, MLX and copies: k.bench times a kernel alone."
+            " Python, MLX and copies: %%metal --bench, or k.bench, times a kernel alone."
         )
     if not once:
         with cell.undone(), quiet():

@@ -35,17 +35,12 @@ class Entry(sampling.Sampled):
     mismatch: str | None = None  # How its results differ from the first candidate's.
     slowdown: float = 1.0  # Its time over the fastest's.
     tied: bool = False  # Whether it and another cannot be told apart as the fastest.
+    _standing: str = ""
 
     def __repr__(self) -> str:
         at = "" if self.size is None else f" at {self.size}"
-        return f"<{self.name}{at}: {units.seconds(self.median)}, {self._standing()}>"
-
-    def _standing(self) -> str:
-        if self.mismatch:
-            return "disagrees"
-        if self.slowdown == 1 and not self.tied:
-            return "fastest"
-        return sampling.standing(self.slowdown, self.tied)
+        standing = self._standing and f", {self._standing}"
+        return f"<{self.name}{at}: {units.seconds(self.median)}{standing}>"
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,6 +79,8 @@ class Comparison:
         for size, entries in self._by_size().items():
             tied = " and ".join(entry.name for entry in entries if entry.tied)
             outcome = f"{tied} tie within the noise" if tied else f"{self.winners[size]} is fastest"
+            if _is_in_doubt(entries):
+                outcome = f"{tied} differ, but noise or the cost of a launch may explain it"
             sizes.setdefault(outcome, []).append(str(size))
         if len(sizes) == 1:
             return f"{next(iter(sizes))}{' at every size' * (len(self.winners) > 1)}."
@@ -109,7 +106,7 @@ class Comparison:
         rows = [("size", "", "median", "spread", "clock", "")]
         for e in self.entries:
             time = units.seconds(e.median), percent(e.spread), clock_name(e.wall_time)
-            rows.append((str(e.size), e.name, *time, e._standing()))
+            rows.append((str(e.size), e.name, *time, e._standing))
         return [row[self.entries[0].size is None :] for row in rows]
 
 
@@ -312,7 +309,22 @@ def _ranked(
         return not (entry.mismatch or sampling.beats(ours, entry.samples))
 
     level = [entry.name for entry in entries if is_level(entry)]
-    return [
+    entries = [
         replace(e, slowdown=e.median / fastest.median, tied=len(level) > 1 and e.name in level)
         for e in entries
     ]
+    return [replace(entry, _standing=_standing(entry, entries)) for entry in entries]
+
+
+def _standing(entry: Entry, entries: Sequence[Entry]) -> str:
+    if any(other.mismatch for other in entries):  # Either side may be the wrong one.
+        return "disagrees" if entry.mismatch else ""
+    in_doubt = _is_in_doubt(entries)
+    if entry.slowdown == 1 and (in_doubt or not entry.tied):
+        return "fastest" + ", but uncertain" * in_doubt
+    return sampling.standing(entry.slowdown, entry.tied)
+
+
+def _is_in_doubt(entries: Sequence[Entry]) -> bool:
+    """Whether there is a gap too wide to call a tie, and yet no proof of it."""
+    return any(entry.tied and entry.slowdown >= sampling.WIDE for entry in entries)

@@ -14,13 +14,13 @@ BUDGET = 0.3  # Seconds of samples for each thing timed, unless it is too slow f
 FEWEST, MOST = 7, 200
 NOISY = 0.1  # A wider `spread` than this deserves a word.
 MARGIN = 0.03  # Where code and data happen to lie moves a time by this much, run after run.
+WIDE = 1.15  # A ratio of times that is not called a tie.
 
 _BATCH_SECONDS = {False: 1e-3, True: 1e-2}  # By `wall_time`: a wait costs some 0.2 ms.
 _MOST_REPEATS = 2000
 _WARM_SECONDS = 0.02  # An idle GPU takes about this long to raise its clock.
 _DOUBT = 0.001  # The chance, on each side, that `ratio`'s interval misses.
 _SITTINGS = 4
-_WIDE = 1.15
 
 Samples = tuple[float, ...]
 clock = time.perf_counter
@@ -68,9 +68,9 @@ def beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
 
 def standing(slowdown: float, tied: bool) -> str:
     """How one stands to the fastest. A wide gap that the noise hides is not called a tie."""
-    if tied and slowdown < _WIDE:
+    if tied and slowdown < WIDE:
         return "tie"
-    return f"{slowdown:.2f}× as long" + ", but uncertain" * tied
+    return f"{slowdown:,.{2 if slowdown < 10 else 0}f}× as long" + ", but uncertain" * tied
 
 
 class Sampler:
@@ -158,4 +158,4 @@ def race(stages: Sequence[Callable[[], Staged]], budget: float, legs: int = 1) -
 
 def _is_settled(samples: Sequence[Sequence[float]]) -> bool:
     fastest = min(samples, key=median)
-    return all(beats(fastest, other) or ratio(other, fastest)[1] < _WIDE for other in samples)
+    return all(beats(fastest, other) or ratio(other, fastest)[1] < WIDE for other in samples)

@@ -14,6 +14,7 @@ from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.values import is_record, to_array
 from workbench.core.launch import Launch
+from workbench.core.spelling import spelt
 from workbench.engines.base import Staged
 from workbench.tools.bench import sampling
 from workbench.tools.reference import as_numpy
@@ -124,7 +125,7 @@ def first_run(call: Call) -> tuple[dict[str, mx.array], float, str]:
         if count := np.count_nonzero(unset):
             problem = (
                 f"it leaves {count:,} of the {unset.size:,} elements of {name!r} unwritten, or"
-                " reads them first. If that is meant, give init=."
+                f" reads them first. If that is meant, give {spelt('init=')}."
             )
             return results, seconds, problem
     return results, seconds, ""

@@ -3,15 +3,15 @@
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Literal
 
 from workbench.calls.call import Call
 from workbench.calls.values import shown
-from workbench.core import units
+from workbench.core import spelling, units
 from workbench.engines.base import Device
 from workbench.errors import LaunchError, WorkbenchWarning
 from workbench.tools.bench import sampling, staging
@@ -35,6 +35,7 @@ class Timing(sampling.Sampled):
     warnings: tuple[str, ...] = ()  # Why the time may not be that of the work that was meant.
     _remarks: tuple[str, ...] = ()
     _skips_work: bool = False  # Whether it probably skips its work, so that rates would flatter it.
+    _flags: Collection[str] = field(default_factory=spelling.flags.get)  # It may be shown later.
 
     @property
     def gb_per_s(self) -> float:
@@ -47,7 +48,7 @@ class Timing(sampling.Sampled):
     @property
     def bound(self) -> Literal["memory", "arithmetic", "launch"]:
         # A wall time holds the launch, and the device's own time does not.
-        if self.median < self.peaks.launch * (2 if self.wall_time else 1):
+        if self._is_idle or self.median < self.peaks.launch * (2 if self.wall_time else 1):
             return "launch"
         memory, arithmetic = self._shares()
         return "memory" if memory >= (arithmetic or _NEAR) else "arithmetic"
@@ -57,6 +58,8 @@ class Timing(sampling.Sampled):
         memory, arithmetic = self._shares()
         if self._skips_work:
             return "No verdict: this launch probably does not do the work that was meant."
+        if self._is_idle:
+            return "No verdict: it makes no MLX array and uses no Buffer, so this is Python's time."
         if self.bound == "launch":
             return (
                 "Bound by launch: the launch overhead dominates, at"
@@ -66,10 +69,11 @@ class Timing(sampling.Sampled):
         if self.bound == "arithmetic" and not arithmetic:
             return (
                 f"Probably bound by arithmetic: it moves its arrays at {percent(memory)} of the"
-                " speed of a copy. Give flops= to place it on the roofline."
+                f" speed of a copy. Give {self._spelt('flops=')} to place it on the roofline."
             )
         share, of = max((memory, "the speed of a copy"), (arithmetic, "peak multiply-adds"))
-        far = " That is far below the roof: k.profile shows any traffic that is wasted."
+        profile = self._spelt("k.profile", "--profile")
+        far = f" That is far below the roof: {profile} shows any traffic that a kernel wastes."
         return f"Bound by {self.bound}, at {percent(share)} of {of}." + far * (share < _NEAR)
 
     @property
@@ -82,12 +86,13 @@ class Timing(sampling.Sampled):
         if memory > _ABOVE:
             notes.append(
                 "That is faster than a copy: the kernel reads more than it writes, its arrays stay"
-                " in a cache between runs, or it touches only a part (nbytes= says how much)."
+                " in a cache between runs, or it touches only a part"
+                f" ({self._spelt('nbytes=')} says how much)."
             )
         if arithmetic > _ABOVE:
             notes.append(
                 "That is above the peak for float32 multiply-adds. Half precision and matrix"
-                " units can be; otherwise check flops=."
+                f" units can be; otherwise check {self._spelt('flops=')}."
             )
         return tuple(notes)
 
@@ -96,6 +101,20 @@ class Timing(sampling.Sampled):
         cautions = [f"Warning: {warning}" for warning in self.warnings]
         head = f"{self.name} on {self.device} ({self.device.name})"
         return "\n".join([head, *cautions, facts, self.verdict, *self.notes])
+
+    @property
+    def _is_idle(self) -> bool:
+        return not (self.nbytes or self.flops)
+
+    def _status(self) -> str:
+        if self._is_idle:
+            return ""
+        is_guess = self.bound == "arithmetic" and not self.flops
+        return "probably " * is_guess + f"bound by {self.bound}"
+
+    def _spelt(self, python: str, flag: str = "") -> str:
+        with spelling.with_flags(self._flags):
+            return spelling.spelt(python, flag)
 
     def _shares(self) -> tuple[float, float]:
         arithmetic = (self.gflop_per_s or 0) / self.peaks.gflop_per_s

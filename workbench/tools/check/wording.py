@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from workbench.core.launch import Launch, thread_name
+from workbench.core.spelling import spelt
 from workbench.core.textures import TextureLayout
 from workbench.core.units import counted
 from workbench.engines.listeners import Fault, Object, Site
@@ -240,7 +241,7 @@ class Words:
         )
         return message, " ".join(text[0].upper() + text[1:] for text in self.launch.warnings) or (
             "They hold garbage on a GPU. Check that the grid, which counts threads, covers the"
-            " output, or pass init= (init_value= to MLX)."
+            f" output, or pass {spelt('init= (init_value= to MLX)', '--init')}."
         )
 
     def assertion(self) -> tuple[str, str]:

@@ -1,18 +1,19 @@
 """`k.profile`: counts each line's memory traffic, as a model of a SIMD group would make it."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from workbench.calls.call import Call
 from workbench.core.launch import SIMD_WIDTH, Size
+from workbench.core.spelling import spelt
 from workbench.core.textures import SamplerState, TextureSizes
-from workbench.engines.listeners import Count, Object, Profiler
+from workbench.engines.listeners import Count, Frame, Object, Profiler
 from workbench.errors import LaunchError, did_you_mean
 from workbench.tools.check.report import texts_of
+from workbench.tools.profile import banks
 
 LINE_BYTES = 128
 MODEL = "Counts from a model (32 lanes, 128-byte lines, 32 banks of 4 bytes), not Apple's timings."
@@ -69,6 +70,7 @@ class Profile:
     groups_run: int
     _counts: Sequence[Count] = field(default=())
     _texts: Mapping[str, str] = field(default_factory=dict)
+    _advised: Collection[Frame] = ()  # The lines that have advice.
 
     @property
     def sampled(self) -> bool:
@@ -110,7 +112,7 @@ class Profile:
     def _notes(self) -> list[str]:
         sample = (
             f"Sampled: scaled up from {self.groups_run:,} of {self.groups:,} threadgroups."
-            " Pass sample=False to run them all."
+            f" Pass {spelt('sample=False', '--no-sample')} to run them all."
         )
         return [MODEL, sample] if self.sampled else [MODEL]
 
@@ -139,9 +141,10 @@ def profile(call: Call, sample: bool = True) -> Profile:
         file: _Lines({n: _line(found) for n, found in sorted(places.get(file, {}).items())})
         for file in texts
     }
-    ranked = sorted(_advice(counts, main), key=lambda advice: -advice[0])
-    advice = tuple(dict.fromkeys(text for _, text in ranked))[:_MAX_ADVICE]
-    facts = math.prod(launch.groups), groups_run, counts, texts
+    ranked = sorted(_advice(counts, main, math.prod(launch.threadgroup)), key=lambda a: -a.saving)
+    advice = tuple(dict.fromkeys(each.text for each in ranked))[:_MAX_ADVICE]
+    advised = {frame for each in ranked for count in each.counts for frame in count.site.frames}
+    facts = math.prod(launch.groups), groups_run, counts, texts, advised
     return Profile(launch.name, files[main], files, _line(counts), advice, *facts)
 
 
@@ -178,32 +181,54 @@ def _direction(count: Count) -> str:
     return "read" if count.site.action.endswith("read") else "write"
 
 
-def _advice(counts: Sequence[Count], main: str) -> Iterator[tuple[float, str]]:
-    """Each with what it would save, in lines of device memory."""
+class _Advice(NamedTuple):
+    saving: float  # In lines of device memory.
+    text: str
+    counts: Sequence[Count]  # The accesses that it is about.
+
+
+def _advice(counts: Sequence[Count], main: str, width: int) -> Iterator[_Advice]:
     accesses = [(count, count.object) for count in counts if count.object and count.site.frames]
     least = sum(count.requests for count, _ in accesses) / 50  # Less is not worth a word.
-    reads: Counter[Object] = Counter()
+    reads: dict[Object, list[Count]] = {}
     for count, item in accesses:
         file, line = count.site.frames[0]
         where = f"Line {line}" if file == main else f"Line {line} of {Path(file).name}"
         does = f"{where} {_direction(count)}s `{item.name}`"
         needed = max(count.requests, count.used / LINE_BYTES)
         wasteful = item.space == "device" and count.lines > max(1.5 * needed, needed + least)
-        if wasteful and count.stride != count.bytes // count.lanes:
-            yield count.lines - needed, f"{does} {_uncoalesced(count)}"
-        elif count.conflicts > least:
-            cure = f"Pad each row by one element, or {_NEIGHBOURS}."
-            yield count.conflicts / 4, f"{does} with a {count.worst}-way bank conflict. {cure}"
+        if wasteful and not _is_dense(count):
+            yield _Advice(count.lines - needed, f"{does} {_uncoalesced(count)}", [count])
+        elif count.conflicts > least and (cure := _unconflicted(count, item, counts, width)):
+            text = f"{does} with a {count.worst}-way bank conflict. {cure}"
+            yield _Advice(count.conflicts / 4, text, [count])
         elif (lanes := count.lanes / count.requests) < 16 and count.requests > 10 * least:
             cure = "Give the work to neighbouring threads, in groups of a multiple of 32."
-            yield count.requests / 8, f"{does} with {lanes:.0f} of 32 lanes active. {cure}"
+            text = f"{does} with {lanes:.0f} of 32 lanes active. {cure}"
+            yield _Advice(count.requests / 8, text, [count])
         if item.space == "device" and count.site.action == "read":
-            reads[item] += count.used
-    for item, used in reads.items():
-        if used >= 16 * item.size > 128 * LINE_BYTES:
+            reads.setdefault(item, []).append(count)
+    for item, found in reads.items():
+        if (used := sum(count.used for count in found)) >= 16 * item.size > 128 * LINE_BYTES:
             fact = f"SIMD groups read as much as all of `{item.name}` {used // item.size:,} times."
             cure = "Keep what is used again in a threadgroup tile, or in local variables."
-            yield (used - item.size) / LINE_BYTES / 4, f"{fact} {cure}"
+            yield _Advice((used - item.size) / LINE_BYTES / 4, f"{fact} {cure}", found)
+
+
+def _is_dense(count: Count) -> bool:
+    """Whether neighbouring threads already touch neighbouring elements."""
+    return abs(count.stride or 0) == count.bytes // count.lanes
+
+
+def _unconflicted(count: Count, item: Object, counts: Sequence[Count], width: int) -> str:
+    """The cure for a bank conflict, or "" if it is as good as it gets."""
+    found = banks.padding(count, item, counts, width)
+    if found and found.pad:
+        left = f", which leaves it {found.worst}-way at worst" * (found.worst > 1)
+        return f"Pad each row from {found.row} elements to {found.row + found.pad}{left}."
+    if _is_dense(count) or (found and found.worst <= 2):
+        return ""
+    return f"{_NEIGHBOURS.capitalize()}."
 
 
 def _uncoalesced(count: Count) -> str:

@@ -14,7 +14,7 @@ from workbench.engines import engine_for
 from workbench.errors import CompileError, LaunchError, did_you_mean
 from workbench.kernels import body, file
 from workbench.kernels.base import BaseKernel
-from workbench.msl import tokens
+from workbench.msl import habits, tokens
 from workbench.tools.tune.space import Space, with_config
 from workbench.ui.magics import flags
 from workbench.ui.magics.flag_rules import SIZES, FlagRules, fitted
@@ -116,6 +116,8 @@ class Cell:
         return with_config(values, self._first)
 
     def _body(self) -> tuple[dict[str, BaseKernel], BaseKernel]:
+        if advice := habits.for_kernel_head(self.source):
+            raise CompileError("this cell defines a function, but no kernel.", hint=advice)
         if flag := self.given.has(_FILE_FLAGS):
             raise LaunchError(f"{flag} is for a whole file, but this cell has no `kernel void`.")
         if not self.line.outputs:

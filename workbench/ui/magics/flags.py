@@ -111,8 +111,10 @@ FLAGS = {
     "--assume": Flag("EXPR", "What --verify may take to be true of the inputs."),
     "--debug": Flag("[EXPR]", "Step through this thread. Alone, through the first to go wrong."),
     "--profile": Flag("", "Count each line's memory traffic."),
+    "--no-sample": Flag("", "With --profile, run every threadgroup of a large launch."),
     "--bench": Flag("", "Time the kernel."),
     "--flops": Flag("EXPR", "The operations in one launch, for --bench."),
+    "--nbytes": Flag("EXPR", "The bytes that one launch reads and writes, for --bench."),
     "--tune": Flag("EXPR", "Search this dict of lists, and use the best configuration."),
     "--budget": Flag("EXPR", "Seconds for --tune, or else for --verify and --bench."),
     "--resume": Flag("[EXPR]", "Go on from this tuning or its file. Alone, from NAME.tuning."),
@@ -139,6 +141,8 @@ _NEEDS = {
     "--rtol": "--ref",
     "--atol": "--ref",
     "--flops": "--bench",
+    "--nbytes": "--bench",
+    "--no-sample": "--profile",
     "--no-gputrace": "--capture",
     "--budget": "--tune or --verify or --bench",
     "--verify": "--ref",
@@ -242,16 +246,26 @@ def blamed(flag: str, text: str, namespace: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except SyntaxError as error:
-        raise LaunchError(
-            f"{flag} {text}: this is not a Python expression ({error.msg})."
-        ) from None
+        message = f"{flag} {text}: this is not a Python expression ({error.msg})."
+        raise LaunchError(message + _with_commas(flag, text)) from None
     except Exception as error:
         if isinstance(error, NameError) and error.name and error.name in names_in(text):
             known = [name for name in (*namespace, *dir(builtins)) if not name.startswith("_")]
             advice = did_you_mean(error.name, known) or " Run the cell that defines it first."
+            if f"--{error.name}" in FLAGS and re.search(rf"\s-{error.name}\b", text):
+                advice = f" For the flag, write --{error.name}."
             message = f"{flag}: there is no variable {error.name!r}.{advice}"
             raise LaunchError(message, unknown=error.name) from None
         raise LaunchError(f"{flag} {text} raised {type(error).__name__}: {error}") from error
+
+
+def _with_commas(flag: str, text: str) -> str:
+    """Advice, if the text is values with spaces between them, or an x."""
+    parts = _items(re.sub(r"(?<=\d)[x×](?=\d)", " ", text))
+    is_size = flag in ("--grid", "--groups", "--threadgroup", "--shape", "--debug")
+    if is_size and parts[1:] and all(re.fullmatch(r"\w.*[\w)\]]|\w", part) for part in parts):
+        return f" Write {flag} {', '.join(parts)}."
+    return ""
 
 
 def names_in(text: str) -> set[str]:

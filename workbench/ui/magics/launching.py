@@ -106,9 +106,9 @@ class Launching:
     def _measure(self, call: Call, is_safe: bool) -> None:
         given = self._given
         if given.has("--profile"):
-            display(profile(call))
+            display(profile(call, sample=not given.has("--no-sample")))
         if given.has("--bench") and is_safe:
-            display(bench(call, **given.values("flops"), **self._budget()))
+            display(bench(call, **given.values("flops", "nbytes"), **self._budget()))
 
     def _verify(self) -> object:
         if not self._given.has("--verify"):

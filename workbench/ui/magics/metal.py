@@ -7,6 +7,7 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
+from workbench.core import spelling
 from workbench.ui.magics import flags
 
 HELP = """Compile a Metal kernel, run it on the notebook's arrays, and show the result.
@@ -47,7 +48,8 @@ def metal(line: str, cell: str) -> None:
     from workbench.ui.magics.cell import Cell
 
     try:
-        Cell(get_ipython(), line, cell).run()
+        with spelling.with_flags(flags.FLAGS):
+            Cell(get_ipython(), line, cell).run()
     except KeyboardInterrupt as interrupt:
         # In place of a traceback, all of whose frames would be ours.
         said = ["KeyboardInterrupt: the cell was stopped."]
@@ -67,7 +69,15 @@ def register(shell: Any, undo: ExitStack) -> None:
 
 
 def _normalise(lines: list[str]) -> list[str]:
-    """IPython would not see the magic after a byte order mark, or before a tab."""
-    if lines and (start := re.match(r"\ufeff%%metal\b|%%metal(?=\t)", lines[0])):
-        return ["%%metal " + lines[0][start.end() :], *lines[1:]]
-    return lines
+    """IPython would not see the magic after a byte order mark, or before a tab.
+
+    It would also drop blank lines above the magic. They go below, so that lines keep their numbers.
+    """
+    blank = next((n for n, line in enumerate(lines) if line.strip("\ufeff \t\r\n")), 0)
+    start = re.match(r"\ufeff?(%%(?:metal|gpu_time|gpu_capture))\b\t?", "".join(lines[blank:][:1]))
+    if not start:
+        return lines
+    first = start[1] + " " * start[0].endswith("\t") + lines[blank][start.end() :]
+    lines = [first, *lines[blank + 1 :]]
+    end = next((n for n, line in enumerate(lines, 1) if not line.rstrip().endswith("\\")), 0)
+    return [*lines[:end], *["\n"] * blank, *lines[end:]] if lines[end:] else lines

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -9,6 +10,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 from IPython.utils.capture import capture_output
 
+from workbench.core import spelling
 from workbench.errors import CaptureError, LaunchError
 from workbench.monitor.lazy import LazyWork
 from workbench.tracing import recording
@@ -56,7 +58,7 @@ def gpu_capture(line: str, cell: str) -> Any:
     __tracebackhide__ = True
     shell: Any = get_ipython()
     words, given = GPU_CAPTURE.read(line)
-    name, code = " ".join(words).strip("\"'"), shell.transform_cell(cell)
+    name, code = " ".join(words).strip("\"'"), _python(shell, cell)
     run = _compiled(shell, code)
     with captured(shell, name, "--no-gputrace" not in dict(given), code):
         value = run()
@@ -75,6 +77,7 @@ def gpu_time(line: str, cell: str) -> Any:
     appending to a list, add up: --once runs it only once.
     """
     __tracebackhide__ = True
+    from workbench.tools.bench import dropped
     from workbench.tools.bench.cells import time_cell
 
     shell: Any = get_ipython()
@@ -88,11 +91,26 @@ def gpu_time(line: str, cell: str) -> Any:
     for flag, text in given:
         with flags.blamed(flag, text, shell.user_ns):
             settings[flag[2:]] = eval(text, shell.user_ns) if text else True
-    code = shell.transform_cell(cell)
-    return time_cell(_compiled(shell, code), shell.user_ns, code, capture_output, **settings)
+    code, watch = _python(shell, cell), dropped.Dropped()
+    run = _compiled(shell, code, watch)
+    hook = {dropped.HOOK: watch.note}
+    shell.push(hook, interactive=False)
+    try:
+        with spelling.with_flags(GPU_TIME.flags):
+            timing = time_cell(run, shell.user_ns, code, capture_output, **settings)
+    finally:
+        shell.drop_by_id(hook)
+    return replace(timing, warnings=(*timing.warnings, *watch.warnings()))
 
 
-def _compiled(shell: Any, code: str) -> Callable[[], Any]:
+def _python(shell: Any, cell: str) -> str:
+    """With the blank lines at its top, which IPython drops."""
+    return "\n" * cell[: len(cell) - len(cell.lstrip())].count("\n") + shell.transform_cell(cell)
+
+
+def _compiled(
+    shell: Any, code: str, rewrite: ast.NodeTransformer | None = None
+) -> Callable[[], Any]:
     """A function that runs a magic's Python cell, and returns its last expression's value."""
     __tracebackhide__ = True
     if shell.should_run_async(code, transformed_cell=code):
@@ -103,6 +121,7 @@ def _compiled(shell: Any, code: str) -> Callable[[], Any]:
     code = "\n" + code  # The magic is line 1.
     file = shell.compile.cache(code, shell.execution_count - 1)
     tree = shell.transform_ast(shell.compile.ast_parse(code, file))
+    tree = rewrite.visit(tree) if rewrite else tree
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     statements = shell.compile(tree, file, "exec")
     expression = last and shell.compile(ast.Expression(last.value), file, "eval")

@@ -38,14 +38,17 @@ def profile_card(profile: "Profile") -> Html:
     for file, lines in profile.files.items():
         if any(map(_cost, lines.values())) or lines is profile.lines:
             name = html.muted(file) if len(profile.files) > 1 else None
-            listing = _listing(profile._texts[file], lines, hottest)
+            advised = {line for other, line in profile._advised if other == file}
+            listing = _listing(profile._texts[file], lines, hottest, advised)
             listings.append(tag("div", name, listing, cls="wb-counts"))
     advice = [html.note(_with_code(text), tone="warning") for text in profile.advice]
     return html.card(
         profile.name,
         html.facts(facts),
         *listings,
-        html.muted("Shading shows traffic. ", " ".join(profile._notes())),
+        html.muted(
+            "Shading shows traffic, in orange where it can be cut. ", " ".join(profile._notes())
+        ),
         *advice or [html.note("Nothing stands out.", tone="ok")],
         subtitle="profiled on the CPU engine",
         status="sampled" if profile.sampled else "exact counts",
@@ -74,7 +77,7 @@ def _cells(line: "Line") -> dict[str, str]:
     return {**cells, "lanes": f"{line.active_lanes:.0%}"}
 
 
-def _listing(text: str, lines: Mapping[int, "Line"], hottest: float) -> Html:
+def _listing(text: str, lines: Mapping[int, "Line"], hottest: float, advised: set[int]) -> Html:
     long = text.count("\n") > _WHOLE_TEXT
     rows = {
         n: _cells(line) for n, line in lines.items() if not long or _cost(line) or line.barriers
@@ -82,10 +85,13 @@ def _listing(text: str, lines: Mapping[int, "Line"], hottest: float) -> Html:
     head = [
         name for name in next(iter(rows.values()), ()) if any(row[name] for row in rows.values())
     ]
-    marks = {
-        number: Mark("warning", [row[name] for name in head], _cost(lines[number]) / (hottest or 1))
-        for number, row in rows.items()
-    }
+    marks = {}
+    for number, row in rows.items():
+        cells, heat = [row[name] for name in head], _cost(lines[number]) / (hottest or 1)
+        if number in advised:
+            marks[number] = Mark("warning", cells, max(heat, 0.4))
+        else:
+            marks[number] = Mark("info", cells, heat / 2)
     return html.listing(text, marks, head, context=1 if long else None)
 
 

@@ -21,6 +21,7 @@ MAX_DOTS = 3000  # In a tuning's plot. The fastest trials are drawn.
 
 _BLUE, _ORANGE, *_, _GREY = COLORS
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 680, 270, 88, 28, 44
+_LETTER, _ROW = 6.2, 16  # The width of a letter and the height of a line, in pixels.
 _DASHES = ("solid", "dash", "dot")  # So that lines differ by more than colour.
 
 Ticks = Sequence[tuple[float, str]]
@@ -85,36 +86,47 @@ class Chart:
 
     def _svg(self) -> str:
         low, high, marks = self._heights()
-        floor, (start, end) = _HEIGHT - _BOTTOM, self.span
+        keys = self._keys()
+        drop = keys[-1][1] - keys[0][1]
+        top, floor, (start, end) = _TOP + drop, _HEIGHT - _BOTTOM + drop, self.span
 
         def x(value: float) -> int:
             return round(_LEFT + (_WIDTH - _LEFT - 16) * (value - start) / (end - start))
 
         def y(value: float) -> int:
-            return round(floor - (floor - _TOP) * (math.log10(value) - low) / (high - low))
+            return round(floor - (floor - top) * (math.log10(value) - low) / (high - low))
 
         grid = [f"M{_LEFT} {y(at)}H{x(end)}" for at, _ in marks]
-        grid += [f"M{x(at)} {_TOP}V{floor}" for at, _ in self.ticks]
+        grid += [f"M{x(at)} {top}V{floor}" for at, _ in self.ticks]
         parts = [tag("path", d="".join(grid), stroke="#888", stroke_opacity=0.2)]
         parts += [svg_text(words, _LEFT - 6, y(at) + 4, "end") for at, words in marks]
         parts += [svg_text(words, x(at), floor + 15) for at, words in self.ticks]
         parts += [svg_text(words, x(at), floor + 34) for at, words in self.titles]
-        key = _LEFT
-        for name, color, dots, size, line in self.series:
+        for (name, color, dots, size, line), (key, row) in zip(self.series, keys, strict=True):
             look = {"stroke": color, "fill": "none", "stroke_linecap": "round"}
             places = [f"{x(dot.x)} {y(dot.y)}" for dot in dots]
             if line:
                 dashes = {"dash": "7 5", "dot": "1 5"}.get(line)
-                path = f"M{key} 10h18M{'L'.join(places)}"
+                path = f"M{key} {row}h18M{'L'.join(places)}"
                 parts.append(tag("path", d=path, stroke_width=2, stroke_dasharray=dashes, **look))
             if size:  # A line of no length with round caps is the shortest way to write a dot.
-                path = "".join(f"M{at}h0" for at in dict.fromkeys([f"{key + 9} 10", *places]))
+                path = "".join(f"M{at}h0" for at in dict.fromkeys([f"{key + 9} {row}", *places]))
                 parts.append(tag("path", d=path, stroke_width=size, **look))
             if bars := [f"M{x(d.x)} {y(d.reach[0])}V{y(d.reach[1])}" for d in dots if d.reach]:
                 parts.append(tag("path", d="".join(bars), **look))
-            parts.append(svg_text(name, key + 24, 14, "start"))
-            key += 40 + round(5.8 * len(name))
-        return svg(parts, _WIDTH, _HEIGHT)
+            parts.append(svg_text(name, key + 24, row + 4, "start"))
+        return svg(parts, _WIDTH, _HEIGHT + drop)
+
+    def _keys(self) -> list[tuple[int, int]]:
+        """Where each series is named in the legend, which wraps."""
+        places, x, y = [], _LEFT, 10
+        for series in self.series:
+            width = 32 + round(_LETTER * len(series.name))
+            if x > _LEFT and x + width > _WIDTH:
+                x, y = _LEFT, y + _ROW
+            places.append((x, y))
+            x += width
+        return places
 
 
 def _trace(series: Series) -> dict[str, Any]:
@@ -155,7 +167,7 @@ def roofline(timing: "Timing") -> Chart:
         series.append(Series(timing.name, _BLUE, [dot(own, own * speed)], 11))
     else:
         ends = [dot(at, at * speed) for at in (left, max(min(right, ceiling / speed), 2 * left))]
-        series.append(Series(f"{timing.name}: on this line, by its flops=", _BLUE, ends, 0, "dash"))
+        series.append(Series(f"{timing.name}: somewhere on this line", _BLUE, ends, 0, "dash"))
     start, end = math.log10(left), math.log10(right)
     ticks = [(e, f"{10.0**e:g}") for e in range(math.ceil(start), math.floor(end) + 1)]
     return Chart(series, ticks, [((start + end) / 2, "FLOP for each byte")], (start, end), flops)
@@ -168,6 +180,9 @@ def comparison(result: "Comparison") -> Chart:
     places: list[float] = list(range(len(sizes) if sizes[1:] else len(names)))
     if sizes[1:] and all(type(size) in (int, float) and size > 0 for size in sizes):
         places = list(map(math.log10, sizes))
+    # Names that would overlap on the axis are numbered there, and spelt out in the legend.
+    crowded = not sizes[1:] and _LETTER * max(map(len, names)) * len(names) > _WIDTH - 2 * _LEFT
+    marks = [str(number) for number in range(1, len(names) + 1)] if crowded else names
     series = []
     for number, name in enumerate(names):
         dots = []
@@ -176,10 +191,11 @@ def comparison(result: "Comparison") -> Chart:
             at = places[sizes.index(entry.size) if sizes[1:] else number]
             dots.append(Dot(at, entry.median, repr(entry).strip("<>"), (low, high)))
         line = _DASHES[number % len(_DASHES)] if sizes[1:] else ""
-        series.append(Series(name, COLORS[number % len(COLORS)], sorted(dots), 8, line))
+        legend = f"{marks[number]}. {name}" if crowded else name
+        series.append(Series(legend, COLORS[number % len(COLORS)], sorted(dots), 8, line))
     margin = (max(places) - min(places)) / 20 if sizes[1:] else 0.5
     span = min(places) - margin, max(places) + margin
-    ticks = list(zip(places, map(label, sizes) if sizes[1:] else names, strict=True))
+    ticks = list(zip(places, map(label, sizes) if sizes[1:] else marks, strict=True))
     titles = [(sum(span) / 2, "size")] if sizes[1:] else []
     return Chart(series, ticks[:: len(ticks) // 12 + 1], titles, span, units.seconds)
 
