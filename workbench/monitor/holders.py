@@ -13,12 +13,19 @@ import mlx.core as mx
 
 from workbench.core.dtypes import name_of
 from workbench.errors import WorkbenchError
+from workbench.monitor.memory import pools
 from workbench.monitor.reach import Search
 
 CAVEAT = (
     "Sizes are logical: a lazy array takes no memory yet, and a slice may pin a larger array."
     " An array with several holders counts for each."
 )
+REMAINDER = (
+    "At least this much active memory has no name here. It may belong to the inputs of lazy arrays,"
+    " the rest of sliced ones, compiled functions, modules, or garbage that Python has yet to"
+    " collect."
+)
+_NEGLIGIBLE = 64 << 10  # MLX keeps a few small arrays of its own.
 _UNDERSCORES = ("_", "__", "___")
 _LAST_ERROR = ("last_exc", "last_type", "last_value", "last_traceback")
 
@@ -37,27 +44,37 @@ class Holder:
 
 
 class Holders(list[Holder]):
-    """The holders, largest first. It keeps no array alive itself."""
+    """The holders, largest first. It keeps no array alive itself.
 
-    def __init__(self, found: Iterable[Holder], namespace: Mapping[str, Any]) -> None:
+    ``remainder`` is the active memory, in bytes, beyond what all of them can account for.
+    """
+
+    def __init__(
+        self, found: Iterable[Holder], namespace: Mapping[str, Any], remainder: int = 0
+    ) -> None:
         super().__init__(found)
         self._namespace = namespace
+        self.remainder = remainder
 
     def release(self) -> list[str]:
         """Let go of the hidden holders, and return their names. Variables stay as they are."""
-        search, roots = Search(self._namespace), _roots(self._namespace)
-        hidden = {r.name: r.release for r in roots if r.release and _sizes(search, r)}
-        for release in hidden.values():
+        search = Search(self._namespace)
+        hidden = [r for r, sizes, _ in _held(search, self._namespace) if r.release and sizes]
+        releases = {root.name: root.release for root in hidden if root.release}
+        hidden.clear()
+        for release in releases.values():
             release()
         gc.collect()  # A traceback's frames lie in cycles.
-        return list(hidden)
+        return list(releases)
 
     def __repr__(self) -> str:
         rows = [
             f"{h.name:<24} {h.nbytes:>15,} bytes  {h.description}{' (hidden)' * h.hidden}"
             for h in self
         ]
-        return "\n".join([*rows, CAVEAT]) if rows else "Nothing holds an array."
+        if self.remainder:
+            rows.append(f"{'(remainder)':<24} {self.remainder:>15,} bytes  {REMAINDER}")
+        return "\n".join([*rows, *[CAVEAT] * bool(self)]) or "Nothing holds an array."
 
 
 class _Root(NamedTuple):
@@ -77,12 +94,7 @@ def holders(namespace: Mapping[str, Any] | None = None) -> Holders:
         raise WorkbenchError(
             f"holders takes a dict of variables, such as globals(), not {type(namespace).__name__}."
         )
-    search = Search(namespace)
-    held = [
-        (root, sizes, search.complete)
-        for root in _roots(namespace)
-        if (sizes := _sizes(search, root)) or not search.complete
-    ]
+    held = _held(Search(namespace), namespace)
     owners = Counter(key for _, sizes, _ in held for key in sizes)
     found = [
         Holder(
@@ -96,7 +108,10 @@ def holders(namespace: Mapping[str, Any] | None = None) -> Holders:
         )
         for root, sizes, complete in held
     ]
-    return Holders(sorted(found, key=lambda holder: -holder.nbytes), namespace)
+    named = {key: size for _, sizes, _ in held for key, size in sizes.items()}
+    remainder = sum(pool.active for pool in pools()) - sum(named.values())
+    found.sort(key=lambda holder: -holder.nbytes)
+    return Holders(found, namespace, remainder if remainder > _NEGLIGIBLE else 0)
 
 
 def variables(namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,6 +127,19 @@ def variables(namespace: Mapping[str, Any]) -> dict[str, Any]:
         if name != "__builtins__"
         and not any(name in known and known[name] is value for known in (injected, history))
     }
+
+
+def _held(search: Search, namespace: Mapping[str, Any]) -> list[tuple[_Root, dict[int, int], bool]]:
+    """Each root that may hold arrays, their sizes by identity, and whether that is all of them."""
+    held = [(root, _sizes(search, root), search.complete) for root in _roots(namespace)]
+    if _shell(namespace):
+        # IPython leaves each failed cell's frames in a cycle, which no name leads to.
+        tracebacks = [item for item in gc.get_objects() if type(item) is types.TracebackType]
+        root = _Root("earlier tracebacks", tracebacks, lambda: None)
+        named = {key for _, sizes, _ in held for key in sizes}
+        rest = {key: size for key, size in _sizes(search, root).items() if key not in named}
+        held.append((root, rest, True))
+    return [(root, sizes, complete) for root, sizes, complete in held if sizes or not complete]
 
 
 def _sizes(search: Search, root: _Root) -> dict[int, int]:
@@ -157,6 +185,7 @@ def _roots(namespace: Mapping[str, Any]) -> Iterator[_Root]:
     errors = [getattr(sys, name, None) for name in ("last_value", *_LAST_ERROR)]
     if shell:
         errors.append(getattr(shell.InteractiveTB, "tb", None))
+        errors.append(shell.SyntaxTB.last_syntax_error)
     if errors := [error for error in errors if error is not None]:
         yield _Root("last traceback", errors, partial(_forget_error, shell))
 
@@ -181,6 +210,6 @@ def _forget_error(shell: Any) -> None:
     for name in _LAST_ERROR:
         vars(sys).pop(name, None)
     if shell:
-        shell.InteractiveTB.tb = None
-        if shell.last_execution_result and shell.last_execution_result.error_in_exec:
+        shell.InteractiveTB.tb = shell.SyntaxTB.last_syntax_error = None
+        if shell.last_execution_result and not shell.last_execution_result.success:
             shell.last_execution_result = None
