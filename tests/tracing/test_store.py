@@ -72,3 +72,15 @@ def test_an_unwritable_folder(folder):
         take("x")
     folder.unlink()
     assert take("x").timeline.exists()
+
+
+def test_a_capture_whose_process_died_is_listed_as_unfinished():
+    program = "import workbench as wb\nwith wb.capture('cut', gputrace=False): print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", program], **pipes) as process:
+        process.stdout.readline()
+        assert store.captures() == []
+        process.kill()
+    (found,) = store.captures()
+    assert (found.name, found.unfinished) == ("cut", True)
+    assert str(found).startswith("unfinished capture 'cut'")

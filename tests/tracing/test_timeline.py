@@ -78,3 +78,11 @@ def test_damage_is_named(tmp_path, text):
     (path := tmp_path / "t.json").write_text(text)
     with pytest.raises(wb.CaptureError, match="is damaged, or is not a capture's timeline"):
         timeline.read(path)
+
+
+def test_overlaps_count_once_and_pauses_between_cells_not_at_all():
+    times = [("cell", 0, 4), ("cell", 10, 2), ("eval", 1, 2), ("launch", 2, 1.5), ("eval", 10, 1)]
+    spans = tuple(timeline.Span(kind, "", kind, start, took) for kind, start, took in times)
+    header = timeline.Header("", datetime.now(), 20)
+    assert timeline.Timeline(header, spans, ()).accounts() == (6, 2.5)
+    assert timeline.Timeline(header, spans[2:], ()).accounts() == (20, 16.5)

@@ -27,6 +27,9 @@ from workbench.tracing.timeline import Header, Reading, Span, Timeline
 MAX_SPANS = 200_000
 MAX_READINGS = 20_000
 PERIOD = 0.01
+# These evaluate an array on the way. NumPy does too, through a slot that cannot be wrapped.
+_READS = "item tolist __repr__ __format__ __bool__ __int__ __float__ __index__"
+_SHORTEST_READ = 100e-6  # A quicker one had nothing to evaluate, and a loop may make millions.
 
 _current: "Recording | None" = None
 _switching = threading.RLock()
@@ -108,10 +111,13 @@ class Recording:
         self._sampling = threading.RLock()
         self._eval = mx.eval
         self._undo = contextlib.ExitStack()
+        self._marked = contextlib.ExitStack()
         try:
+            self._marked.enter_context(store.in_progress(self.capture))
             self._begin(gputrace)
         except BaseException:
             self._undo.close()
+            self._marked.close()
             with contextlib.suppress(OSError):
                 self.capture.timeline.parent.rmdir()
             raise
@@ -141,7 +147,8 @@ class Recording:
                 try:
                     self._undo.close()
                 finally:
-                    self._save(end, error)
+                    with self._marked:
+                        self._save(end, error)
         return self.capture
 
     def _begin(self, gputrace: bool) -> None:
@@ -156,6 +163,8 @@ class Recording:
         self._undo.callback(sampler.every(PERIOD, self._sample))
         self._wrap("eval")
         self._wrap("async_eval", enqueued=True)
+        for name in _READS.split():
+            self._wrap_read(name)
 
     def _wrap(self, name: str, **details: Any) -> None:
         """MLX announces nothing, so its function is wrapped while the capture runs."""
@@ -175,6 +184,27 @@ class Recording:
 
         setattr(mx, name, timed)
         self._undo.callback(setattr, mx, name, original)
+
+    def _wrap_read(self, name: str) -> None:
+        original = getattr(mx.array, name)
+        label = {"__repr__": "showing an array", "__format__": "showing an array"}.get(name)
+        label = label or f"{name.strip('_')}() of an array"
+
+        @functools.wraps(original)
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            start = time.perf_counter()
+            result = original(*args, **kwargs)
+            if (took := time.perf_counter() - start) >= _SHORTEST_READ and _current is self:
+                caller = sys._getframe(1)
+                package = str(caller.f_globals.get("__name__")).partition(".")[0]
+                details = {} if package in ("workbench", "IPython") else _line(caller)
+                self._add("eval", label, "mx.eval", start, took, details)
+                self._sample()
+            return result
+
+        setattr(mx.array, name, timed)
+        self._undo.callback(setattr, mx.array, name, original)
 
     @contextlib.contextmanager
     def _timing(self, name: str, **details: Any) -> Iterator[None]:

@@ -1,17 +1,21 @@
 """The captures folder. Each capture has a folder of its own in it, which nothing reuses."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from workbench.errors import CaptureError
 from workbench.tracing import timeline
 
 TIMELINE = "timeline.json"
+UNFINISHED = "unfinished.json"  # An empty timeline, from the start until the real one is saved.
 MAX_NAME = 200
 
 
@@ -21,6 +25,11 @@ class Capture:
 
     name: str
     timeline: Path  # Chrome-trace JSON, which Perfetto opens.
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether its process ended first. Its timeline is then empty."""
+        return self.timeline.name == UNFINISHED
 
     @property
     def gputrace(self) -> Path | None:
@@ -38,7 +47,8 @@ class Capture:
 
     def __str__(self) -> str:
         files = filter(None, (self.timeline, self.gputrace))
-        return f"capture {self.name!r}: {', '.join(str(short(file)) for file in files)}"
+        kind = "unfinished capture" if self.unfinished else "capture"
+        return f"{kind} {self.name!r}: {', '.join(str(short(file)) for file in files)}"
 
 
 def folder() -> Path:
@@ -48,10 +58,19 @@ def folder() -> Path:
     return path
 
 
+def changed() -> tuple[Path, int]:
+    """Differs after a capture has been added or removed."""
+    root = folder()
+    with contextlib.suppress(OSError):
+        return root, root.stat().st_mtime_ns
+    return root, 0
+
+
 def captures() -> list[Capture]:
-    """The captures in the captures folder, newest first."""
+    """The captures in the captures folder, newest first. Running ones are left out."""
     dated = []
-    for path in folder().glob(f"*/{TIMELINE}"):
+    cut_short = filter(_is_abandoned, folder().glob(f"*/{UNFINISHED}"))
+    for path in (*folder().glob(f"*/{TIMELINE}"), *cut_short):
         try:
             header = timeline.read_header(path)
             name, time = header.name, header.started.timestamp()
@@ -80,6 +99,37 @@ def claim(name: str) -> Capture:
     except OSError as error:
         raise unwritable(root, error) from None
     return Capture(name, path / TIMELINE)
+
+
+@contextlib.contextmanager
+def in_progress(capture: Capture) -> Iterator[None]:
+    """Leave a mark that outlasts a crash. Its lock, which does not, says that the capture runs."""
+    mark = capture.timeline.with_name(UNFINISHED)
+    header = timeline.Header(capture.name, datetime.now().astimezone(), 0.0)
+    try:
+        timeline.write(timeline.Timeline(header, (), ()), mark)
+        file = mark.open("r+b")
+    except OSError as error:
+        raise unwritable(mark.parent, error) from None
+    with file:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                mark.unlink()
+
+
+def _is_abandoned(mark: Path) -> bool:
+    try:
+        with mark.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError):
+        return False
+    except OSError:
+        pass
+    return not mark.with_name(TIMELINE).exists()
 
 
 def short(path: Path) -> Path:

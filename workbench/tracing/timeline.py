@@ -61,6 +61,25 @@ class Timeline:
         order = {span.track: rank.get(span.kind, len(rank)) for span in self.spans}
         return sorted(order, key=lambda track: (order[track], track))
 
+    def accounts(self) -> tuple[float, float]:
+        """The seconds in which code ran, and those of them that no eval, launch or copy explains.
+
+        A capture of several cells also spans the pauses between them, which count for neither.
+        """
+        cells = [span for span in self.spans if span.kind == "cell"]
+        ran = _covered(cells) if cells else self.header.duration
+        work = [span for span in self.spans if span.kind != "cell"]
+        return ran, max(0.0, (_covered(self.spans) if cells else ran) - _covered(work))
+
+
+def _covered(spans: Iterable[Span]) -> float:
+    """Where they overlap, that counts once."""
+    total = reached = 0.0
+    for span in sorted(spans, key=lambda span: span.start):
+        end = max(reached, span.start + span.duration)
+        total, reached = total + end - max(reached, span.start), end
+    return total
+
 
 def write(timeline: Timeline, path: Path) -> None:
     """One event a line, and the header last, so that a list of captures reads only the end."""
