@@ -1,121 +1,132 @@
 """Tab completion in ``%%metal`` cells."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from IPython.core.completer import SimpleCompletion, context_matcher
+from IPython.core.completer import Completion
 
 from workbench.calls.options import MATH_MODES
 from workbench.core.dtypes import BY_NAME
 from workbench.engines import KINDS
 from workbench.errors import LaunchError
 from workbench.msl.signature import ATTRIBUTES
-from workbench.msl.tokens import identifiers
+from workbench.msl.tokens import is_whole_file
 from workbench.msl.versions import VERSIONS
 from workbench.ui.magics import flags
+from workbench.ui.magics.built_ins import built_ins
+
+MAGIC = re.compile(r"\s*%%metal[ \t\r\n]((?<=[ \t])(?:\\\r?\n|.)*)?")
 
 _SCALARS = "bool char uchar short ushort int uint long ulong half bfloat float"
-_MATHS = """
-    abs acos acosh asin asinh atan atan2 atanh ceil clamp copysign cos cosh cospi divide exp exp10
-    exp2 fabs fdim floor fma fmax fmin fmod fract frexp ilogb ldexp log log10 log2 max max3 median3
-    min min3 mix modf nextafter pow powr rint round rsqrt saturate sign sin sincos sinh sinpi
-    smoothstep sqrt step tan tanh tanpi trunc
-"""
-_FUNCTIONS = """
-    absdiff addsat all any as_type clz cross ctz determinant distance dot extract_bits insert_bits
-    isfinite isinf isnan length length_squared mad24 madhi mul24 mulhi normalize popcount
-    reverse_bits rotate select signbit subsat transpose elem_to_loc threadgroup_barrier
-    simdgroup_barrier simdgroup_load simdgroup_store simdgroup_multiply
-    simdgroup_multiply_accumulate make_filled_simdgroup_matrix
-"""
-_SIMD = """
-    all and any ballot broadcast broadcast_first is_first max min or prefix_exclusive_product
-    prefix_exclusive_sum prefix_inclusive_product prefix_inclusive_sum product shuffle shuffle_down
-    shuffle_rotate_down shuffle_rotate_up shuffle_up shuffle_xor sum xor
-"""
-_ATOMICS = """
-    load store exchange compare_exchange_weak fetch_add fetch_sub fetch_min fetch_max fetch_and
-    fetch_or fetch_xor
-"""
 _TYPES = """
-    atomic_int atomic_uint atomic_float complex64_t numeric_limits simdgroup_matrix
+    void auto size_t atomic_int atomic_uint atomic_float complex64_t numeric_limits simdgroup_matrix
     simdgroup_float8x8 simdgroup_half8x8 simdgroup_bfloat8x8
 """
 _KEYWORDS = """
-    kernel device constant threadgroup thread constexpr const template typename static_cast
-    reinterpret_cast return buffer function_constant host_name metal fast precise mem_flags
-    memory_order_relaxed INFINITY NAN M_PI_F
+    break case const constexpr continue default do else false for if inline metal namespace
+    reinterpret_cast return sizeof static_cast struct switch template true typename using while
 """
-BUILT_INS = {
+_LANGUAGE = {
     **dict.fromkeys(_KEYWORDS.split(), "keyword"),
-    **dict.fromkeys(ATTRIBUTES, "property"),
     **{scalar + n: "class" for scalar in _SCALARS.split() for n in ("", "2", "3", "4")},
     **dict.fromkeys(_TYPES.split(), "class"),
-    **dict.fromkeys((_MATHS + _FUNCTIONS).split(), "function"),
-    **{f"simd_{name}": "function" for name in _SIMD.split()},
-    **{f"atomic_{name}_explicit": "function" for name in _ATOMICS.split()},
 }
-_MEMBERS = {
-    "mem_flags": ["mem_none", "mem_device", "mem_threadgroup"],
-    "fast": _MATHS.split(),
-    "precise": _MATHS.split(),
-}
+_IN_BRACKETS = [*ATTRIBUTES, "buffer", "threadgroup", "function_constant", "host_name", "kernel"]
+_TWO_PRECISIONS = """
+    acos acosh asin asinh atan atan2 atanh clamp cos cosh cospi divide exp exp10 exp2 fmax fmin log
+    log10 log2 pow powr rsqrt saturate sin sincos sinh sinpi sqrt tan tanh tanpi
+"""
 _WORDS = {"--device": KINDS, "--dtype": tuple(BY_NAME), "--math": MATH_MODES, "--metal": VERSIONS}
-_MAGIC = re.compile(r"\s*%%metal[ \t\r\n]((?<=[ \t])(?:\\\r?\n|.)*)?")
+_PROSE = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?')
+_NAME = re.compile(r"\b[^\W\d]\w*")
 
 
 def register(shell: Any, undo: ExitStack) -> None:
-    @context_matcher(priority=100, identifier="workbench.metal")
-    def matcher(context: Any) -> Any:
-        lines = context.full_text.split("\n")[: context.cursor_line]
-        before = "\n".join([*lines, context.text_until_cursor])
-        found = complete(before, context.full_text, shell.user_ns)
-        if found is None:
-            return {"completions": []}
-        word, matches = found
-        # With no match, IPython would go on to offer Python's names.
-        matches = matches or {word: "text"}
-        completions = [SimpleCompletion(text, type=kind) for text, kind in matches.items()]
-        return {"completions": completions, "matched_fragment": word, "suppress": True}
+    """Not as a matcher: IPython 7's see only one line, and later ones cannot offer nothing."""
+    completer, original = shell.Completer, shell.Completer.completions
 
-    shell.Completer.custom_matchers.append(matcher)
-    undo.callback(shell.Completer.custom_matchers.remove, matcher)
+    def completions(text: str, offset: int) -> Iterator[Completion]:
+        found = complete(text[:offset], text, shell.user_ns)
+        if found is None:
+            yield from original(text, offset)
+            return
+        word, matches = found
+        rest = re.split(r"\W", text[offset:], maxsplit=1)[0]
+        for match, kind in matches.items():
+            end = offset + len(rest) * match[len(word) :].endswith(rest)  # Not written twice.
+            yield Completion(offset - len(word), end, match, type=kind, signature="")
+
+    completer.completions = completions
+    undo.callback(setattr, completer, "completions", original)
 
 
 def complete(before: str, cell: str, variables: Iterable[str]) -> tuple[str, dict[str, str]] | None:
-    """The word before the cursor, and the kind of each way to finish it. None in other cells."""
-    if not (magic := _MAGIC.match(before)):
+    """The word before the cursor, and the kind of each way to finish it. None is for Python."""
+    if not (magic := MAGIC.match(before)):
         return None
     lead, word = re.split(r"(\W+)", before[-200:].rjust(201))[-2:]
-    owner = re.search(r"(\w+)::\w*$", before[-200:])
     if magic[1] is not None and magic.end() == len(before):
         flag, last = re.split(r"[\s=]+", before)[-2:]
         if last.startswith("-"):
             word, known = last, dict.fromkeys(flags.FLAGS, "param")
         elif flag in _WORDS:
-            known = dict.fromkeys(_WORDS[flag], "keyword")
+            word, known = last, dict.fromkeys(_WORDS[flag], "keyword")
         elif lead.endswith("."):
             return None
         else:
             known = {name: "instance" for name in variables if not name.startswith("_")}
-    elif owner and owner[1] in _MEMBERS:
-        known = dict.fromkeys(_MEMBERS[owner[1]], "function")
-    elif lead.endswith("."):
-        known = dict.fromkeys("xyzw", "property")
     else:
-        known = dict.fromkeys(_own_names(magic[1] or "", cell) - {word}, "instance") | BUILT_INS
+        after = re.sub(r"^\w*", "", cell[len(before) :])
+        known = _in_metal(magic[1] or "", before[magic.end() : len(before) - len(word)], after)
     return word, {text: kind for text, kind in sorted(known.items()) if text.startswith(word)}
 
 
-def _own_names(line: str, cell: str) -> set[str]:
-    names = identifiers(cell.partition(line)[2] if line else cell)
+def _in_metal(line: str, before: str, after: str) -> dict[str, str]:
+    """What may stand between ``before`` and ``after``."""
+    before = _PROSE.sub(" ", before + "\0")
+    if not before.endswith("\0"):  # A comment or a string has swallowed the cursor.
+        return {}
+    code = before[:-1] + " " + _PROSE.sub(" ", after)
+    near, table = before[-200:-1], built_ins()
+    if re.search(r"\[\[[^\]]*$", near) and near.rstrip()[-1] in "[,":
+        return dict.fromkeys(_IN_BRACKETS, "property")
+    if owner := re.search(r"(\w*)(\[[^\[]*\]|\))?(\.|->)$", near):
+        return dict.fromkeys(_members(owner[1] or "", code), "property")
+    if scope := re.search(r"\b(mem_flags|fast|precise|metal)::$", near):
+        if scope[1] in ("fast", "precise"):
+            return dict.fromkeys(_TWO_PRECISIONS.split(), "function")
+        kind = "flag" if scope[1] == "mem_flags" else "function"
+        spaces = dict.fromkeys(["fast", "precise", "mem_flags"] * (kind != "flag"), "keyword")
+        return spaces | {name: kind for name, each in table.items() if each.kind == kind}
+    # Only a body gets the threads' attributes as variables.
+    unfit = ("flag", "property") if is_whole_file(code) else ("flag",)
+    offered = {name: each.kind for name, each in table.items() if each.kind not in unfit}
+    own = set(_NAME.findall(re.sub(r"\[\[.*?\]\]|(\.|::)\w+", " ", code))) | _from_flags(line)
+    return dict.fromkeys(own, "instance") | _LANGUAGE | offered
+
+
+def _members(owner: str, code: str) -> Iterable[str]:
+    """By the declaration of ``owner``, if one is in sight."""
+    if owner[:1].isdigit():
+        return ()
+    structs = dict(re.findall(r"\bstruct\s+(\w+)[^{;]*\{([^}]*)", code))
+    types = re.findall(rf"\b(\w+)[\s*&]+{owner}\b", code) if owner else []
+    for kind in [*types, ATTRIBUTES.get(owner, "")]:
+        if kind in structs:
+            return re.findall(r"(\w+)\s*[;,\[(=]", structs[kind])
+        if vector := re.fullmatch(rf"(?:packed_)?(?:{_SCALARS.replace(' ', '|')})([234]?)", kind):
+            return "xyzw"[: int(vector[1] or 0)]
+    return "xyzw"
+
+
+def _from_flags(line: str) -> set[str]:
     try:
         parsed = flags.parse(line.replace("\\\n", " "))
     except LaunchError:
-        return names
+        return set()
     inputs = [name or text for name, text in parsed.inputs if (name or text).isidentifier()]
     parts = ("", "_shape", "_strides", "_ndim")
-    names |= {name + part for name in inputs for part in parts}
+    names = {name + part for name in inputs for part in parts}
     return names.union(parsed.outputs, *parsed.pairs.values())
