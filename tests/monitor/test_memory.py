@@ -5,6 +5,7 @@ import pytest
 from fake_card import card  # noqa: F401
 
 import workbench as wb
+from workbench.core import cache_limit
 from workbench.monitor import memory
 
 MB = 1 << 20
@@ -70,7 +71,7 @@ def test_limits_are_read_without_being_changed(monkeypatch):
         assert wb.memory("cpu").limit == 123 * MB
     finally:
         assert mx.set_memory_limit(limit) == 123 * MB
-    assert memory.cache_limit() == memory.cache_limit() == 1 << 30
+    assert cache_limit.read() == cache_limit.read() == 1 << 30
 
 
 def test_a_card_with_its_own_memory_is_a_pool_apart(card):  # noqa: F811

@@ -7,12 +7,12 @@ from dataclasses import dataclass, fields
 import mlx.core as mx
 
 from workbench import engines
+from workbench.core import cache_limit
 from workbench.engines.base import Device, Engine
 from workbench.errors import WorkbenchError
 
 HOST = "host"  # The memory that MLX's arrays live in. A Mac's GPU shares it.
 
-_NO_LIMIT = 1 << 62
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?)b?|b|bytes?)?")
 
 # MLX's peak leaves out Buffers, so the highest reading taken with any is kept here.
@@ -71,11 +71,11 @@ def reset_peak() -> None:
     _peaks.clear()
 
 
-def cache_limit() -> int:
-    """MLX has no getter for it. This waits for MLX's streams, so samplers must not call it."""
-    limit = mx.set_cache_limit(_NO_LIMIT)
-    mx.set_cache_limit(limit)
-    return limit
+def set_cache_limit(limit: int) -> None:
+    """What is cached beyond the new limit goes at once."""
+    cache_limit.write(limit)
+    if sum(pool.cache for pool in pools()) > limit:
+        clear_cache()
 
 
 def parse_size(text: str) -> int:
@@ -88,7 +88,7 @@ def parse_size(text: str) -> int:
         raise WorkbenchError(f"{text!r} is not a size. Write a number and a unit, such as 4 GiB.")
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix) + 1 if prefix else 0
-    return min(round(float(number) * (1024 if binary else 1000) ** power), _NO_LIMIT)
+    return min(round(float(number) * (1024 if binary else 1000) ** power), cache_limit.NO_LIMIT)
 
 
 def _host() -> Memory:
@@ -129,6 +129,6 @@ def _card(engine: Engine) -> Memory:
 def _memory_limit() -> int:
     if hasattr(mx, "get_memory_limit"):  # MLX 0.32.2 has only the setter.
         return mx.get_memory_limit()
-    limit = mx.set_memory_limit(_NO_LIMIT)
+    limit = mx.set_memory_limit(cache_limit.NO_LIMIT)
     mx.set_memory_limit(limit)
     return limit

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workbench.core import events
+from workbench.core import cache_limit, events
 from workbench.core.finaliser import Finaliser
 from workbench.engines.base import Device
 from workbench.engines.cuda.compiler import KERNEL, Binary
@@ -187,7 +187,9 @@ class Context:
         if borrowed and (session := self.current()) is borrowed[0].session:
             session.spare[:0] = borrowed
             total = sum(memory.nbytes for memory in session.spare)
-            while len(session.spare) > MAX_SPARE or total > self.device.memory_size // 16:
+            room = cache_limit.room(sum(memory.nbytes for memory in borrowed))
+            most = min(self.device.memory_size // 16, room)
+            while len(session.spare) > MAX_SPARE or total > most:
                 total -= session.spare.pop().nbytes
 
     def copy(self, name: str, copies: Sequence[tuple[int, int, int]], inward: bool) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from workbench.core import cache_limit
 from workbench.core.finaliser import Finaliser
 from workbench.errors import LaunchError
 
@@ -132,12 +133,13 @@ class Arena:
         return block
 
     def give_back(self, blocks: list[Block]) -> None:
+        most = min(self._most_spare, cache_limit.room(sum(block.size for block in blocks)))
         with self._lock:
             # Reversed, so that the same call again gets the same block for each argument.
             for block in reversed(blocks):
                 self._spare.append(block)
                 self.spare_bytes += block.size
-            while len(self._spare) > _MAX_SPARE_BLOCKS or self.spare_bytes > self._most_spare:
+            while len(self._spare) > _MAX_SPARE_BLOCKS or self.spare_bytes > most:
                 self.spare_bytes -= self._spare.pop(0).size
 
     def clear(self) -> None:
