@@ -104,6 +104,7 @@ def test_install_kernel(start, tmp_path, capsys):
     assert cli.main(["install-kernel", "--fast-synch"]) == 0
     spec = json.loads((tmp_path / "data/kernels/metal-workbench/kernel.json").read_text())
     assert spec["env"] == {"MTL_CAPTURE_ENABLED": "1", "MLX_METAL_FAST_SYNCH": "1"}
+    assert spec["argv"][-1] == "--ext=workbench.ui.loading"
     assert spec["display_name"] in capsys.readouterr().out
     assert cli.main(["install-kernel", "--name", "two words"]) == 1
     assert "cannot register the kernel" in capsys.readouterr().err

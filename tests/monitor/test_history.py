@@ -72,7 +72,7 @@ def test_a_spike_that_sets_a_record_is_never_missed(monkeypatch):
 
 def test_history_is_bounded_and_keeps_peaks_but_no_repeats(monkeypatch):
     history, level = History(), 0
-    monkeypatch.setattr(module, "pools", lambda: (Memory(level, 0, 0, 1, 1),))
+    monkeypatch.setattr(module, "pools", lambda device: (Memory(level, 0, 0, 1, 1),))
     for level in (1, 1, 1, 2, 3, 900, 4, 4):  # noqa: B007
         history.sample()
     assert [sample.active for sample in history.samples][-2:] == [900, 4]

@@ -10,7 +10,7 @@ def footprint(shell):
     return (
         {name: len(hooks) for name, hooks in shell.events.callbacks.items()},
         {kind: sorted(magics) for kind, magics in shell.magics_manager.magics.items()},
-        len(shell.Completer.custom_matchers),
+        shell.Completer.completions.__qualname__,
         len(shell.input_transformers_cleanup),
         len(shell.display_formatter.formatters["text/html"].deferred_printers),
         len(events.listeners),

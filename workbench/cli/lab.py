@@ -2,11 +2,15 @@
 
 import argparse
 import contextlib
+import json
 import os
+import shutil
 import sqlite3
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from workbench.errors import WorkbenchError
 
@@ -30,8 +34,31 @@ def main(argv: Sequence[str]) -> int:
 
     from jupyterlab.labapp import LabApp
 
-    LabApp.launch_instance(arguments)
+    with tempfile.TemporaryDirectory(prefix="workbench-lab-") as data:
+        _shadow_default_kernel(Path(data))
+        os.environ["JUPYTER_PATH"] = os.pathsep.join(
+            filter(None, (data, os.getenv("JUPYTER_PATH")))
+        )
+        LabApp.launch_instance(arguments)
     return 0
+
+
+def _shadow_default_kernel(data: Path) -> None:
+    """Put a copy of the python3 kernel that knows the magics in ``data``, for this server only."""
+    from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+
+    with contextlib.suppress(NoSuchKernel):
+        spec, copy = KernelSpecManager().get_kernel_spec("python3"), data / "kernels/python3"
+        if "ipykernel_launcher" in spec.argv:
+            copy.mkdir(parents=True)
+            for logo in Path(spec.resource_dir).glob("logo*"):
+                shutil.copyfile(logo, copy / logo.name)
+            _write_with_magics(spec.to_dict(), copy)
+
+
+def _write_with_magics(spec: dict[str, Any], folder: Path) -> None:
+    argv = [*spec["argv"], "--ext=workbench.ui.loading"]
+    (folder / "kernel.json").write_text(json.dumps({**spec, "argv": argv}, indent=1), "utf-8")
 
 
 def prepare(argv: Sequence[str], course: bool = True) -> list[str]:
@@ -108,7 +135,7 @@ def _trust(notebook: Path) -> None:
 def install_kernel(argv: Sequence[str]) -> int:
     parser = _parser(
         "install-kernel",
-        "Register this Python as a Jupyter kernel with capture enabled,"
+        "Register this Python as a Jupyter kernel with the magics and capture enabled,"
         " for a server of your own or VS Code.",
     )
     parser.add_argument("--name", default="metal-workbench", help="default: %(default)s")
@@ -126,6 +153,7 @@ def install_kernel(argv: Sequence[str]) -> int:
             prefix=options.prefix,
             env=_environment(options),
         )
+        _write_with_magics(json.loads(Path(place, "kernel.json").read_bytes()), Path(place))
     except (OSError, ValueError) as error:
         raise WorkbenchError(f"cannot register the kernel: {error}") from error
     print(f"Installed in {place}.\nChoose {options.display_name!r} as your notebook's kernel.")

@@ -3,11 +3,15 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
+from workbench.core import events
 from workbench.core.events import Event
+from workbench.engines.base import Device
 from workbench.monitor import sampler
 from workbench.monitor.memory import Memory, pools
 
@@ -52,12 +56,18 @@ class History:
         self.revision = 0  # Rises with each change.
         self._lock = threading.Lock()
         self._highest = 0
+        self._device: Device | None = None
+        self._markers, self._listening = 0, ExitStack()
         self._open: tuple[Sample, Callable[[], None]] | None = None
 
-    def sample(self) -> Sample:
-        """Take a reading, and keep it if it tells something new."""
+    def sample(self, device: Device | None = None) -> Sample:
+        """Take a reading, and keep it if it tells something new.
+
+        From now on, the readings include ``device``, even if it is a card that was never used.
+        """
         with self._lock:
-            new, kept = Sample(time.perf_counter(), pools()), self.samples
+            self._device = device or self._device
+            new, kept = Sample(time.perf_counter(), pools(self._device)), self.samples
             self._highest = max(self._highest, new.active)
             if kept and kept[-1].pools == new.pools:
                 return new
@@ -67,6 +77,30 @@ class History:
             kept.append(new)
             self.revision += 1
             return new
+
+    def since(self, moment: float) -> tuple[list[Sample], list[Cell], list[Event]]:
+        """What had not ended by then, newest first."""
+        samples, cells, launches = list(self.samples), list(self.cells), list(self.launches)
+        return (
+            list(takewhile(lambda sample: sample.time > moment, reversed(samples))),
+            [c for c in reversed(cells) if c.duration is None or c.start + c.duration > moment],
+            [event for event in reversed(launches) if event.start + event.duration > moment],
+        )
+
+    @contextmanager
+    def marking_launches(self) -> Iterator[None]:
+        """Listening slows every launch a little, so it lasts only while someone is in here."""
+        with self._lock:
+            self._markers += 1
+            if self._markers == 1:
+                self._listening.enter_context(events.listen(self.record))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._markers -= 1
+                if not self._markers:
+                    self._listening.close()
 
     def record(self, event: Event) -> None:
         if event.kind == "launch":
@@ -79,6 +113,7 @@ class History:
         self._highest = first.active
         title = next((line.strip() for line in code[:2000].splitlines() if line.strip()), "")
         self.cells.append(Cell(number, title[:100], first.time))
+        self.revision += 1
         self._open = first, sampler.every(CELL_PERIOD, self.sample)
 
     def end_cell(self, failed: bool = False) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 from IPython.core.magic import no_var_expand
 
 from workbench.tools import progress
-from workbench.ui.dashboard import captures, hooks, panels
-from workbench.ui.magics import completion, metal, python
+from workbench.ui.dashboard import captures, hooks, lab_link, panels
+from workbench.ui.debugger import listing
+from workbench.ui.loading import LOADED
+from workbench.ui.magics import completion, inspection, metal, python
 from workbench.ui.views import explain, findings, heatmap, timings, verification
 
 # Types go by name, so that loading imports no tool. These functions return markup...
@@ -22,6 +24,7 @@ _CARDS: dict[str, Callable[[Any], object]] = {
 _DISPLAYS: dict[str, Callable[[Any], object]] = {
     "workbench.tracing.store.Capture": captures.show,
     "workbench.tools.profile.counts.Profile": heatmap.show,
+    "workbench.tools.debug.trace.Trace": listing.show,
     "workbench.tools.bench.timing.Timing": timings.show_timing,
     "workbench.tools.bench.compare.Comparison": timings.show_comparison,
     "workbench.tools.tune.result.Tuning": timings.show_tuning,
@@ -30,11 +33,11 @@ _MAGICS: dict[str, list[Any]] = {
     "line": [python.gpu],
     "cell": [metal.metal, python.gpu_capture, python.gpu_time],
 }
-_ATTRIBUTE = "_workbench_undo"  # On the shell, which outlives this module under %reload_ext.
 
 
 def load_ipython_extension(shell: Any) -> None:
-    unload_ipython_extension(shell)
+    if LOADED in vars(shell):  # For the side panel, or a magic.
+        return
     with ExitStack() as undo:
         for kind, magics in _MAGICS.items():
             for magic in magics:
@@ -47,14 +50,14 @@ def load_ipython_extension(shell: Any) -> None:
             for name, function in functions.items():
                 formatter.for_type(name, function)
                 undo.callback(formatter.pop, name, None)
-        for feature in (metal, completion, explain, hooks):
+        for feature in (metal, completion, inspection, explain, hooks, lab_link):
             feature.register(shell, undo)
         if hasattr(shell, "kernel"):  # A terminal cannot redraw an output.
             progress.bars.append(timings.progress_bar)
             undo.callback(progress.bars.remove, timings.progress_bar)
-        setattr(shell, _ATTRIBUTE, undo.pop_all())
+        setattr(shell, LOADED, undo.pop_all())
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    if undo := vars(shell).pop(_ATTRIBUTE, None):
+    if undo := vars(shell).pop(LOADED, None):
         undo.close()

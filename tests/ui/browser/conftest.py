@@ -1,5 +1,6 @@
 """Real JupyterLab, started by ``workbench lab``, in real Chromium."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -13,12 +14,24 @@ from pathlib import Path
 import nbformat
 import pytest
 
-PATIENCE = 90  # Seconds. Only a failing test waits this long.
+import workbench
+
+PATIENCE = 40  # Seconds. Only a failing test waits this long.
 OFFLINE = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
     "--LabApp.news_url=None",
 ]
+EXTENSION = Path(workbench.__file__).parent / "ui/labextension"
+WITHOUT_PACKAGE = (
+    "import sys; sys.modules['workbench'] = None; import ipykernel.kernelapp as app;"
+    "app.launch_new_instance()"
+)
+BARE_KERNEL = {
+    "argv": [sys.executable, "-c", WITHOUT_PACKAGE, "-f", "{connection_file}"],
+    "display_name": "Bare",
+    "language": "python",
+}
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "apputils-extension/themes": {"adaptive-theme": True},  # Follows the browser's colour scheme.
@@ -66,6 +79,12 @@ def server(tmp_path_factory):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
     folders = {f"JUPYTER_{name.upper()}_DIR": home / name for name in ("config", "data", "runtime")}
+    # The tree's own extension, and not the copy that pip made.
+    (home / "tree/labextensions").mkdir(parents=True)
+    (home / "tree/labextensions/metal-workbench").symlink_to(EXTENSION)
+    (home / "tree/kernels/bare").mkdir(parents=True)
+    (home / "tree/kernels/bare/kernel.json").write_text(json.dumps(BARE_KERNEL))
+    folders["JUPYTER_PATH"] = home / "tree"
     command = [sys.executable, "-m", "workbench", "lab", "--no-browser", "--port=0", *OFFLINE]
     with (home / "log").open("w") as log:
         process = subprocess.Popen(
@@ -100,7 +119,7 @@ class Notebook:
         return self.page.evaluate(f"async argument => {{ {start} {body} }}", argument)
 
     def cell(self, index):
-        return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
+        return self.page.locator(".jp-Notebook:visible .jp-Cell").nth(index)
 
     def output(self, index):
         return self.cell(index).locator(".jp-Cell-outputArea")
@@ -123,6 +142,41 @@ class Notebook:
         self.select(index)
         self.js(f"{'await' if wait else ''} app.commands.execute('notebook:run-cell')")
         return self.output(index)
+
+    def connected(self):
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+            "?.connectionStatus === 'connected'"
+        )
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert time.monotonic() < deadline
+            self.page.wait_for_timeout(50)
+
+    def reload(self, layout):
+        """Once the saved layout holds this text. JupyterLab puts saving it off for a moment."""
+        fetch = (
+            "const {data} = await app.serviceManager.workspaces.fetch(argument);"
+            "return JSON.stringify(data['layout-restorer:data'] ?? {})"
+        )
+        self.js("await panel.context.save()")
+        self.until(lambda: layout in self.js(fetch, self.folder.name))
+        self.page.reload()
+
+    @contextlib.contextmanager
+    def busy(self, source="pass"):
+        """Keeps a cell running, after ``source``, for the whole block."""
+        flag = self.folder / "busy"
+        wait = f"import os, time; open({str(flag)!r}, 'w').close()\n"
+        self.run(f"{source}\n{wait}while os.path.exists({str(flag)!r}): time.sleep(0.05)", False)
+        self.until(flag.exists)
+        try:
+            yield
+        finally:
+            flag.unlink()
 
     def theme(self, scheme):
         """Switch to ``"light"`` or ``"dark"``."""
@@ -150,16 +204,12 @@ def open_notebook(chromium, server):
         page.set_default_timeout(PATIENCE * 1000)
         address = f"{server.url}lab/workspaces/{folder.name}/tree/{folder.name}/a.ipynb"
         page.goto(f"{address}?token={server.token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-            "?.connectionStatus === 'connected'"
-        )
-        page.wait_for_selector("#jupyterlab-splash", state="detached")
         opened.append(Notebook(page, folder))
+        opened[-1].connected()
         opened[-1].js("await panel.sessionContext.session.kernel.info; app.shell.collapseLeft()")
         return opened[-1]
 
     yield open_notebook
     for notebook in opened:
-        notebook.js("await panel.sessionContext.shutdown()")
+        notebook.js("await app.serviceManager.sessions.shutdownAll()")
         notebook.page.close()

@@ -38,9 +38,11 @@ def figure(board, name):
 def test_the_gauge_moves_during_an_eval_and_its_buttons_work(notebook, board):
     expect(board.get_by_role("radio", checked=True)).to_contain_text("default")
     press(board, "Limits", "tab")
+    board.get_by_label("Memory limit").fill("half typed")
     board.get_by_label("Cache limit").fill("1 GiB")
     board.get_by_label("Cache limit").press("Enter")
     expect(board).to_contain_text("The cache limit is now 1.00 GiB.")
+    expect(board.get_by_label("Memory limit")).to_have_value("half typed")
     notebook.run(
         "big, x = mx.ones(256 << 20, mx.uint8), mx.ones((256, 256))\n"
         "while not os.path.exists('seen'):\n    mx.eval(big, x @ x)",
@@ -67,17 +69,15 @@ def test_hidden_holders_are_named_and_released(notebook, board):
     expect(board).to_contain_text("which freed 256 MiB")
 
 
-def test_the_history_is_drawn_when_opened_and_follows_cells(notebook, board):
-    expect(board.locator(".js-plotly-plot")).to_have_count(0)
-    press(board, "History", "tab")
-    bars = board.locator("[data-plot=history] .bars .point")
-    expect(bars.first).to_be_attached()
-    before = bars.count()
-    notebook.run("pass")
-    board.scroll_into_view_if_needed()
-    expect(bars).to_have_count(before + 1)
-    press(board, "Cells", "tab")
-    expect(board).to_contain_text("Peak (sampled)")
+def test_tabs_and_the_history_work_during_a_cell(notebook, board):
+    with notebook.busy("mx.eval(tall := mx.ones(400 << 20, mx.uint8))"):
+        press(board, "History", "tab")
+        expect(board.locator(".wb-history .wb-run").last).to_contain_text("mx.eval(tall")
+        expect(board.locator(".wb-history svg")).to_contain_text("512 MiB")
+        press(board, "Cells", "tab")
+        expect(board.get_by_role("cell", name="def fail(x)")).to_be_visible()
+    notebook.run("del tall")
+    expect(board.get_by_role("tab", selected=True)).to_have_text("Cells")
 
 
 def test_start_and_stop(notebook, board):
@@ -86,20 +86,22 @@ def test_start_and_stop(notebook, board):
     press(board, "Start capture")
     expect(board).to_contain_text(f"Recording {HOSTILE}")
     notebook.run("z = x @ x")
-    press(board, "Stop")
+    board.get_by_role("button", name="Stop").dblclick()
+    expect(board).to_contain_text("Saved the capture")
     expect(board.locator("[data-slot=captures]")).to_contain_text(HOSTILE)
     board.locator("[data-plot=timeline]").scroll_into_view_if_needed()
     expect(board.locator("[data-plot=timeline]")).to_contain_text(HOSTILE)
+    expect(board).not_to_contain_text("none to stop")
     press(board, "Show")
     expect(board.locator("[data-plot=timeline]")).to_contain_text("mx.eval")
     assert len(list(notebook.folder.glob("captures/*/timeline.json"))) == 1
 
 
 def test_capture_next_cell_shows_its_timeline(notebook, board):
-    board.get_by_label("Capture name").fill("next")
+    board.get_by_label("Capture name").fill("next" * 15)
     press(board, "Capture next cell")
     output = notebook.run("%%metal twice -i x -o out\nout[thread_position_in_grid.x] = 2;")
-    expect(output).to_contain_text("Capture “next”")
+    expect(output).to_contain_text("Capture “next")
     output.locator(".jp-OutputArea-child").last.scroll_into_view_if_needed()
     expect(output.locator(".js-plotly-plot")).to_contain_text("cpu kernels")
     expect(board.get_by_role("button", name="Start capture")).to_be_enabled()
@@ -110,6 +112,9 @@ def test_it_fits_a_narrow_window(notebook, board):
     for tab in ("Cells", "Holders", "Captures", "Limits"):
         press(board, tab, "tab")
         assert board.evaluate("e => e.scrollWidth <= e.clientWidth && e.clientWidth < 480")
+    press(board, "Captures", "tab")
+    show = board.get_by_role("button", name="Show").first.bounding_box()
+    assert show["x"] + show["width"] < 480
     notebook.page.set_viewport_size({"width": 1280, "height": 900})
 
 
@@ -118,6 +123,29 @@ def test_the_notebook_stays_small_and_nothing_came_from_elsewhere(notebook, serv
     assert (notebook.folder / "a.ipynb").stat().st_size < 200_000
     assert [url for url in notebook.requests if server.url not in url and "//" in url[:8]] == []
     assert notebook.page.evaluate("window.hit") is None
+
+
+def test_a_second_view_comes_back_after_a_reload(notebook):
+    notebook.select(0)
+    notebook.js("await app.commands.execute('notebook:create-output-view')")
+    second = notebook.page.locator(".jp-LinkedOutputView")
+    expect(second.locator(".wb-dashboard")).to_be_visible()
+    notebook.js("app.shell.activateById(panel.context ? panel.id : [...app.shell.widgets()][0].id)")
+    notebook.reload("cloned-outputs")
+    expect(second.locator(".wb-dashboard [data-figure=active]")).to_be_visible()
+    notebook.js("[...app.shell.widgets()].find(widget => !widget.context).close()")
+    notebook.connected()
+
+
+def test_after_a_restart_it_shows_no_figure_and_takes_no_click(notebook, board):
+    press(board, "Start capture")
+    notebook.js("await panel.sessionContext.restartKernel()")
+    expect(board.get_by_role("alert")).to_contain_text("stopped or restarted")
+    expect(board.locator("[data-figure], button:enabled, input:enabled")).to_have_count(0)
+    expect(board).not_to_contain_text("Recording")
+    notebook.run(0)
+    press(board, "Captures", "tab")
+    expect(board.locator("tbody tr").first).to_contain_text("unfinished")
 
 
 def test_a_snapshot_takes_its_place_when_the_kernel_is_gone(notebook):

@@ -19,6 +19,13 @@ def editor(notebook, index):
     return notebook.cell(index).locator(".cm-content")
 
 
+def type_in(notebook, text):
+    typed = editor(notebook, notebook.add(text))
+    typed.click()
+    notebook.page.keyboard.press("ControlOrMeta+End")
+    return typed
+
+
 def color(element):
     return element.evaluate("element => getComputedStyle(element).color")
 
@@ -32,6 +39,10 @@ def test_a_metal_cell_is_highlighted_as_metal(notebook):
     assert color(token(1, "// don't stop")) == color(token(0, "# arrays"))
     assert color(token(1, "uint")) == color(token(0, "import")) != color(token(0, "# arrays"))
     assert color(token(1, "--ref")) == color(token(1, "-i")) != color(editor(notebook, 1))
+
+
+def test_the_magic_needs_no_load_ext(notebook):
+    expect(notebook.run(1)).to_contain_text("✓ The result matches the reference")
 
 
 def test_the_language_follows_the_first_line_as_it_is_typed(notebook):
@@ -53,18 +64,31 @@ def test_the_toolbar_button_captures_its_cell_and_no_other(notebook):
     assert len(list(notebook.folder.glob("captures/*/*.json"))) == 1
 
 
-def test_tab_completes_a_built_in(notebook):
-    notebook.run("%load_ext workbench")
-    typed = editor(notebook, notebook.add(""))
-    typed.click()
-    notebook.page.keyboard.type("%%metal k -o out\nout[0] = 1-simd_su")
+@pytest.mark.parametrize(
+    ("word", "offered"),
+    [
+        ("thread_pos", ["thread_position_in_grid", "thread_position_in_threadgroup"]),
+        ("fo", ["for", "fourth"]),
+    ],
+)
+def test_tab_offers_what_fits(notebook, word, offered):
+    typed = type_in(
+        notebook, f"%%metal k -i a -o out\nint fourth = 0;  // forty\nout[0] = 1-{word}"
+    )
     notebook.page.keyboard.press("Tab")
-    notebook.page.locator(".jp-Completer-item", has_text="simd_sum").click()
-    expect(typed).to_contain_text("out[0] = 1-simd_sum")
+    expect(notebook.page.locator(".jp-Completer-item .jp-Completer-match")).to_have_text(offered)
+    notebook.page.keyboard.press("Enter")
+    expect(typed.locator(".cm-line").last).to_have_text(f"out[0] = 1-{offered[0]}")
+
+
+def test_shift_tab_explains_a_built_in(notebook):
+    type_in(notebook, "%%metal k -o out\nout[0] = max(1")
+    notebook.page.keyboard.press("Shift+Tab")
+    expect(notebook.page.locator(".jp-Tooltip")).to_contain_text("T max(T x, T y)")
+    notebook.page.keyboard.press("Escape")
 
 
 def test_an_error_fails_the_cell_with_no_traceback(notebook):
-    notebook.run("%load_ext workbench")
     output = notebook.run(KERNEL.replace("b[i]", "c[i]"))
     count = notebook.js("return panel.content.activeCell.model.executionCount")
     error = output.locator("[data-mime-type='application/vnd.jupyter.stderr']")
@@ -73,7 +97,6 @@ def test_an_error_fails_the_cell_with_no_traceback(notebook):
 
 
 def test_the_card_follows_the_theme_and_fits_a_narrow_window(notebook):
-    notebook.run("%load_ext workbench")
     card = notebook.run(1).locator(".wb-card")
     expect(card).to_contain_text("✓ The result matches the reference")
     light = color(card)
@@ -88,3 +111,15 @@ def test_the_card_follows_the_theme_and_fits_a_narrow_window(notebook):
 
 def test_kernels_start_with_capture_enabled(notebook):
     expect(notebook.run("import os; os.environ['MTL_CAPTURE_ENABLED']")).to_contain_text("'1'")
+
+
+def test_a_metal_file_is_highlighted(notebook):
+    (notebook.folder / "k.metal").write_text("kernel void k() {}  // A note.")
+    notebook.js(
+        "await app.commands.execute('docmanager:open', {path: argument})",
+        f"{notebook.folder.name}/k.metal",
+    )
+    text = notebook.page.locator(".jp-FileEditor .cm-content")
+    expect(text).to_have_attribute("data-language", "metal")
+    kernel, note = (text.locator("span", has_text=word) for word in ("kernel", "note"))
+    assert len({color(kernel), color(note), color(text)}) == 3

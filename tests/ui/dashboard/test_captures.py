@@ -7,6 +7,7 @@ import mlx.core as mx
 import plotly.graph_objects as go
 import pytest
 
+import workbench as wb
 from workbench.tracing import gputrace, recording, store, timeline
 from workbench.ui.dashboard import captures
 from workbench.ui.dashboard.captures import buttons
@@ -47,6 +48,22 @@ def test_the_cells_lazy_work_is_inside_and_its_inputs_are_not(run, way):
     assert (names("cell"), names("eval")) == (["cell 2"], ["mx.eval (arrays made here)"])
     assert any(figures.MIME in bundle for bundle in shown.bundles)
     assert buttons.state == "idle"
+
+
+@pytest.mark.parametrize("read", ["display({})", "print({})", "{}.item()", "f'{{{}}}'", "bool({})"])
+def test_work_forced_by_reading_an_array_is_in_the_timeline(run, read):
+    run("m = mx.ones((384, 384))")
+    captures.arm()
+    run(read.format("(m @ m @ m).sum()"))
+    assert [name for name in names("eval") if "an array" in name]
+    assert not hasattr(mx.array.item, "__wrapped__")
+
+
+def test_the_card_says_how_much_is_unexplained(run):
+    shown = run("%%gpu_capture\nimport time; time.sleep(0.2); np.array(mx.ones(9) + 1)")
+    ran, unexplained = last().accounts()
+    assert 0.2 <= unexplained <= ran
+    assert "is unexplained" in shown.html and "No launch" not in shown.html
 
 
 def test_the_magic_returns_the_last_value_evaluated(run):
@@ -135,7 +152,7 @@ def test_arming_loads_the_extension_and_waits_for_a_real_cell(bare_shell):
         "get_ipython().run_cell('inner = 1'); import mlx.core as mx; x = mx.ones(2)"
     )
     assert len(names("cell")) == len(names("eval")) == 1
-    bare_shell.extension_manager.unload_extension("workbench")
+    wb.unload_ipython_extension(bare_shell)
 
 
 def test_unloading_keeps_a_running_capture(shell):

@@ -7,12 +7,11 @@ import time
 
 import fake_mac
 import mlx.core as mx
-import plotly.graph_objects as go
 import pytest
 from fake_card import card  # noqa: F401
 
 import workbench as wb
-from workbench.core import events
+from workbench.core import cache_limit, events
 from workbench.monitor import memory, sampler
 from workbench.monitor.history import history
 from workbench.monitor.memory import Memory
@@ -33,6 +32,7 @@ def board(shell, tmp_path, monkeypatch):
     limits = mx.set_cache_limit(1 << 30), memory.pools()[0].limit
     yield board
     mx.set_cache_limit(limits[0])
+    cache_limit.read()
     mx.set_memory_limit(limits[1])
     mx.clear_cache()
 
@@ -90,6 +90,30 @@ def test_a_stored_traceback_holds_its_frames_until_released(shell, board, run, p
     assert mx.get_active_memory() - start < MB
 
 
+@pytest.mark.parametrize("later", ["prnt(1)", "x = = 1"])
+def test_an_earlier_traceback_is_a_holder_too(shell, board, run, later):
+    start = mx.get_active_memory()
+    run(f"def fail():\n    mx.eval(big := {BIG})\n    raise ValueError")
+    gc.disable()
+    try:
+        for code in ("fail()", later):
+            shell.run_cell(code, store_history=True)
+        ((name, hidden),) = held(shell).items()
+        assert "traceback" in name and hidden
+        assert f"{name}, which freed 256 MiB" in click(board, "release")
+    finally:
+        gc.enable()
+    assert mx.get_active_memory() - start < MB
+
+
+def test_what_has_no_name_is_a_remainder(shell, board, run):
+    before = wb.holders(shell.user_ns).remainder
+    run(f"mx.eval(big := {BIG}); total = big.sum(); del big")
+    assert wb.holders(shell.user_ns).remainder - before == pytest.approx(256 * MB, abs=MB)
+    click(board, "tab", "holders")
+    assert re.search(r"Remainder \d{3} MiB", text(board._holders))
+
+
 def test_freed_arrays_show_as_reclaimable_until_the_cache_is_cleared(board, run):
     click(board, "clear_cache")  # Of what earlier tests left with the engines.
     run(f"big = {BIG}; mx.eval(big)")
@@ -113,11 +137,11 @@ def test_limits_can_be_set_and_the_gauge_warns_near_one(board, run):
     click(board, "tab", "limits")
     assert "⚠" not in board._gauges
     assert click(board, "memory_limit", memory_limit="100 mib").endswith("is now 100 MiB.")
-    assert "⚠ Over the limit" in board._gauges and 'placeholder="100 MiB"' in board._limits
+    assert "⚠ Over the limit" in board._gauges and board._memory_limit == "now 100 MiB"
     click(board, "cache_limit", cache_limit="0")
     assert "such as 4 GiB" in click(board, "memory_limit", memory_limit="8")
     assert "at least 1 MiB" in click(board, "memory_limit", memory_limit="0")
-    assert (wb.memory("cpu").limit, memory.cache_limit()) == (100 * MB, 0)
+    assert (wb.memory("cpu").limit, cache_limit.read()) == (100 * MB, 0)
 
 
 @pytest.mark.parametrize(
@@ -143,19 +167,27 @@ def test_the_table_of_cells(board, run):
     assert re.match(r"\[1\] [\d.]+ \w+ \+256 MiB 2\d\d MiB big = .* # &lt;b&gt;", rows[2])
 
 
-def test_the_history_is_sent_only_when_open_and_marks_cells_and_launches(board, run):
-    def figures():
-        return [m["content"]["figure"] for m in board.sent if "figure" in m.get("content", {})]
-
+def test_the_history_marks_cells_and_launches_whichever_tab_is_open(board, run):
     run("wb.kernel('out[0] = x[0];', inputs=['x'], outputs=['out'], name='once')(mx.ones(1))")
-    board._plot_history()
-    assert figures() == []
-    click(board, "tab", "history")
-    drawn = figures()[0]
-    *_, cells, launches = go.Figure(drawn["data"], drawn["layout"]).data
-    assert cells.hovertext[-1].startswith("cell 1: wb.kernel(")
-    assert launches.hovertext[-1] == f"once on {wb.default_device()}"
-    assert cells.base[-1] <= launches.x[-1] <= cells.base[-1] + cells.x[-1] + 0.002
+    recent = json.loads(board._recent)
+    (start, duration, number, title), (launched, name) = recent["cells"][0], recent["launches"][0]
+    assert number == 1 and title.startswith("cell 1: wb.kernel(")
+    assert name == f"once on {wb.default_device()}"
+    assert start <= launched <= start + duration <= recent["now"]
+
+
+@pytest.mark.parametrize("way", ["dashboard", "mlx"])
+def test_the_cache_limit_also_binds_what_launches_keep(board, run, way):
+    launch = "wb.kernel('out[0] = x[0];', ['x'], ['out'])(mx.ones(1 << 22), device='cpu');"
+    run(launch)
+    assert figure(board, "cache") >= 32 * MB
+    if way == "dashboard":
+        click(board, "cache_limit", cache_limit="0")
+        assert figure(board, "cache") == 0
+    else:
+        run("mx.set_cache_limit(0); mx.clear_cache()")
+    run(launch)
+    assert figure(board, "cache") == 0
 
 
 def test_nothing_is_sent_while_nothing_changes(board, monkeypatch):
@@ -166,7 +198,7 @@ def test_nothing_is_sent_while_nothing_changes(board, monkeypatch):
     click(board, "tab", "history")
     for _ in range(2):
         board.sent.clear()
-        board._read_telemetry(), board._tick(), board._plot_history()
+        board._board._read_telemetry(), board._board._tick(), board._board._show_recent()
     assert board.sent == []
 
 
@@ -180,7 +212,7 @@ def test_the_capture_buttons(board, run):
     assert "do not nest" in click(board, "start")
     run("x = mx.ones(2)")
     assert click(board, "stop") == "✓ Saved the capture in captures/i-mine."
-    assert re.search(r"&lt;i&gt;mine i-mine [-\d]+ [:\d]+ [\d.]+ \w*B Show", text(board._captures))
+    assert re.search(r"Show &lt;i&gt;mine [-\d]+ [:\d]+ [\d.]+ \w*B i-mine", text(board._captures))
     assert "no longer in" in click(board, "show", "../i-mine")
     assert "no .gputrace" in click(board, "xcode", "i-mine")
 
@@ -240,7 +272,7 @@ def test_it_reads_without_a_kernel_or_a_browser(run):
     for form in (shown.html, shown.text):
         assert wb.default_device().name in form and "reclaimable" in form
     saved = json.dumps([shown.bundles, wb.dashboard().get_state()])
-    assert len(saved) < 60_000 and "http" not in saved
+    assert len(saved) < 80_000 and "http" not in saved.replace("http://www.w3.org/2000/svg", "")
     assert "takes no arguments" in run("%gpu now", fails=True).text
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from workbench.errors import CaptureError, WorkbenchError
@@ -13,6 +12,7 @@ from workbench.monitor.lazy import LazyWork
 from workbench.tracing import gputrace, recording, timeline
 from workbench.tracing.store import Capture
 from workbench.ui.dashboard import panels
+from workbench.ui.loading import load_extension
 from workbench.ui.views import charts, html
 
 _CAPTURES_ITSELF = re.compile(r"\s*%%(gpu_capture\b|metal\b.*\s--capture\b)")
@@ -46,6 +46,9 @@ def show(capture: Capture) -> None:
         stopped = running is None or running.capture != capture
         _show_error(capture.name, str(error) if stopped else "It is still running.")
         return
+    if capture.unfinished:
+        _show_error(f"Capture “{capture.name}”", panels.UNFINISHED)
+        return
     html.show(panels.capture_card(capture, recorded), str(capture))
     if recorded.spans:
         figure, text = charts.timeline_figure(recorded), charts.timeline_text(recorded)
@@ -58,14 +61,6 @@ def arm() -> None:
     """Capture the next cell. The cell toolbar's button calls this."""
     load_extension()
     buttons.arm()
-
-
-def load_extension() -> Any:
-    """Make sure that the cell hooks are there. Returns the shell, or None outside IPython."""
-    shell: Any = get_ipython()
-    if shell:
-        shell.extension_manager.load_extension("workbench")  # Does nothing a second time.
-    return shell
 
 
 class Buttons:

@@ -13,7 +13,7 @@ from workbench.ui.views.html import Html, tag
 TABS = ("history", "cells", "holders", "captures", "limits")
 
 
-def live(report: Mapping[str, Any], key: str) -> Html:
+def live(report: Mapping[str, Any], key: str = "") -> Html:
     """What never changes, so that typing and focus survive each update."""
 
     def slot(name: str, *waiting: object, **attributes: Any) -> Html:
@@ -21,6 +21,11 @@ def live(report: Mapping[str, Any], key: str) -> Html:
 
     def panel(name: str, *children: Html) -> Html:
         return tag("div", *children, role="tabpanel", data_tab=name, hidden="hidden")
+
+    def limit(label: str, name: str, meaning: str) -> Html:
+        box = tag("input", name=name, placeholder="4 GiB", aria_label=label, size=7)
+        parts = tag("span", label), box, button("Set", name), slot(name)
+        return tag("div", *parts, html.muted(meaning), cls="wb-row wb-limit")
 
     trace = tag("input", type="checkbox", name="gputrace", checked="checked")
     capture = tag(
@@ -39,26 +44,32 @@ def live(report: Mapping[str, Any], key: str) -> Html:
         cls="wb-row",
     )
     tabs = (button(name.title(), "tab", name, role="tab") for name in TABS)
-    release = button("Release hidden holders", "release", title="Out[n], _ and the last traceback")
-    mark = f".wb-snapshot-{key}"
+    release = button("Release hidden holders", "release", title="Out[n], _ and stored tracebacks")
+    # JupyterLab has a finer rule, since there a view may fail while another lives.
+    hiding = f".wb-snapshot-{key}:not(.jp-OutputArea-child *) {{display: none}}"
     about = tag("span", info.describe_mlx(report), cls="wb-muted")
     return tag(
         "div",
         tag(
             "div", tag("b", "Metal Workbench"), about, slot("status", role="status"), cls="wb-head"
         ),
+        tag("div", role="alert", cls="wb-note wb-warning wb-offline", hidden="hidden"),
         slot("devices"),
         slot("gauges"),
         tag("div", capture, upkeep, cls="wb-row wb-toolbar"),
         tag("div", info.describe_capture(report), cls="wb-muted wb-aside"),
         tag("div", *tabs, role="tablist"),
-        panel("history", tag("div", data_plot="history")),
+        panel("history", tag("div", cls="wb-history")),
         panel("cells", slot("cells")),
         panel("holders", slot("holders"), tag("div", release, cls="wb-row")),
-        panel("captures", slot("captures"), tag("div", data_plot="timeline")),
-        panel("limits", slot("limits")),
+        panel("captures", slot("captures"), slot("summary"), tag("div", data_plot="timeline")),
+        panel(
+            "limits",
+            limit("Memory limit", "memory_limit", "A guide for MLX, not a hard cap."),
+            limit("Cache limit", "cache_limit", "Freed memory that may be kept for reuse."),
+        ),
         slot("message", role="status"),
-        tag("style", Html(f"{mark}, .jp-OutputArea-child:has({mark}) {{display: none}}")),
+        tag("style", Html(hiding)) if key else None,
         cls="wb wb-card wb-dashboard",
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.errors import CaptureError
 from workbench.monitor.history import Cell
-from workbench.monitor.holders import CAVEAT, Holder
+from workbench.monitor.holders import CAVEAT, REMAINDER, Holder, Holders
 from workbench.monitor.memory import HOST, Memory
 from workbench.tools import info
 from workbench.tracing import store, timeline
@@ -16,6 +16,7 @@ from workbench.ui.views.html import Html, muted, size, tag
 
 MAX_ROWS = 50
 NEAR_LIMIT = 0.9
+UNFINISHED = "Its kernel restarted or crashed before it was stopped, so it has no timeline."
 
 
 def button(label: str, action: str, value: str = "", title: str = "", **more: str) -> Html:
@@ -89,6 +90,19 @@ def gauge(memory: Memory, working_set: int = 0, readings: Mapping[str, str] | No
     return tag("div", head, bar, tag("div", *figures, cls="wb-figures"), cls="wb-gauge")
 
 
+def small_gauge(pools: Sequence[Memory]) -> dict[str, Any]:
+    """For the status bar: the card that is in use, or else the host."""
+    memory = pools[-1]
+    used, limit = memory.active + memory.workers, min(memory.limit, memory.total)
+    near = used >= NEAR_LIMIT * limit
+    return {
+        "text": f"{'⚠ ' * near}{size(memory.active)}",
+        "share": round(min(1, used / max(limit, 1)), 2),
+        "near": near,
+        "title": f"Active memory of {memory.where}, which has {size(limit)}",
+    }
+
+
 def cells(runs: Sequence[Cell]) -> Html:
     rows = [
         (
@@ -112,8 +126,8 @@ def cells(runs: Sequence[Cell]) -> Html:
     )
 
 
-def holders(found: Sequence[Holder]) -> Html:
-    if not found:
+def holders(found: Holders) -> Html:
+    if not found and not found.remainder:
         return muted("Nothing holds an array.")
 
     def notes(holder: Holder) -> Iterable[object]:
@@ -133,8 +147,12 @@ def holders(found: Sequence[Holder]) -> Html:
         )
         for holder in found[:MAX_ROWS]
     ]
+    notices = [_more(len(found), "smaller"), muted(CAVEAT)]
+    if found.remainder:
+        rows.append((tag("i", "Remainder"), size(found.remainder), "", Html()))
+        notices.append(muted("Remainder: ", REMAINDER[0].lower(), REMAINDER[1:]))
     table = html.table(("Holder", "Logical size", "What", ""), rows, numbers=(1,))
-    return html.join([table, _more(len(found), "smaller"), muted(CAVEAT)])
+    return html.join([table, *notices])
 
 
 def capture_list(found: Sequence[Capture]) -> Html:
@@ -145,28 +163,15 @@ def capture_list(found: Sequence[Capture]) -> Html:
         folder, when = capture.timeline.parent.name, ""
         with contextlib.suppress(CaptureError):
             when = f"{timeline.read_header(capture.timeline).started:%Y-%m-%d %H:%M:%S}"
-        actions = [
-            button("Show", "show", folder),
-            capture.gputrace and button("Open in Xcode", "xcode", folder),
-        ]
-        name, place = tag("span", capture.name, cls="wb-clip"), tag("code", folder, cls="wb-clip")
-        rows.append((name, place, when, size(capture.nbytes), html.join(actions, " ")))
-    head = ("Capture", f"Folder in {store.folder().name}/", "Started", "Size", "")
+        action = button("Show", "show", folder)
+        if capture.unfinished:
+            action = tag("span", "⚠ unfinished", cls="wb-badge wb-warning", title=UNFINISHED)
+        xcode = capture.gputrace and button("Open in Xcode", "xcode", folder)
+        name = tag("span", capture.name, cls="wb-clip", title=capture.name)
+        place = tag("code", folder, cls="wb-clip", title=folder)
+        rows.append((html.join([action, xcode], " "), name, when, size(capture.nbytes), place))
+    head = ("", "Capture", "Started", "Size", f"Folder in {store.folder().name}/")
     return html.join([html.table(head, rows, numbers=(2, 3)), _more(len(found), "older")])
-
-
-def limits(memory_limit: int, cache_limit: int) -> Html:
-    def row(label: str, name: str, value: int, meaning: str) -> Html:
-        box = tag("input", name=name, placeholder=size(value), aria_label=label, size=10)
-        parts = tag("span", label), box, button("Set", name), tag("span", meaning, cls="wb-muted")
-        return tag("div", *parts, cls="wb-row wb-limit")
-
-    return html.join(
-        [
-            row("Memory limit", "memory_limit", memory_limit, "A guide for MLX, not a hard cap."),
-            row("Cache limit", "cache_limit", cache_limit, "Freed memory that MLX may keep."),
-        ]
-    )
 
 
 def memory_card(memory: Memory) -> Html:
@@ -174,17 +179,30 @@ def memory_card(memory: Memory) -> Html:
     return html.join([styles, tag("div", gauge(memory), cls="wb wb-card")])
 
 
-def holders_card(found: Sequence[Holder]) -> Html:
+def holders_card(found: Holders) -> Html:
     return html.card("Who holds the arrays", holders(found))
 
 
-def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
+def capture_summary(recorded: timeline.Timeline) -> Html:
+    """Where the time went, with nothing left out."""
     header, spent = recorded.header, charts.totals(recorded)
-    rows = [
+    rows: list[Sequence[object]] = [
         (tag("code", t.name), t.track, f"{t.calls:,}", html.seconds(t.seconds)) for t in spent[:8]
     ]
-    body = [html.table(("Work", "Track", "Calls", "Time"), rows, numbers=(2, 3))] if rows else []
-    if not rows and not header.error:
+    if rest := spent[8:]:
+        calls, seconds = sum(t.calls for t in rest), sum(t.seconds for t in rest)
+        rows.append((tag("i", f"{len(rest):,} more"), "", f"{calls:,}", html.seconds(seconds)))
+    ran, unexplained = recorded.accounts()
+    rows.append((tag("i", "Unexplained"), "", "", html.seconds(unexplained)))
+    body = [html.table(("Work", "Track", "Calls", "Time"), rows, numbers=(2, 3))]
+    if unexplained > max(ran / 2, 0.05):
+        text = (
+            f"{html.seconds(unexplained)} of {html.seconds(ran)} is unexplained. It went to Python"
+            " itself, to other libraries, or to lazy work that NumPy forced: call mx.eval on an"
+            " array before NumPy reads it."
+        )
+        body.append(html.note(text, tone="warning"))
+    elif not spent and not header.error:
         body.append(html.note("No launch or mx.eval ran. MLX is lazy: evaluate inside a capture."))
     if any(span.details.get("enqueued") for span in recorded.spans):
         body.append(muted("Enqueued work shows the time to hand it over, not its GPU time."))
@@ -193,10 +211,15 @@ def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
     if header.dropped:
         text = f"The last {header.dropped:,} events did not fit. Capture less."
         body.append(html.note(text, tone="warning"))
+    return html.join(body)
+
+
+def capture_card(capture: Capture, recorded: timeline.Timeline) -> Html:
+    header = recorded.header
     files = {"Timeline, for Perfetto": capture.timeline, "Trace, for Xcode": capture.gputrace}
     return html.card(
         f"Capture “{capture.name}”",
-        *body,
+        capture_summary(recorded),
         html.facts({label: tag("code", short(path)) for label, path in files.items() if path}),
         subtitle=html.seconds(header.duration),
         status=f"ended by {header.error}" if header.error else "",

@@ -1,11 +1,10 @@
-"""The memory history and a capture's timeline, as plots."""
+"""A capture's timeline, as a plot."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from workbench.monitor.history import History
 from workbench.tracing.timeline import Reading, Span, Timeline
 from workbench.ui.views import html
 from workbench.ui.views.figures import COLORS, LEGEND, Figure, svg, svg_text
@@ -45,7 +44,8 @@ def timeline_text(timeline: Timeline) -> str:
     rows = [
         f"{html.seconds(t.seconds):>10}  {t.name} ({t.track}) ×{t.calls}" for t in totals(timeline)
     ]
-    return "\n".join(rows[:20]) or "No work ran."
+    _, unexplained = timeline.accounts()
+    return "\n".join([*rows[:20], f"{html.seconds(unexplained):>10}  unexplained"])
 
 
 def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
@@ -68,7 +68,7 @@ def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
                 "textfont": {"color": "white", "size": 11},
             }
         )
-    lines, size_unit = _memory_lines(timeline.memory, scale, "y2")
+    lines, size_unit = _memory_lines(timeline.memory, scale)
     rows, graph = 30 * max(len(tracks), 1), 100
     split = graph / (rows + graph + 14)
     order = [_plain(track) for track in reversed(tracks)]
@@ -124,59 +124,7 @@ def timeline_svg(timeline: Timeline) -> str:
     return svg(parts, left + width + 4, bottom + 22)
 
 
-def history_figure(history: History, now: float) -> Figure:
-    samples, cells, launches = list(history.samples), list(history.cells), list(history.launches)
-    origin = samples[0].time if samples else now
-    samples += [samples[-1]._replace(time=now)] if samples else []
-    readings = [
-        Reading(sample.time - origin, pool.where, pool.active, pool.cache)
-        for sample in samples
-        for pool in sample.pools
-    ]
-    lines, unit = _memory_lines(readings, 1, "y")
-    cells = [cell for cell in cells if cell.start >= origin]
-    launches = [event for event in launches if event.start >= origin]
-    marks = {"yaxis": "y2", "hoverinfo": "text", "showlegend": False}
-    bars = {
-        **_BAR,
-        **marks,
-        "y": ["cells"] * len(cells),
-        "base": [round(cell.start - origin, 3) for cell in cells],
-        "x": [round(now - c.start if c.duration is None else c.duration, 3) for c in cells],
-        "text": [str(cell.number or "") for cell in cells],
-        "hovertext": [f"{cell.label}: {_plain(cell.title)}" for cell in cells],
-        "marker": _marker(_GREY, len(cells)),
-        "textfont": {"color": "white", "size": 11},
-        **_LABELLED,
-    }
-    ticks = {
-        **marks,
-        "type": "scatter",
-        "mode": "markers",
-        "y": ["launches"] * len(launches),
-        "x": [round(event.start - origin, 3) for event in launches],
-        "hovertext": [f"{_plain(event.name)} on {event.device}" for event in launches],
-        "marker": {"symbol": "line-ns-open", "size": 9, "color": _GREEN},
-    }
-    strip = {"type": "category", "categoryarray": ["launches", "cells"], "range": [-0.5, 1.5]}
-    layout = {
-        "height": 280,
-        "margin": {"l": 10, "r": 10, "t": 30, "b": 26},
-        "bargap": 0.15,
-        "uirevision": "history",  # Keeps the user's zoom as points arrive.
-        "uniformtext": _WHOLE_LABELS,
-        "legend": LEGEND,
-        "modebar": _TOOLS,
-        "xaxis": {"rangemode": "nonnegative", **_time_axis("s")},
-        "yaxis": {"domain": [0, 0.72], **_size_axis(unit)},
-        "yaxis2": {"domain": [0.76, 1], **strip, "ticksuffix": " ", "fixedrange": True},
-    }
-    return Figure([*lines, bars, ticks], layout)
-
-
-def _memory_lines(
-    readings: Sequence[Reading], scale: float, axis: str
-) -> tuple[list[dict[str, Any]], str]:
+def _memory_lines(readings: Sequence[Reading], scale: float) -> tuple[list[dict[str, Any]], str]:
     highest = max((max(reading.active, reading.cache) for reading in readings), default=0)
     power = 1 + (highest >= 1 << 20) + (highest >= 2 << 30)
     pools, lines = _by_pool(readings, MAX_POINTS), []
@@ -193,7 +141,7 @@ def _memory_lines(
                     "line": {"shape": "hv", "color": color, **look},
                     "fill": "tozeroy" if part == "active" else "none",
                     "fillcolor": _faint(color, 0.15),
-                    "yaxis": axis,
+                    "yaxis": "y2",
                 }
             )
     return lines, ("KiB", "MiB", "GiB")[power - 1]
