@@ -83,3 +83,11 @@ def test_mlx_attention_is_clean_under_a_mask_of_infinities():
     assert report.findings == ()
     weights = np.array(mx.softmax(mx.array(k @ q / 8 + mask)))
     np.testing.assert_allclose(report.results["out"], weights @ v, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_a_struct_of_an_odd_size_is_returned_within_its_bytes(size):
+    header = f"struct P {{ uchar a[{size}]; }}; P made(uchar v) {{ return P{{{{v, v, v}}}}; }}"
+    kernel = wb.kernel("P p = made(x[0]); out[0] = p.a[x[0]];", "x", "out", header=header)
+    report = kernel.check(np.array([2], np.uint8))
+    assert report.findings == () and report.results["out"].tolist() == [2]

@@ -120,7 +120,10 @@ class Memory:
 
         if each.op in ("load", "store"):
             action = "atomic_" * ("atomic" in each.flags) + ("read" if each.result else "write")
-            yield access(action, 1, self._layout(each.type)[0], each.type[0] in "<{[%")
+            # A struct of 3 bytes is returned as an i24, which takes 3 to store and 4 to allocate.
+            bits = re.fullmatch(r"i(\d+)", each.type)
+            size = -(-int(bits[1]) // 8) if bits else self._layout(each.type)[0]
+            yield access(action, 1, size, each.type[0] in "<{[%")
         elif each.op in ("atomicrmw", "cmpxchg"):
             yield access("atomic_update", 0, self._layout(leading_type(each.parts[1]))[0])
         elif each.callee == "__wb_unset":
