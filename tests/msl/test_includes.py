@@ -121,3 +121,20 @@ def test_what_is_not_a_source_is_refused(tmp_path, contents, message):
         (tmp_path / "a.metal").write_bytes(contents)
     with pytest.raises(CompileError, match=message):
         includes.read(tmp_path / "a.metal")
+
+
+@pytest.mark.parametrize(
+    ("main", "beside", "is_linked"),
+    [
+        ("int f() { return twice(1); }", "", True),
+        ("int f(int twice) { return twice; }", "", False),
+        ("int twice(int n) { return n; } int f() { return twice(1); }", "", False),
+        ("int f() { return twice(1); }", "kernel void other() {}", False),
+    ],
+)
+def test_the_file_that_defines_a_headers_functions_is_linked(project, main, beside, is_linked):
+    project.folder.mkdir()
+    text = f'#include "a.h"\nint twice(int n) {{ return linked * n; }}\n{beside}'
+    (project.folder / "a.metal").write_text(text)
+    source = project(f'#include "a.h"\n{main}', a="#pragma once\nint twice(int n);")
+    assert ("linked a.metal:2" in seen(source)) == is_linked

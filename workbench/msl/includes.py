@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import mlx.core as mx
 from workbench.core.cache import digest
 from workbench.core.launch import Source
 from workbench.errors import CompileError, LaunchError
-from workbench.msl.tokens import line_mark, tokenize
+from workbench.msl.tokens import functions, is_whole_file, line_mark, tokenize
 
 MAX_BYTES = 4 << 20  # Of one text.
 MAX_TOTAL_BYTES = 64 << 20  # With its includes in place.
@@ -90,10 +91,29 @@ def source_of(
     walk = _Walk(folders, known, defines)
     if "include" in text or "import" in text:
         expanded = walk.expand(whole, name, ())
+        for path in _companions({name: text, **walk.texts}, known):
+            whole += (directive := f'#include "{path}"\n')
+            expanded += walk.expand(directive, name, ())
         whole = expanded if walk.texts and not walk.unsure else whole
     stamp = str(time.time_ns()) if walk.unsure else ""
     texts = (name, text), *walk.texts.items()
     return Source(whole, texts, defines, folders, math, False, stamp, metal)
+
+
+def _companions(texts: Mapping[str, str], known: Mapping[str, str]) -> Iterator[str]:
+    """Each `x.metal` that defines what is used of an included `x.h`, and that Xcode would link."""
+    own = {path: text for path, text in texts.items() if not path.startswith(MLX_INCLUDE)}
+    for header in (path for path in own if path.endswith(".h")):
+        path = os.path.realpath(Path(header).with_suffix(".metal"))
+        if path in texts or not (path in known or Path(path).is_file()):
+            continue
+        with suppress(CompileError):  # It cannot be read, and may not be needed.
+            text = known[path] if path in known else read(Path(path))
+            wanted = functions(text, defined=True) & functions(own[header])
+            wanted &= set().union(*(functions(own[other]) for other in own if other != header))
+            wanted -= set().union(*(functions(other, defined=True) for other in own.values()))
+            if wanted and not is_whole_file(text):
+                yield path
 
 
 def inline(source: Source) -> str:

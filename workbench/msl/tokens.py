@@ -68,6 +68,19 @@ def identifiers(text: str) -> set[str]:
     return {token.text for token in _flat(text) if token.kind == "name"}
 
 
+def functions(text: str, defined: bool = False) -> set[str]:
+    """The names that brackets follow and, if ``defined``, then a body. Macros are not read."""
+    words, opened, found = ["", *(token.text for token in tokenize(text)), ""], [], set()
+    for index, word in enumerate(words):
+        if word == "(":
+            opened.append(words[index - 1])
+        elif word == ")" and opened:
+            name = opened.pop()
+            if name.isidentifier() and (words[index + 1] == "{" or not defined):
+                found.add(name)
+    return found - {"if", "constexpr", "for", "while", "switch"}
+
+
 def is_whole_file(text: str) -> bool:
     """Whether the text defines or instantiates kernels, rather than being the body of one."""
     words = ["", *(token.text for token in _flat(text)), ""]

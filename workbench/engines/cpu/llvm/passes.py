@@ -166,7 +166,10 @@ def refuse_undefined(module: Module, used: set[str]) -> None:
     for name in (*module.declarations, *variables):
         if name in used and not name.startswith("llvm."):
             plain = symbols.function_name(name)
-            raise CompileError(f"'{plain}' is declared and used, but never defined")
+            raise CompileError(
+                f"'{plain}' is declared and used, but never defined",
+                hint="If another .metal file defines it, #include that file.",
+            )
 
 
 def export(module: Module, *kept: str) -> None:
