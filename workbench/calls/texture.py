@@ -1,5 +1,6 @@
 """`wb.Texture`: an image that stays on its device, for a kernel's texture parameters."""
 
+import os
 from typing import Any, NoReturn
 
 import mlx.core as mx
@@ -101,6 +102,10 @@ class Texture(Buffer):
 
 def texels_of(value: Any, kind: str | None, what: str) -> tuple[np.ndarray, TextureLayout]:
     """An image's numbers as a texture holds them, with no copy where there need be none."""
+    if isinstance(value, str | os.PathLike):
+        raise LaunchError(
+            f"{what} must be an array or an image. Pass PIL.Image.open({shown(str(value))})."
+        )
     if is_record(value := pixels_of(value)) or isinstance(value, bytes | bytearray):
         raise LaunchError(f"{what} must be an array of numbers or an image, not {shown(value)}.")
     data, dtype = on_host(value, what)

@@ -9,6 +9,8 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.calls.buffer import Buffer
+from workbench.calls.texture import Texture, opaque
+from workbench.calls.values import pixels_of
 from workbench.core.dtypes import name_of
 from workbench.errors import LaunchError
 
@@ -147,7 +149,16 @@ def paired(got: Any, want: Any) -> dict[str, tuple[Any, Any]]:
             f"there are {len(outputs)} outputs ({', '.join(outputs)}), so the reference"
             " must be a tuple of as many arrays, or a dict by name"
         )
-    return {name: (outputs[name], array) for name, array in wanted.items()}
+    return {n: (outputs[n], _with_alpha(array, outputs[n])) for n, array in wanted.items()}
+
+
+def _with_alpha(want: Any, got: Any) -> Any:
+    """A texture's reference may have three channels, as the array that made the texture may."""
+    if isinstance(got, Texture) and got.channels == 4:
+        colours = as_numpy(want)[0]
+        if colours.shape == (*got.shape[:-1], 3):
+            return np.insert(colours, 3, np.array(opaque(got.dtype)).astype(colours.dtype), -1)
+    return want
 
 
 def _are_arrays(items: Sequence[Any]) -> bool:
@@ -163,7 +174,7 @@ def as_numpy(value: Any, what: str = "a reference") -> tuple[np.ndarray, str]:
         held = value.astype(mx.float32) if value.dtype == mx.bfloat16 else value
         return np.asarray(held), name_of(value.dtype)
     try:
-        array = np.asarray(value)
+        array = np.asarray(pixels_of(value))
     except (TypeError, ValueError, RuntimeError):
         array = np.asarray(None)
     if array.dtype.kind not in "biufc":

@@ -19,13 +19,13 @@ from workbench.engines import engine_for
 from workbench.engines.base import Device
 from workbench.errors import WorkbenchError, did_you_mean
 
-_MODULES = ("bodies", "language", "verdicts", "floats", "integers", "simd", "files", "runtime")
+_MODULES = "bodies language verdicts floats integers simd files textures runtime"
 _SHOWN = 8  # Failures of one case. One fault can fail every check in it.
 
 
 def cases(words: Sequence[str] = ()) -> list[Case]:
     """Every case, or those whose name holds one of ``words``."""
-    for module in _MODULES:
+    for module in _MODULES.split():
         import_module(f"{__name__}.{module}")
     found = [c for c in REGISTERED if not words or any(w.lower() in c.name.lower() for w in words)]
     return sorted(found, key=lambda case: case.name)

@@ -88,7 +88,13 @@ __WB_INLINE taps taps_at(float at, int size, int offset, uchar mode, bool pixel,
   const float whole = __wb::math::floor(at);
   const int index = int(whole > far ? far : whole > -far ? whole : -far) + offset;
   return {addressed(index, size, address(mode)), addressed(index + 1, size, address(mode)),
-          at - whole};
+          at > whole ? at - whole : 0.0f};
+}
+
+// Exact at a texel's centre and between equal texels. An infinity stays one.
+__WB_INLINE float between(float first, float second, float weight) {
+  const float blended = first * (1.0f - weight) + second * weight;
+  return (weight == 0.0f) | (first == second) ? first : blended;
 }
 
 }  // namespace __impl

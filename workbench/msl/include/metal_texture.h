@@ -159,7 +159,10 @@ struct texels {
       const Color first = blend<N - 1>(s, x, y, z);
       taps& along = N == 1 ? x : N == 2 ? y : z;
       along.first = along.second;
-      return first + (blend<N - 1>(s, x, y, z) - first) * along.weight;
+      const Color second = blend<N - 1>(s, x, y, z);
+      const float weight = along.weight;
+      return {between(first.x, second.x, weight), between(first.y, second.y, weight),
+              between(first.z, second.z, weight), between(first.w, second.w, weight)};
     }
   }
 
