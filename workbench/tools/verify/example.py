@@ -2,15 +2,17 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mlx.core as mx
 import numpy as np
 
 from workbench.calls.buffer import Buffer
+from workbench.calls.texture import Texture
 from workbench.calls.values import is_record, to_array
 from workbench.core.dtypes import BY_NAME, name_of
+from workbench.core.textures import Sampler, TextureLayout
 from workbench.tools.reference import as_numpy
 from workbench.tools.verify import values
 from workbench.tools.verify.sizes import Lengths, Sizes
@@ -38,6 +40,11 @@ class Array(NamedTuple):
     given: Any
     data: np.ndarray
     dtype: mx.Dtype | None  # None for records.
+    channels: values.Shape = ()  # The last axis of an image, which never varies.
+
+    @property
+    def lengths(self) -> values.Shape:
+        return self.data.shape[: self.data.ndim - len(self.channels)]
 
     @property
     def is_float(self) -> bool:
@@ -80,8 +87,7 @@ class Example:
         for array in self._parameters:
             self.numbers.update(int(n) for part in _integers_in(array.data) for n in part.flat)
         self.opaque = [name for name, value in given.items() if _is_opaque(value)]
-        lengths = {n for array in self.arrays for n in array.data.shape if n > 1}
-        self.sizes = Sizes(tuple(sorted(lengths, reverse=True)))
+        self.keep_channels({n: v._layout for n, v in given.items() if isinstance(v, Texture)})
         self.held: set[str] = set()  # The arrays that keep the example's values.
         self.element: mx.Dtype | None = None  # What `T` is in the example.
 
@@ -93,12 +99,23 @@ class Example:
     def varied(self) -> list[Array]:
         return [a for a in self.arrays if a.dtype is not None and a.name not in self.held]
 
+    def keep_channels(self, textures: Mapping[str, TextureLayout]) -> None:
+        """Of the arrays that are these textures. It sets `sizes` to all the other lengths."""
+        self.arrays = [
+            a._replace(channels=a.data.shape[len(textures[a.name].size) :])
+            if a.name in textures
+            else a
+            for a in self.arrays
+        ]
+        lengths = {n for array in self.arrays for n in array.lengths if n > 1}
+        self.sizes = Sizes(tuple(sorted(lengths, reverse=True)))
+
     def each(self, function: Callable[[str, Any], Any], args: Sequence[Any]) -> tuple:
         return tuple(mapped(function, *pair) for pair in zip(self.names, args, strict=True))
 
     def shapes(self, trial: Trial) -> list[values.Shape]:
         now = self.sizes.lengths(trial.lengths)
-        return [tuple(now.get(n, n) for n in array.data.shape) for array in self.arrays]
+        return [(*(now.get(n, n) for n in a.lengths), *a.channels) for a in self.arrays]
 
     def elements(self, trial: Trial) -> int:
         return max(map(math.prod, self.shapes(trial)), default=0)
@@ -112,7 +129,7 @@ class Example:
     def axis(self, length: int) -> str:
         """As a rule would spell it."""
         for array in self.arrays:
-            if length in array.data.shape:
+            if length in array.lengths:
                 return f"{array.name}.shape[{array.data.shape.index(length)}]"
         return f"the size {length}"
 
@@ -170,7 +187,7 @@ def _array(name: str, given: Any) -> Array:
 
 def _is_opaque(value: Any) -> bool:
     """Whether it may hold sizes or data, in a form that cannot be varied."""
-    plain = int | float | complex | np.generic | str | mx.Dtype | None
+    plain = int | float | complex | np.generic | str | mx.Dtype | Sampler | None
     return not (is_array(value) or isinstance(value, plain) or callable(value))
 
 
@@ -200,4 +217,6 @@ def _like(array: Array, data: np.ndarray, dtype: mx.Dtype | None) -> Any:
     made = mx.array(data).astype(dtype)
     if isinstance(given, mx.array):
         return made
+    if isinstance(given, Texture):
+        return Texture(made, given.device, kind=given.kind)
     return Buffer(made, given.device if isinstance(given, Buffer) else None)

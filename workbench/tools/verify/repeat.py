@@ -6,7 +6,9 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.calls.buffer import Buffer
+from workbench.calls.texture import Texture
 from workbench.core.dtypes import name_of
+from workbench.core.textures import Sampler
 from workbench.tools.reference import as_numpy
 from workbench.tools.verify import values
 from workbench.tools.verify.example import Example, Trial
@@ -53,7 +55,10 @@ def literal(value: Any) -> str | None:
         return f"mx.{name_of(value)}"
     if isinstance(value, Buffer):
         inner_text = literal(value.array())
-        return inner_text and f"wb.Buffer({inner_text})"
+        kind = f", kind={value.kind!r}" if isinstance(value, Texture) else ""
+        return inner_text and f"wb.{type(value).__name__}({inner_text}{kind})"
+    if isinstance(value, Sampler):
+        return f"wb.{value!r}"
     if value is None or isinstance(value, int | float | complex | str | np.number):
         return repr(value).replace("inf", "mx.inf") if isinstance(value, float) else repr(value)
     if not isinstance(value, mx.array | np.ndarray) or getattr(value.dtype, "names", None):

@@ -32,7 +32,7 @@ def survey(trials: Trials) -> bool:
     example.held = held
 
     # A length that only such arrays have is that of an output, or else of scratch memory.
-    used = {n for a in example.arrays if a.name not in held for n in a.data.shape}
+    used = {n for a in example.arrays if a.name not in held for n in a.lengths}
     free = [
         length
         for axis, length in enumerate(like.lengths)
@@ -60,4 +60,4 @@ def _movable(trials: Trials, guess: sizes.Sizes) -> Iterator[int]:
 def unfollowed(example: Example) -> list[str]:
     """The arrays with a length that stays as it is."""
     moving = {1, *example.sizes.lengths(example.sizes.free)}
-    return [array.name for array in example.arrays if set(array.data.shape) - moving]
+    return [array.name for array in example.arrays if set(array.lengths) - moving]

@@ -65,6 +65,9 @@ class Trials:
         self.first: Run = _quietly(subject.run, args, _FIRST_TIMEOUT, self._admit)
         self._timeout = _LEAST_TIMEOUT + 10 * (time.monotonic() - began)
         self.unchecked = self.first.unchecked
+        if subject.is_kernel and self.first.launches:
+            example.keep_channels(self.first.launches[0].textures)
+            trial = example.itself
         self._outputs = outputs_of(subject, example, args, self.first, want)
         types = [dtype for launch in self.first.launches for dtype in element_types(launch)]
         example.element = next(

@@ -13,6 +13,7 @@ from workbench.engines.cpu.dispatch import Runner
 from workbench.engines.cpu.instrument.debugger.marks import marked
 from workbench.engines.cpu.instrument.debugger.moments import moments
 from workbench.engines.cpu.instrument.debugger.rewriter import DebugRewriter
+from workbench.engines.cpu.instrument.debugger.texels import with_texels
 from workbench.engines.cpu.instrument.session import Run
 from workbench.engines.listeners import EVENT, Debugger, Element, Recording
 
@@ -81,7 +82,7 @@ class _Recorder:
         starts = np.concatenate([[0], np.cumsum(counts[: math.prod(size)])])
         events = np.frombuffer(logs, EVENT, starts[-1], 16 * MAX_THREADS)
         _, outline, constants = marked(self._code)
-        return Recording(
+        recording = Recording(
             outline=outline,
             objects=run.objects,
             origins=[run.origin(number) for number in range(len(run.objects))],
@@ -96,6 +97,7 @@ class _Recorder:
             cut=cut[: math.prod(size)].astype(bool),
             write=summary.step if (summary.group, summary.thread) == (group, thread) else None,
         )
+        return with_texels(recording, self._launch)
 
     def _run(self) -> Run:
         """Each on fresh copies of the arguments."""
