@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from workbench.tools.picture import MARK, SAVED_BYTES, VIRIDIS, draw
+from workbench.tools.picture import GREYS, MARK, SAVED_BYTES, VIRIDIS, draw
 
 RANDOM = np.random.default_rng(0)
 
@@ -106,3 +106,39 @@ def test_a_kept_scale_shows_a_change_of_gain():
 def test_what_cannot_be_drawn_is_refused(value, said):
     with pytest.raises(wb.LaunchError, match=said):
         draw(value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "drawn", "as_"),
+    [
+        ("1d", (7,), (7,), "line"),
+        ("1d", (7, 4), (1, 7, 4), "image"),
+        ("1d_array", (5, 4), (5, 4), "heat map"),
+        ("2d", (5, 6, 1), (5, 6), "heat map"),
+        ("2d_array", (2, 6, 4), (6, 8), "heat map"),
+        ("3d", (4, 5, 3), (10, 6), "heat map"),
+        ("3d", (4, 5, 6, 2), (10, 12, 2), "image"),
+    ],
+)
+def test_a_textures_kind_tells_its_channels_from_its_axes(kind, shape, drawn, as_):
+    picture = draw(wb.Texture.zeros(shape, kind=kind))
+    assert (picture.kind, picture.shape) == (as_, drawn)
+
+
+@pytest.mark.parametrize("full", [np.uint8(255), np.float32(1)])
+def test_a_texture_of_one_channel_keeps_its_greys(full):
+    greys = np.array([[0.2, 0.4], [0.6, 0.8]])
+    picture = draw(wb.Texture((greys * full).astype(full.dtype)))
+    assert picture.palette == GREYS
+    np.testing.assert_allclose(pixels(picture)[[0, -1], [0, -1], 0], [51, 204], atol=1)
+
+
+def test_many_slices_are_laid_out_in_rows():
+    picture = draw(np.arange(12).repeat(30).reshape(12, 6, 5))
+    assert "12 slices in rows of 4" in picture.caption
+    np.testing.assert_array_equal(picture.values[::6, ::5], np.arange(12).reshape(3, 4))
+
+
+def test_an_image_with_a_palette_is_drawn_in_its_colours():
+    image = Image.fromarray(RANDOM.integers(0, 256, (200, 40, 3), np.uint8)).quantize(16)
+    np.testing.assert_array_equal(pixels(draw(image)), image.convert("RGB"))

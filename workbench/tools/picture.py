@@ -9,6 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from workbench.calls.texture import Texture
+from workbench.core.textures import AXES, TextureLayout
 from workbench.core.units import counted
 from workbench.errors import LaunchError
 from workbench.tools.reference import as_numpy, number
@@ -42,6 +44,7 @@ class Picture:
     palette: Palette
     places: tuple[np.ndarray, ...]
     values: np.ndarray
+    tile: tuple[int, ...] = ()  # The height and width of one slice, if it shows several.
 
     @property
     def url(self) -> str:
@@ -60,23 +63,26 @@ def draw(
     palette: Palette | None = None,
     side: int = _MAX_SIDE,
     budget: int | None = SAVED_BYTES,
+    texture: TextureLayout | None = None,
 ) -> Picture:
     """The scale is ``span``, or ``keep`` while that suits the values, or else their range.
 
-    It has at most ``side`` pixels each way, and fewer until it fits ``budget`` bytes.
+    It has at most ``side`` pixels each way, and fewer until it fits ``budget`` bytes. An array that
+    came from a ``texture`` is drawn as that would be.
     """
     given, dtype = as_numpy(array, "what is drawn")
     if not given.size:
         raise LaunchError(f"there is nothing to draw: {name or 'it'} has shape {given.shape}.")
     notes = [f"{name}: " * bool(name) + f"{dtype} {given.shape}"]
-    kind, values = _arranged(given, notes)
+    texture = array._layout if isinstance(array, Texture) else texture
+    kind, values, tile = _arranged(given, texture, notes)
     bad, (low, high) = _extremes(values)
     if bad is None or not bad.all():
         notes.append(f"all {_brief(low)}" if low == high else f"{_brief(low)} to {_brief(high)}")
     if bad is not None:
         notes.append(_marked(given))
 
-    palette = palette or (GREYS if given.dtype in (np.uint8, np.bool_) else VIRIDIS)
+    palette = palette or (GREYS if texture or given.dtype in (np.uint8, np.bool_) else VIRIDIS)
     if kind == "line":
         span = span or _steady(keep, low, high, slack=0)
         at = _outline(values)
@@ -85,6 +91,8 @@ def draw(
 
     if kind == "image":
         span = span or _full_scale(values.dtype, high)
+    elif texture and low >= 0 and high <= _full_scale(values.dtype, 0)[1]:
+        keep = keep or _full_scale(values.dtype, 0)  # From black to white, as in a colour image.
     span = span or _steady(keep, low, high, slack=1)
     if low < span[0] or high > span[1]:
         notes.append(f"colours stop at {_brief(span[0])} and {_brief(span[1])}")
@@ -105,25 +113,37 @@ def draw(
     if steps != [1, 1]:
         notes.append(f"each pixel is the mean of {steps[0]} × {steps[1]}")
     caption = ", ".join(notes)
-    return Picture(kind, caption, png, size, values.shape, span, palette, *_sample(values))
+    sample = _sample(values, _HOVER_BYTES // (8 if tile else 1))  # Slices also need their indices.
+    return Picture(kind, caption, png, size, values.shape, span, palette, *sample, tile)
 
 
-def _arranged(values: np.ndarray, notes: list[str]) -> tuple[Kind, np.ndarray]:
+def _arranged(
+    values: np.ndarray, texture: TextureLayout | None, notes: list[str]
+) -> tuple[Kind, np.ndarray, tuple[int, ...]]:
+    """With the size of one slice, if there are several."""
     if values.dtype.kind == "c":
         values = np.abs(values)
         notes.append("magnitudes")
-    if values.ndim >= 3 and values.shape[-1] in (2, 3, 4) and math.prod(values.shape[:-3]) == 1:
-        return "image", values.reshape(values.shape[-3:])
-    if values.ndim != 2:
-        values = values.squeeze()
-    if values.ndim <= 1 or 1 in values.shape:
-        return "line", values.reshape(-1)
-    if values.ndim == 2:
-        return "heat map", values
-    notes.append("slices one under another")
-    if values.ndim > 3 and values.shape[-1] in (3, 4):
-        return "image", values.reshape(-1, *values.shape[-2:])
-    return "heat map", values.reshape(-1, values.shape[-1])
+    if texture:
+        is_image = texture.channels > 1
+        axes = values.shape[: len(AXES[texture.kind])]
+    else:
+        several = math.prod(values.shape[:-3]) > 1
+        is_image = values.ndim >= 3 and values.shape[-1] in ((3, 4) if several else (2, 3, 4))
+        axes = values.shape[:-1] if is_image else tuple(n for n in values.shape if n > 1)
+    if not is_image and sum(n > 1 for n in axes) <= 1:
+        return "line", values.reshape(-1), ()
+    kind: Kind = "image" if is_image else "heat map"
+    tile, channels = (1, *axes)[-2:], values.shape[-1:] * is_image
+    if (count := math.prod(axes[:-2])) == 1:
+        return kind, values.reshape(*tile, *channels), ()
+    divisors = (n for n in range(1, min(count, _MAX_SIDE) + 1) if count % n == 0)
+    across = min(divisors, key=lambda n: abs(math.log(n * n * tile[1] / (count * tile[0]))))
+    notes.append(
+        f"{count:,} slices " + (f"in rows of {across}" if across > 1 else "one under another")
+    )
+    sheet = values.reshape(-1, across, *tile, *channels).swapaxes(1, 2)
+    return kind, sheet.reshape(-1, across * tile[1], *channels), tile
 
 
 def _extremes(values: np.ndarray) -> tuple[np.ndarray | None, Span]:
@@ -225,10 +245,10 @@ def _shown_size(height: int, width: int, side: int) -> tuple[int, int]:
     return max(round(width * zoom), _MIN_SIDE), max(round(height * zoom), _MIN_SIDE)
 
 
-def _sample(values: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+def _sample(values: np.ndarray, nbytes: int) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     """Every so many rows and columns, for hovering."""
     steps, (height, width) = [1, 1], values.shape[:2]
-    while values[:: steps[0], :: steps[1]].nbytes > _HOVER_BYTES:
+    while values[:: steps[0], :: steps[1]].nbytes > nbytes:
         steps[height / steps[0] < width / steps[1]] += 1 + max(steps) // 16
     places = np.arange(0, height, steps[0]), np.arange(0, width, steps[1])
     return places, values[:: steps[0], :: steps[1]].copy()

@@ -29,6 +29,7 @@ def widget_of(cell):
     (view,) = (v for b in cell.bundles if (v := b.get("application/vnd.jupyter.widget-view+json")))
     found = ipywidgets.widget_serialization["from_json"](f"IPY_MODEL_{view['model_id']}", None)
     assert isinstance(found, Interactive)
+    found._stills.clear()  # A timer would redraw them during a later test.
     return found
 
 
@@ -85,3 +86,28 @@ def test_a_whole_file_writes_in_place_once(run, shell):
     assert "matches the reference" in cell.text and shell.ev("y").tolist() == [3] * 4
     widget_of(cell).controls["by"].value = 5
     assert shell.ev("y").tolist() == [5] * 4
+
+
+FILL = """
+kernel void fill(texture3d<float, access::write> t, constant float& level,
+                 uint3 p [[thread_position_in_grid]]) { t.write(p.z == 3 ? level : 0, p); }"""
+FILL = f"#include <metal_stdlib>\nusing namespace metal;{FILL}"
+
+
+def test_a_written_texture_is_drawn_unasked_with_its_mismatch(run):
+    run("t = wb.Texture.zeros((4, 5, 3), kind='3d')")
+    cell = run(f"%%metal -i 0.5 t --grid t.shape[::-1] --ref 0\n{FILL}")
+    assert cell.text.endswith("<heat map of t: float32 (4, 5, 3), 4 slices in rows of 2, 0 to 0.5>")
+    marked = (images(cell.html)[2] == MARK).all(axis=2)
+    assert marked.shape == (200, 120) and marked[100:, 60:].all() and marked.mean() == 0.25
+    hover = cell.bundles[-1][MIME]["data"][0]
+    assert unpacked(hover["customdata"])[6, 5].tolist() == [3, 1, 2]
+
+
+def test_a_texture_follows_a_slider(run, shell):
+    run("t = wb.Texture.zeros((4, 5, 3), 'uint8', kind='3d')")
+    cell = run(f"%%metal -i t=t --grid t.shape[::-1] --interact level=(0.0, 1.0)\n{FILL}")
+    (widget := widget_of(cell)).controls["level"].value = 0.2
+    assert np.asarray(shell.ev("t"))[:, 0, 0].tolist() == [0, 0, 0, 51]
+    (picture,) = images(widget._still()["text/html"])
+    assert picture[0, 0].tolist() == [0] * 3 and picture[-1, -1].tolist() == [51] * 3

@@ -1,6 +1,7 @@
 """Runs a kernel again with new values for some of its scalars, defines and function constants."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from workbench.calls import launch_rules as rules
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable
 from workbench.calls.options import NAMES, Options, in_order, merged, split
+from workbench.core.textures import TextureLayout
 from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.tokens import identifiers
 from workbench.tools.tune.space import with_config
@@ -24,6 +26,7 @@ class Frame(NamedTuple):
     seconds: float
     clock: str  # As from `Call.timed`.
     warnings: tuple[str, ...]
+    textures: Mapping[str, TextureLayout]  # The results that were textures are among these.
 
 
 @dataclass
@@ -101,7 +104,7 @@ class Runner:
         outputs, seconds, clock = call.changed(warnings=()).timed()
         for name, argument in written.items():
             outputs[name] = self._states[name].after = _copy(argument)
-        return Frame(outputs, seconds, clock, call.launch.warnings)
+        return Frame(outputs, seconds, clock, call.launch.warnings, call.launch.textures)
 
     def rewind(self) -> None:
         """The next run starts from what the arguments held at first."""

@@ -20,6 +20,7 @@ from workbench.calls.call import Bindable, returned
 from workbench.calls.options import NAMES, Options
 from workbench.calls.values import shown
 from workbench.core import units
+from workbench.core.textures import TextureLayout
 from workbench.errors import LaunchError, WorkbenchError
 from workbench.tools.interact.runner import Runner
 from workbench.tools.picture import Picture, Span, draw
@@ -97,6 +98,7 @@ class Interactive(widgets.VBox):
         self.error: WorkbenchError | None = None
         self._key, self._status = f"wb-still-{uuid.uuid4().hex}", ""
         self._spans: dict[str, Span] = {}
+        self._textures: Mapping[str, TextureLayout] = {}
         self._stills: list[DisplayHandle] = []
         self._settling: threading.Timer | None = None
         self._lock, self._advancing = threading.RLock(), False
@@ -168,7 +170,7 @@ class Interactive(widgets.VBox):
             for play in self._plays.values():
                 play.playing = False
         else:
-            self.results, self.error = frame.results, None
+            self.results, self.error, self._textures = frame.results, None, frame.textures
             timing = f"{settings}: {frame.clock} {units.seconds(frame.seconds)}"
             self._status = "\n".join([timing, *(f"⚠ {warning}" for warning in frame.warnings)])
             self._show(self._drawn(self.results, budget=None))
@@ -182,7 +184,10 @@ class Interactive(widgets.VBox):
 
     def _drawn(self, results: Options, **how: Any) -> list[Picture]:
         names = [name for name, array in results.items() if array.size][:_MAX_PICTURES]
-        pictures = [draw(results[n], n, keep=self._spans.get(n), **how) for n in names]
+        pictures = [
+            draw(results[n], n, keep=self._spans.get(n), texture=self._textures.get(n), **how)
+            for n in names
+        ]
         self._spans = {name: each.span for name, each in zip(names, pictures, strict=True)}
         return pictures
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from IPython.core.getipython import get_ipython
 
+from workbench.calls.texture import Texture
 from workbench.tools.picture import GREYS, MARK, Picture, draw
 from workbench.tools.reference import Difference, as_numpy, differing, paired
 from workbench.ui.views.figures import COLORS, Figure, svg, svg_text
@@ -106,10 +107,18 @@ def _pixels(picture: Picture) -> Figure:
     """The PNG, under a clear heat map that has the values."""
     (height, width), (rows, columns), values = picture.shape[:2], picture.places, picture.values
     hover: dict[str, Any] = {"z": _packed(values), "hoverongaps": True}
-    said = "%{z:.7~g}"
+    where, said, extra = "[%{y:d}, %{x:d}]", "%{z:.7~g}", []
     if values.ndim == 3:
-        hover = {"z": _packed(np.zeros(values.shape[:2], np.uint8)), "customdata": _packed(values)}
+        hover, extra = {"z": _packed(np.zeros(values.shape[:2], np.uint8))}, [values]
         said = ", ".join(f"%{{customdata[{i}]:.5~g}}" for i in range(values.shape[2]))
+    if picture.tile:
+        (row, y), (column, x) = map(divmod, np.ix_(rows, columns), picture.tile)
+        index = np.dstack(np.broadcast_arrays(row * (width // picture.tile[1]) + column, y, x))
+        extra.append(index.astype(np.min_scalar_type(index.max())))
+        first = values.shape[2] if values.ndim == 3 else 0
+        where = "slice {}, [{}, {}]".format(*(f"%{{customdata[{first + i}]:d}}" for i in range(3)))
+    if extra:
+        hover["customdata"] = _packed(np.dstack(extra))
     stops = np.linspace(0, 1, len(picture.palette)).tolist()
     trace = {
         "type": "heatmap",
@@ -121,12 +130,13 @@ def _pixels(picture: Picture) -> Figure:
         "colorscale": [[at, f"rgb{c}"] for at, c in zip(stops, picture.palette, strict=True)],
         "showscale": values.ndim == 2,
         "colorbar": {"thickness": 10, "outlinewidth": 0},
-        "hovertemplate": f"[%{{y:d}}, %{{x:d}}] = {said}<extra></extra>",
+        "hovertemplate": f"{where} = {said}<extra></extra>",
         **hover,
     }
     sampled = values.shape != picture.shape
     place = {"x": -0.5, "y": -0.5, "sizex": width, "sizey": height, "xref": "x", "yref": "y"}
     axis = {"showgrid": False, "automargin": False, "tickformat": "d"}
+    axis["visible"] = not picture.tile
     layout = _layout(picture, picture.caption + ". Hovering shows a sample of it" * sampled) | {
         "images": [{"source": picture.url, "sizing": "stretch", "layer": "below", **place}],
         "xaxis": {"range": [-0.5, width - 0.5], "dtick": 1 if width < 9 else None, **axis},
@@ -138,15 +148,19 @@ def _pixels(picture: Picture) -> Figure:
 def mismatch(results: Mapping[str, Any], reference: Any, found: Difference) -> Html | None:
     """The first result that differs, its reference, and where they differ, unless it is a line."""
     name = found.places[0].output
-    got, want = (as_numpy(array)[0] for array in paired(results, reference)[name])
+    result, _ = pair = paired(results, reference)[name]
+    got, want = (as_numpy(array)[0] for array in pair)
     if got.squeeze().ndim < 2:
         return None
-    small = partial(draw, side=_CARD_SIDE, budget=_CARD_BYTES)
+    texture = result._layout if isinstance(result, Texture) else None
+    small = partial(draw, side=_CARD_SIDE, budget=_CARD_BYTES, texture=texture)
     expected = small(want := np.broadcast_to(want, got.shape))
-    wrong = differing(got, want, *found.tolerances[name]).reshape(*expected.shape[:2], -1)
-    where = np.where(wrong.any(axis=2), np.float32("nan"), 0)
+    wrong = differing(got, want, *found.tolerances[name])
+    where = np.where(wrong, np.float32("nan"), 0)
+    if expected.kind == "image":
+        where[..., 3:] += 3  # Opaque.
     pictures = {
-        name: small(got, span=expected.span),
+        name: small(got, span=expected.span, palette=expected.palette),
         "the reference": expected,
         "where they differ, in pink": small(where, span=(-1, 3), palette=GREYS),
     }
