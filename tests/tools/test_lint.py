@@ -164,3 +164,30 @@ def test_a_member_may_have_the_name_of_what_is_passed_over():
     text = "struct S { uint imageblock; uint topology() { return 1; } };\n" + FILE
     result = wb.lint(text % "S s; out[i] = s.imageblock + s.topology();")
     assert (result.ok, result.kernels, result.passed_over) == (True, 1, ())
+
+
+@pytest.mark.parametrize(
+    ("statement", "message", "cure"),
+    [
+        ("t.sample(s, uint2(0));", "no matching member function for call to 'sample'", "of floats"),
+        (
+            "t.read(uint2(0), uint2(0));",
+            "no viable conversion from 'uint2' to 'unsigned int'",
+            ".x",
+        ),
+        ("t.get_depth();", "only a 3D texture has this method", "another kind"),
+        (
+            "texture2d<float, access::read> u = t;",
+            "no viable conversion from 'texture2d<float, access::sample>'"
+            " to 'texture2d<float, access::read>'",
+            "",
+        ),
+        ("int n; float n;", "redefinition of 'n' with a different type: 'float' vs 'int'", "name"),
+        ('static_assert(sizeof(t) == 1, "");', "static assertion failed", ""),
+    ],
+)
+def test_messages_have_none_of_our_names(statement, message, cure):
+    text = HEAD + f"kernel void k(texture2d<float> t, sampler s) {{ {statement} }}"
+    (found,) = wb.lint(text).findings
+    assert found.message == message
+    assert cure in (found.cure or "")

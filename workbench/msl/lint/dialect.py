@@ -78,6 +78,8 @@ class Dialect:
                 out[index] = "? __wb::branch(),"
             elif token.kind != "name":
                 out[index] = '""' if "\n" in word else out[index]
+            elif word == "thread" and _is_idle(syntax, index):
+                out[index] = ""
             elif word in SPACES and out[index]:
                 out[index] = f"__{word.upper()}"
                 if word == "threadgroup" and _qualifies_method(syntax, index):
@@ -102,7 +104,7 @@ class Dialect:
         spaced = {found.owner for found, at in methods.items() if words[at] in _ELSEWHERE}
         for found, at in methods.items():
             name, is_default = words[found.name], words[found.end - 2] == "default"
-            if name == words[found.owner.name if found.owner else found.name - 2]:
+            if name == _class_name(syntax, found):
                 # clang builds a temporary only with a constructor that is for every space.
                 out[at] = "" if words[at] in SPACES else out[at]
                 if (head := (found.owner, *words[found.start : at])) in constructors:
@@ -257,6 +259,24 @@ def _methods(syntax: Syntax) -> Iterator[tuple[Declaration, int]]:
             while words[at] in ("const", "volatile"):
                 at += 1
             yield found, at
+
+
+def _is_idle(syntax: Syntax, index: int) -> bool:
+    """Whether this `thread` gives way to another space, or is on a reference that may forward."""
+    words, first, last = syntax.words, index, index
+    while syntax.is_name(first - 1):
+        first -= 1
+    while syntax.is_name(last + 1):
+        last += 1
+    return words[last + 1] == "&&" or not _ELSEWHERE.isdisjoint(words[first : last + 1])
+
+
+def _class_name(syntax: Syntax, method: Declaration) -> str:
+    if method.owner:
+        return syntax.words[method.owner.name]
+    before = method.name - 2
+    is_template = syntax.words[before] in (">", ">>")
+    return syntax.words[syntax.opening_angle(before) - 1 if is_template else before]
 
 
 def _qualifies_method(syntax: Syntax, index: int) -> bool:

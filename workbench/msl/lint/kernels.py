@@ -12,9 +12,10 @@ from workbench.msl.lowering.entries import is_kernel
 from workbench.msl.lowering.syntax import Attribute, Declaration, Syntax
 from workbench.msl.signature import ATTRIBUTES
 
+_MAX_BUFFERS = 31
 # For each kind of resource: how many indices it has, its role in checks.h, and that in words.
 _RESOURCES = {
-    "buffer": (31, "d", "a pointer or reference to device or constant memory"),
+    "buffer": (_MAX_BUFFERS, "d", "a pointer or reference to device or constant memory"),
     "threadgroup": (31, "t", "a pointer or reference to threadgroup memory"),
     "texture": (128, "x", "a texture"),
     "sampler": (16, "s", "a sampler"),
@@ -32,6 +33,7 @@ _OF_GRAPHICS = {"vertex_id", "instance_id", "position", "color", "front_facing",
 _OTHERS = {"stage_in", "imageblock_data", "render_target_array_index", "tile_index", "payload"}
 _MATRIX = re.compile(r"(half|float)[234]x[234]")
 _SAME = {"thread_execution_width": "threads_per_simdgroup"}
+_TOO_MANY = f"a kernel cannot have more than {_MAX_BUFFERS} buffers"
 _NO_ATTRIBUTE = (
     "a kernel's parameter that is not a buffer, a texture or a sampler needs a thread attribute"
 )
@@ -40,13 +42,14 @@ _NO_ATTRIBUTE = (
 def problems(syntax: Syntax) -> Iterator[Broken]:
     """Those that show in the tokens."""
     words, constants, plain = syntax.words, set[int](), _plain_structs(syntax)
+    classes = {words[found.name] for found in syntax.declarations if found.is_class}
     kernels = [found for found in syntax.declarations if is_kernel(syntax, found)]
     for found in kernels:
         if found.parameters >= 0 and words[found.head] != "template":
-            yield from _of_kernel(syntax, found, plain)
+            yield from _of_kernel(syntax, found, classes, plain)
     for found in syntax.declarations:
         if found.parameters < 0 and not found.owner and not found.is_class:
-            yield from _of_global(syntax, found, constants)
+            yield from _of_global(syntax, found, classes, constants)
     names = {words[found.name] for found in kernels if found.body >= 0 and not found.owner}
     names -= {words[f.name] for f in syntax.declarations if f.body >= 0 and f not in kernels}
     for found in kernels:
@@ -75,14 +78,14 @@ def _parameters(syntax: Syntax, found: Declaration) -> list[tuple[int, int]]:
     return syntax.split(found.parameters + 1, syntax.partner[found.parameters])
 
 
-def _of_kernel(syntax: Syntax, found: Declaration, plain: set[str]) -> Iterator[Broken]:
+def _of_kernel(
+    syntax: Syntax, found: Declaration, classes: set[str], plain: set[str]
+) -> Iterator[Broken]:
     words, closer = syntax.words, syntax.partner[found.parameters]
     if found.owner:
         yield found.name, "a kernel cannot be a member of a class"
     said = words[found.head : found.name]
-    if said[-1:] == ["*"] or (
-        said and refusals.BUILT_IN.fullmatch(said[-1]) and said[-1] != "void"
-    ):
+    if said and said[-1] != "void" and (said[-1] == "*" or refusals.is_type(said[-1], classes)):
         yield found.name, "a kernel must return void"
     for attribute in syntax.attributes_in(found.start, found.parameters):
         if _OF_FUNCTIONS.get(attribute.name, 0) > versions.number(syntax.source):
@@ -131,7 +134,9 @@ def _plain_structs(syntax: Syntax) -> set[str]:
     return names
 
 
-def _of_global(syntax: Syntax, found: Declaration, taken: set[int]) -> Iterator[Broken]:
+def _of_global(
+    syntax: Syntax, found: Declaration, classes: set[str], taken: set[int]
+) -> Iterator[Broken]:
     version = versions.number(syntax.source)
     for attribute in syntax.attributes_in(found.start, found.end - 1):
         name, words = attribute.name, syntax.words[found.head : found.end]
@@ -139,7 +144,6 @@ def _of_global(syntax: Syntax, found: Declaration, taken: set[int]) -> Iterator[
             yield found.name, f"[[{name}]] is only for a parameter in this version of Metal"
         if name != "function_constant":
             continue
-        classes = {syntax.words[each.name] for each in syntax.declarations if each.is_class}
         index = evaluate(token.text for token in attribute.arguments)
         if "=" in words:
             yield found.name, "a function constant cannot have an initialiser"
@@ -159,31 +163,34 @@ def _assertions(
 ) -> Iterator[tuple[int, str, str]]:
     """For each: the token that it is about, what must hold, and what to say if it does not."""
     syntax, first_width = dialect.syntax, ""
-    slots: dict[str, list[str]] = {name: [] for name in _RESOURCES}
+    slots: dict[str, list[tuple[str, str]]] = {name: [] for name in _RESOURCES}
+    parameters, buffers = _parameters(syntax, found), ["0"]
+    is_crowded = len(parameters) > _MAX_BUFFERS
     for attribute in syntax.attributes_in(found.start, found.parameters):
         if attribute.name == "max_total_threads_per_threadgroup":
             yield found.name, f"{_slot(attribute)} > 0", f"[[{attribute.name}]] must be positive"
-    for start, end in _parameters(syntax, found):
+    for start, end in parameters:
         attributes = {item.name: item for item in syntax.attributes_in(start, end)}
         if (name := syntax.parameter_name(start, end)) < 0 or attributes.keys() & _OTHERS:
             continue
         kind = f"decltype({dialect.out[name]})"
+        if is_crowded and not packs and "function_constant" not in attributes:
+            buffers.append(f"({_has_role(kind, 'd')})")
+            yield name, f"{' + '.join(buffers)} != {_MAX_BUFFERS + 1} || !{buffers[-1]}", _TOO_MANY
         if resource := next((each for each in attributes if each in _RESOURCES), None):
             count, role, described = _RESOURCES[resource]
             yield name, _has_role(kind, role), f"[[{resource}]] takes {described}"
             slot, earlier = _slot(attributes[resource]), slots[resource]
-            if packs and len(_parameters(syntax, found)) > count:
+            if packs and is_crowded and resource == "buffer":
                 continue
-            is_late, bounds = f"{slot} == __LATE", f"from 0 to {count - 1}"
-            yield (
-                name,
-                f"{is_late} || uint({slot}) < {count}",
-                f"a {resource}'s index must be {bounds}",
-            )
+            is_late, after = f"{slot} == __LATE", f"{slot} + __wb::indices_of<{kind}>"
+            message = f"a {resource}'s index must be from 0 to {count - 1}"
+            yield name, f"{is_late} || ({slot} >= 0 && {after} <= {count})", message
             if "function_constant" not in attributes:
-                is_free = " && ".join(f"{slot} != {other}" for other in earlier) or "true"
+                apart = (f"({after} <= {first} || {past} <= {slot})" for first, past in earlier)
+                is_free = " && ".join(apart) or "true"
                 yield name, f"{is_late} || ({is_free})", f"another {resource} has this index"
-                earlier.append(slot)
+                earlier.append((slot, after))
         elif known := next((each for each in attributes if each in ATTRIBUTES), None):
             width = f"__wb::width<{kind}>"
             if ATTRIBUTES[known] == "uint":

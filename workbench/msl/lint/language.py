@@ -1,5 +1,6 @@
 """Metal's restrictions on C++ that show in the tokens, and that do not stop a kernel here."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -22,7 +23,11 @@ _KEYWORDS = frozenset({"kernel", "vertex", "fragment", "half", *SPACES})
 _AFTER_NAMES = frozenset({"=", ";", "[", ",", ")"})
 _NOT_TYPES = frozenset({"const", "volatile", "typename", "return", "operator", "else", *SPACES})
 _BEFORE_LAMBDAS = frozenset({"=", "(", ",", "{", ";", "?", ":", "return"})
-_TEMPLATES = frozenset({"vec", "packed_vec", "matrix", "array", "atomic", "simdgroup_matrix"})
+_LIBRARY_CLASS = re.compile(
+    r"(packed_)?vec|matrix|array|atomic(_ulong)?|sampler|simdgroup_(matrix|\w+8x8)"
+    r"|(texture|depth)([123]d|cube|_buffer)(_ms)?(_array)?"
+)
+_DEFINERS = CLASS_KEYS | {"enum"}
 _NOT_VARIABLES = frozenset({"using", "typedef", "friend", "namespace", "template", "enum"})
 
 
@@ -80,9 +85,17 @@ def _of_word(syntax: Syntax, index: int, version: int) -> str:
 def _spaceless(syntax: Syntax) -> Iterator[Broken]:
     """The pointers and references with no space that an engine runs, whose types are less plain."""
     words = syntax.words
-    classes = {words[found.name] for found in syntax.declarations if found.is_class} | _TEMPLATES
+    classes = {words[found.name] for found in syntax.declarations if found.is_class}
+    classes |= set(filter(_LIBRARY_CLASS.fullmatch, set(words)))
+    classes |= {
+        words[index + 1]
+        for index, word in enumerate(words)
+        if word in _DEFINERS and words[index + 2] == "{"
+    }
+    classes.discard("")  # Of a class with no name.
+    classes -= refusals.reused(syntax, classes)
     aliases = defaultdict[str, list[range]](list)
-    for name, end in _aliases(syntax):
+    for name, end in _aliases(syntax, classes):
         aliases[words[name]].append(range(name, end))
     for index, word in enumerate(words):
         if word not in refusals.NO_SPACE:
@@ -94,24 +107,29 @@ def _spaceless(syntax: Syntax) -> Iterator[Broken]:
             is_type = last >= 0 and words[last] in classes
         else:
             is_alias = any(last in scope for scope in aliases.get(words[last], ()))
-            is_type = is_alias or (last < index - 1 and refusals.is_type(words[last], classes))
+            is_type = is_alias or refusals.is_type(words[last], classes)
         is_type = is_type and not syntax.scopes.is_variable(last)
         if is_type and refusals.lacks_space(syntax, last, {words[last]}):
             yield last, refusals.NO_SPACE[word]
 
 
-def _aliases(syntax: Syntax) -> Iterator[tuple[int, int]]:
-    """The names of templates' parameters and of aliases of numbers, and where each is last seen."""
+def _aliases(syntax: Syntax, classes: set[str]) -> Iterator[tuple[int, int]]:
+    """The names of templates' parameters and of plain aliases, and where each is last seen."""
     words = syntax.words
+
+    def is_plain(first: str, *rest: str) -> bool:
+        is_whole = not rest or (rest[0] == "<" and rest[-1] in (">", ">>") and "::" not in rest)
+        return is_whole and refusals.is_type(first, classes)
+
     for found in syntax.declarations:
         for index in range(found.start, found.head):
             if words[index] in ("typename", "class") and words[index + 2] in (",", ">", "="):
                 yield index + 1, found.end
         end = found.owner.end if found.owner else len(words)
         match words[found.head : found.end]:
-            case ["typedef", number, _, ";"] if refusals.BUILT_IN.fullmatch(number):
-                yield found.head + 2, end
-            case ["using", _, "=", number, ";"] if refusals.BUILT_IN.fullmatch(number):
+            case ["typedef", first, *rest, _, ";"] if is_plain(first, *rest):
+                yield found.end - 2, end
+            case ["using", _, "=", first, *rest, ";"] if is_plain(first, *rest):
                 yield found.head + 1, end
 
 
@@ -174,7 +192,8 @@ def _is_global(syntax: Syntax, found: Declaration) -> bool:
     """Whether it declares a variable that outlives a function, and that the host does not set."""
     words = syntax.words
     said = set(words[found.head : found.name])
-    if found.parameters >= 0 or found.is_class or found.name <= found.head:
+    is_function = found.parameters >= 0 and not words[found.parameters + 1][:1].isdecimal()
+    if is_function or found.is_class or found.name <= found.head:
         return False
     if said & _NOT_VARIABLES or words[found.name - 1] in CLASS_KEYS:
         return False

@@ -11,7 +11,7 @@ from workbench.msl.lowering.syntax import Syntax
 # Errors that come of how Metal is modelled: by a message, and what one of its notes has.
 _ARTEFACTS = [
     # What the library's methods give out has lost its space. Only Metal 4.1 has such pointers.
-    (r"(of type|from|from incompatible type) '[^']*generic", ""),
+    (r"(of type|from|from incompatible type|assigning) '[^']*generic", ""),
     (r"cannot (bind|pass)[^']*'generic'", ""),
     ("", r"(bind reference in|pass pointer to|object is in) address space 'generic'"),
     ("", r"(equal|conversion from|against) '[^']*generic"),
@@ -39,6 +39,8 @@ _ARTEFACTS = [
 _SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"'[^']*<[^']*' \(aka ('[^']*')\)", r"\1"),  # The first may spell out our templates.
     (r"('[^']*') \(aka '[^']*(_atomic|vote|simdgroup_matrix)<[^']*'\)", r"\1"),
+    (r"'__(level|offset|place|whole|four)' \(aka ('[^']*')\)", r"\2"),
+    (r"\(default\) |(?<=\w) aka \d+", ""),
     (r"\b_atomic<", "atomic<"),
     (r"__(THREADGROUP|THREAD|DEVICE|CONSTANT)\b", lambda match: match[1].lower()),
     (r"; did you mean '(double|__\w+)'\?", ""),
@@ -58,7 +60,8 @@ _SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"'([^']*)' \(aka '(const )?\1'\)", r"'\1'"),
 ]
 _WORDINGS = [
-    (r"static assertion failed due to requirement .*\'(?:: (?!.*\': ))(.*)", r"\1"),
+    (r"static assertion failed due to requirement .*\'(?:: (?!.*\': ))(.+)", r"\1"),
+    ("(static assertion failed) due to .*", r"\1"),
     (
         "variable length arrays .*|array size is not a constant expression",
         "variable length arrays are not supported in Metal",
@@ -93,6 +96,11 @@ _WORDINGS = [
 # In OpenCL, `n += object` does not look for the object's conversions.
 _NUMBER_AND_CLASS = re.compile(r"invalid operands .*' and '(?![^']*\b[a-z_]+[234]')")
 _VECTOR = re.compile(r"\b(packed_)?(float|half|int)[234]\b")
+_TEMPORARY = re.compile(
+    r"(would make|could not match) '(const )?__private [^'*]*'.* (equal|against) "
+    r"(?!.*(__private|__local|__global|address_space))"
+)
+_OBJECT_SPACE = re.compile(r"'this' object is in address space '(device|constant|threadgroup)'")
 _NO_CONVERSION = re.compile(
     r"no known conversion from ('[^']*').*? to '(?:const |volatile |generic )*([^'&]*[\w>])"
 )
@@ -110,6 +118,8 @@ def problems(log: str, syntax: Syntax) -> Iterator[tuple[int, str, list[str]]]:
             continue  # A vector's lanes need no braces of their own, but a class's would.
         if message.startswith("no matching") and _passes_braces(found, syntax, index):
             continue
+        if any(_TEMPORARY.search(note.message) for note in found.notes):
+            continue  # Having no space, it deduces nothing for a `const thread T&`.
         if "ambiguous" in message and _is_false_tie(found, syntax):
             continue
         if found.level == "error":
@@ -173,7 +183,10 @@ def _respell(message: str) -> str:
 
 def _reword(message: str, notes: list[str]) -> str:
     candidates = [note for note in notes if note.startswith("candidate")]
-    if message.startswith("no viable overloaded '='") or "'__ref'" in message:
+    at = _OBJECT_SPACE.search(candidates[0]) if candidates else None
+    if message.startswith("no viable overloaded") and at:
+        message = f"this operator cannot be called on an object in {at[1]} memory"
+    elif message.startswith("no viable overloaded '='") or "'__ref'" in message:
         if "'this' " in str(candidates):
             message = "read-only variable is not assignable"
         elif candidates and (types := _NO_CONVERSION.search(candidates[0])):

@@ -14,7 +14,8 @@ _FEATURES = re.compile(
     r"|(?P<indirect_command_buffers>command_buffer|(render|compute)_(command|pipeline_state))"
     r"|(?P<imageblocks>imageblock(_slice)?|threadgroup_imageblock)"
     r"|(?P<pixel_types>s?(r|rg|rgba)(8|16)[su]norm|rgb10a2|rg11b10f|rgb9e5)"
-    r"|(?P<sparse_textures>sparse_(color|sample|read|gather)(_compare)?)"
+    r"|(?P<sparse_textures>sparse_(block_)?(color|sample|read|gather)(_compare)?)"
+    r"|(?P<vector_extensions>(__)?ext_vector_type(__)?)"
     r"|(?P<graphics>object_data|mesh_grid_properties|topology|interpolant|patch_control_point"
     r"|vertex_value|MTL\w+(FactorsHalf|Arguments))"
 )

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from workbench.core import cache
 from workbench.core.launch import Source
 from workbench.errors import CompileError
-from workbench.msl import diagnostics, hints, toolchain, versions
-from workbench.msl.lint import kernels, language, messages, unjudged
+from workbench.msl import diagnostics, toolchain, versions
+from workbench.msl.lint import cures, kernels, language, messages, unjudged
 from workbench.msl.lint.dialect import FILE, PREAMBLE, Dialect
 from workbench.msl.lowering import entries, refusals
 from workbench.msl.lowering.preprocess import includes_library, preprocess
@@ -64,11 +64,11 @@ def _with_cures(source: Source, entry: str | None) -> Verdict:
 
     newer = [other for other in versions.VERSIONS if other > version]
     waiting = cured(newer[-1], verdict.errors) if newer and verdict.errors else []
-    cures: dict[CompileError, str] = {}
+    first: dict[CompileError, str] = {}
     for other in newer:
-        if waiting := [error for error in waiting if error not in cures]:
-            cures |= dict.fromkeys(cured(other, waiting), other)
-    for error, other in cures.items():
+        if waiting := [error for error in waiting if error not in first]:
+            first |= dict.fromkeys(cured(other, waiting), other)
+    for error, other in first.items():
         cure = f'Metal {other} accepts this: choose it with --metal {other} (metal="{other}").'
         error.hint = f"{error.hint} {cure}".lstrip()
     return verdict
@@ -137,7 +137,7 @@ def _errors(
             told.add(message)
     for token, message, notes in sorted(by_line.values(), key=lambda e: e[0].start)[:MAX_ERRORS]:
         line = diagnostics.line_of(source, token.file, token.line) or ""
-        cure = hints.hint(message, source, line, notes)
+        cure = cures.cure(message, source, line, notes)
         if re.search("undeclared|unknown|no template", message) and not has_library:
             cure = "If it is Metal's, add `#include <metal_stdlib>` and `using namespace metal;`."
         yield syntax.error(token, message, cure)

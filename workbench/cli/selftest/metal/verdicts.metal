@@ -112,6 +112,32 @@ KERNEL {
   out[i] = row[0] = Number{1} * 2 + get({1}) + twice(T * B);
 }
 
+// valid: temporaries given to templates, and members of a class template
+template <class T> T first(const thread vec<T, 2>& v) { return v.x; }
+template <class T> T larger(const thread T& a, const thread T& b) { return a < b ? b : a; }
+template <class F> float call(thread F&& f) { return f(); }
+template <class T> struct Row { T cells[2]; thread T* at; Row(); T operator()() { return *at; } };
+template <class T> Row<T>::Row() { at = &cells[1]; }
+KERNEL { out[i] = larger(first(float2(i) * 2), 1.0f) + call(Row<float>()); }
+
+// valid: thread beside another space
+KERNEL { thread const device float* rows[2] = {out, out + 8}; out[i] = rows[1][i]; }
+
+// from 4.1: a reference with no space, to a texture
+float4 corner(const texture2d<float>& image) { return image.read(uint2(0)); }
+
+// from 4.1: a pointer with no space, to an enum
+enum Side { LEFT };
+void turn(Side* side) {}
+
+// from 4.1: a pointer with no space, to an alias
+using Pair = vec<float, 2>;
+void clear(Pair* pair) {}
+
+// from 4.1: an operator with no space, on a device object
+struct Cell { float v; void operator+=(float x) { v += x; } };
+KERNEL { *(device Cell*)out += 1; }
+
 // from 4.1: a reference with no space, to a class template
 float first(array<float, 2> const& values) { return values[0]; }
 
@@ -157,6 +183,9 @@ KERNEL { *(thread float*)out = 1; }
 // refused: constexpr with no constant
 constexpr float GAIN = 2;
 
+// refused: a vector with no constant
+const float3 UP(0, 1, 0);
+
 // refused: a static member with no constant
 struct Tile { static constexpr int SIZE = 8; };
 
@@ -201,6 +230,10 @@ typedef ushort2 Place;
 // refused: a result
 kernel float k(device float* out) { return *out; }
 
+// refused: a struct as a result
+struct Sum { float v; };
+kernel Sum k(device float* out) { return {*out}; }
+
 // refused: a call of a kernel
 kernel void inner(device float* out) { *out = 1; }
 kernel void outer(device float* out) { inner(out); }
@@ -236,6 +269,16 @@ kernel void k(sampler nearest [[sampler(16)]]) {}
 
 // refused: an index used twice
 kernel void k(texture2d<float> a [[texture(1)]], texture2d<float> b [[texture(1)]]) {}
+
+// refused: an index inside an array of textures
+kernel void k(array<texture2d<float>, 4> a [[texture(0)]], texture2d<float> b [[texture(3)]]) {}
+
+// refused: an array of samplers that ends too late
+kernel void k(array<sampler, 4> samplers [[sampler(13)]]) {}
+
+// refused: 32 buffers with no indices
+#define FOUR(p) device int* p##0, device int* p##1, device int* p##2, device int* p##3
+kernel void k(FOUR(a), FOUR(b), FOUR(c), FOUR(d), FOUR(e), FOUR(f), FOUR(g), FOUR(h)) {}
 
 // refused: a signed position
 kernel void k(int i [[thread_position_in_grid]]) {}
@@ -522,6 +565,50 @@ kernel void k(texture2d<half> in, texture2d_array<float, access::read_write> bot
   half4 colour = in.sample(smooth, float2(at), level(0)) + in.read(ushort2(at));
   both.write(both.read(at, 1) + float4(colour) / in.get_width(), at, 0);
 }
+
+// valid: the options of sampling, on each kind
+kernel void k(texture2d_array<float> flat, texturecube<float> cube, depth2d<float> depth,
+              texture2d_ms<float> many, texture_buffer<float> line, device float4* out) {
+  constexpr sampler s(mip_filter::linear, lod_clamp(0, 4), compare_func::less);
+  float3 at = out->xyz;
+  *out = flat.sample(s, at.xy, 1, gradient2d(at.xy, at.yz), min_lod_clamp(1), int2(1, 0));
+  *out += flat.gather(s, at.xy, 1, int2(0), component::y) + cube.gather(s, at, component::y);
+  *out += cube.sample(s, at, level(1)) + depth.sample_compare(s, at.xy, 0.5f, int2(1));
+  *out += many.read(uint2(0), many.get_num_samples() - 1) + line.read(line.get_width() - 1);
+}
+
+// from 3.1: an atomic sum in a texture
+kernel void k(texture2d<uint, access::read_write> image) { image.atomic_fetch_add(uint2(0), 1); }
+
+// from 4.0: a sampler with a bias
+constexpr sampler blurred(bias(1));
+
+// from 4.1: reading with a sampler
+kernel void k(texture2d<float> image, sampler s) { image.read(s, int2(-1), int2(1), 0); }
+
+// refused: an atomic sum in a texture of floats
+kernel void k(texture2d<float, access::read_write> image) { image.atomic_fetch_add(uint2(0), 1); }
+
+// refused: a sampler with a number
+constexpr sampler smooth(1);
+
+// refused: an offset of floats
+kernel void k(texture2d<float> image, sampler s) { image.sample(s, float2(0), float2(1)); }
+
+// refused: a level in place of a layer
+kernel void k(texture2d_array<float> images, sampler s) { images.sample(s, float2(0), level(0)); }
+
+// refused: an offset in a cube
+kernel void k(texturecube<float> sky, sampler s) { sky.sample(s, float3(1), int3(0)); }
+
+// refused: a comparison of colours
+kernel void k(texture2d<float> image, sampler s) { image.sample_compare(s, float2(0), 0.5f); }
+
+// refused: gathering in three dimensions
+kernel void k(texture3d<float> volume, sampler s) { volume.gather(s, float3(0)); }
+
+// refused: writing samples
+kernel void k(texture2d_ms<float, access::write> image) { image.get_width(); }
 
 // refused: writing with no access
 kernel void k(texture2d<float> image) { image.write(float4(1), uint2(0)); }

@@ -58,6 +58,10 @@ template <class T> constexpr char role<T&> = role<T*>;
 template <class T> constexpr char role<T* __restrict> = role<T*>;
 template <class T> constexpr char role_of = role<bare<declared<T>>>;
 
+// How many indices a resource takes up.
+template <class T> constexpr int indices = 1;
+template <class T> constexpr int indices_of = indices<bare<declared<T>>>;
+
 // How many components a thread attribute has, or 0 if none may have this type.
 template <class T> constexpr int width =
     among<element<bare<T>>, uint, ushort> && lanes<bare<T>> < 4 ? count<bare<T>> : 0;

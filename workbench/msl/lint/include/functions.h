@@ -158,6 +158,7 @@ struct array_ref {
   bool empty() const;
   const T& operator[](size_t) const;
 };
+template <class T, class... A> array_ref<__impl::bare<T>> make_array_ref(T*, A...);
 using std::initializer_list;
 
 #if __METAL_VERSION__ >= 320

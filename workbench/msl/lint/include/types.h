@@ -290,7 +290,7 @@ constexpr T as_type(From)
 
 #define __VECTOR(T, N)                                                                       \
   typedef metal::vec<T, N> T##N, vector_##T##N, simd_##T##N;                                 \
-  typedef metal::packed_vec<T, N> packed_##T##N;                                             \
+  typedef metal::packed_vec<T, N> packed_##T##N, simd_packed_##T##N;                         \
   namespace metal { using ::T##N, ::packed_##T##N; }
 #define __VECTORS(T) __VECTOR(T, 2) __VECTOR(T, 3) __VECTOR(T, 4)
 __VECTORS(bool) __VECTORS(char) __VECTORS(uchar) __VECTORS(short) __VECTORS(ushort) __VECTORS(int)
