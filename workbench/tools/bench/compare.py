@@ -77,7 +77,8 @@ class Comparison:
             return "The results disagree, so there is no winner."
         sizes: dict[str, list[str]] = {}
         for size, entries in self._by_size().items():
-            tied = " and ".join(entry.name for entry in entries if entry.tied)
+            names = [entry.name for entry in entries if entry.tied]
+            tied = f"All {len(names)}" if 2 < len(names) == len(entries) else " and ".join(names)
             outcome = f"{tied} tie within the noise" if tied else f"{self.winners[size]} is fastest"
             if _is_in_doubt(entries):
                 outcome = f"{tied} differ, but noise or the cost of a launch may explain it"
@@ -322,7 +323,7 @@ def _standing(entry: Entry, entries: Sequence[Entry]) -> str:
     in_doubt = _is_in_doubt(entries)
     if entry.slowdown == 1 and (in_doubt or not entry.tied):
         return "fastest" + ", but uncertain" * in_doubt
-    return sampling.standing(entry.slowdown, entry.tied)
+    return sampling.standing(entry.slowdown, entry.tied, in_doubt)
 
 
 def _is_in_doubt(entries: Sequence[Entry]) -> bool:

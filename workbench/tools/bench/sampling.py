@@ -66,9 +66,9 @@ def beats(fast: Sequence[float], slow: Sequence[float]) -> bool:
     return min(ratio(slow, fast)[0], min(slow) / min(fast)) > 1 + MARGIN
 
 
-def standing(slowdown: float, tied: bool) -> str:
+def standing(slowdown: float, tied: bool, in_doubt: bool = False) -> str:
     """How one stands to the fastest. A wide gap that the noise hides is not called a tie."""
-    if tied and slowdown < WIDE:
+    if tied and slowdown < WIDE and not in_doubt:
         return "tie"
     return f"{slowdown:,.{2 if slowdown < 10 else 0}f}× as long" + ", but uncertain" * tied
 

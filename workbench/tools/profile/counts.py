@@ -200,7 +200,8 @@ def _advice(counts: Sequence[Count], main: str, width: int) -> Iterator[_Advice]
         if wasteful and not _is_dense(count):
             yield _Advice(count.lines - needed, f"{does} {_uncoalesced(count)}", [count])
         elif count.conflicts > least and (cure := _unconflicted(count, item, counts, width)):
-            text = f"{does} with a {count.worst}-way bank conflict. {cure}"
+            article = "an" if count.worst in (8, 11, 18) else "a"
+            text = f"{does} with {article} {count.worst}-way bank conflict. {cure}"
             yield _Advice(count.conflicts / 4, text, [count])
         elif (lanes := count.lanes / count.requests) < 16 and count.requests > 10 * least:
             cure = "Give the work to neighbouring threads, in groups of a multiple of 32."

@@ -22,7 +22,7 @@ Tone = Literal["info", "ok", "warning", "error"]
 
 STATIC = Path(__file__).parents[1] / "static"
 _SIGNS = {"info": "", "ok": "✓ ", "warning": "⚠ ", "error": "✗ "}  # Never colour alone.
-_CODE = "text-align:left"  # An untrusted notebook loses its style sheets, but keeps this.
+_LEFT = "jp-RenderedText"  # JupyterLab's class, which aligns left where our style sheets are lost.
 _METAL_WORDS = re.compile(
     r"kernel|device|constant|threadgroup|thread|"
     r"(packed_)?(bool|u?char|u?short|u?int|u?long|half|bfloat|float)([234](x[234])?)?"
@@ -164,7 +164,7 @@ def listing(
             tag(
                 "tr",
                 tag("td", sign, number, cls="wb-number wb-muted"),
-                tag("td", lines[number - 1], cls="wb-code", style=_CODE),
+                tag("td", tag("div", tag("code", lines[number - 1]), cls=_LEFT), cls="wb-code"),
                 *(tag("td", cell, cls="wb-number") for cell in padded),
                 cls=f"wb-marked wb-{tone}" if tone else "",
                 style=None if heat is None else f"--wb-heat:{40 * heat:.0f}%",
