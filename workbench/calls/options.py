@@ -39,6 +39,8 @@ def split(given: Options, parameters: Collection[str]) -> dict[str, Any]:
     named = {name: value for name, value in given.items() if name not in NAMES}
     for name in named.keys() - parameters:
         hint = did_you_mean(_MLX_NAMES.get(name, name), [*NAMES, *parameters])
+        if name == "into":
+            hint = " Only a body takes it, in a call, run_async, check, profile, debug or bench."
         known = f" The options are {', '.join(sorted(NAMES))}."
         raise LaunchError(f"unknown option {name!r}.{hint or known}", wrong_call=True, unknown=name)
     return named

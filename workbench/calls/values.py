@@ -133,6 +133,12 @@ def to_typed(numbers: Any, dtype: mx.Dtype, what: str) -> mx.array:
     return mx.array(held.reshape(items.shape), dtype)
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether it is torch's."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
 def is_record(value: Any) -> bool:
     """Whether it is a NumPy structured array, or one element of one."""
     if not (isinstance(value, np.ndarray | np.void) and value.dtype.names):
@@ -172,6 +178,8 @@ def _converted(value: Any) -> mx.array:
             return mx.array(value)
         except ValueError:  # It may hold NumPy's numbers or arrays.
             value = np.array(value)
+    elif is_tensor(value):
+        value = value.detach().cpu().resolve_conj().contiguous()
     elif not hasattr(value, "__dlpack__") and hasattr(value, "__array__"):
         value = np.asarray(value)
     if isinstance(value, np.ndarray):

@@ -207,6 +207,7 @@ class Resident(Argument):
     dtype: mx.Dtype
     storage: Storage
     writable: bool
+    owner: object = None  # What keeps the storage open, if the caller does not.
 
     @property
     def identity(self) -> Hashable:

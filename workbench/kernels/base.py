@@ -10,10 +10,12 @@ import mlx.core as mx
 
 from workbench import engines
 from workbench.calls import launch_rules as rules
+from workbench.calls import tensors
+from workbench.calls.buffer import engine_of
 from workbench.calls.call import Bindable, Call, is_intercepted, returned
 from workbench.calls.options import NAMES, Options, frozen, merged
 from workbench.core import events
-from workbench.engines.base import Engine
+from workbench.engines.base import Device, Engine
 from workbench.errors import LaunchError
 
 if TYPE_CHECKING:  # The tools load when they are first used.
@@ -76,9 +78,20 @@ class BaseKernel(Bindable):
         """``options`` hold the defaults too, and are its own to change."""
 
     def _bind(self, /, *args: Any, **options: Any) -> Call:
+        if lent := tensors.among((*args, *options.values())):
+            return self._bind_tensors(args, options, lent)
         if self._has_rules or (options and rules.follows_inputs(options)):
             return self._bind_by_rules(args, options)
         return self._call(args, merged(self._defaults, options) if self._defaults else options)
+
+    def _bind_tensors(self, args: tuple, options: dict[str, Any], lent: list[Any]) -> Call:
+        device = options.get("device") or self._defaults.get("device") or tensors.device_of(lent)
+        loans = tensors.Loans(self._engine(device, (*args, *options.values())).device)
+        named = {name: loans.stand_in(value) for name, value in options.items()}
+        return loans.repaying(self._bind(*map(loans.stand_in, args), **named))
+
+    def _engine(self, device: Device | str | None, values: Sequence[Any]) -> Engine:
+        return engine_of(device, values)
 
     def _bind_by_rules(self, args: tuple, given: dict[str, Any]) -> Call:
         values, key = args, (*map(rules.kind, args),)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 import numpy as np
 
+from workbench.calls import destinations
 from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
@@ -19,6 +20,7 @@ from workbench.calls.values import check_fits, shown, to_array, to_dtype, to_num
 from workbench.core.arguments import Argument, InPlace, Input, Output
 from workbench.core.dtypes import BY_NAME, NUMPY
 from workbench.core.launch import NO_CONSTANTS, Body, Launch, Size
+from workbench.core.spelling import spelt
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, did_you_mean
 from workbench.kernels.base import BaseKernel, remember
@@ -112,6 +114,17 @@ class Kernel(BaseKernel):
             implied["T"] = (first if type(first) is rules.Shaped else to_array(first, "T")).dtype
         return rules.Scope(inputs, options, implied)
 
+    def _bind(self, /, *args: Any, **options: Any) -> Call:
+        if "into" not in options or "into" in self._bare.inputs:
+            return super()._bind(*args, **options)
+        if (given := options.pop("into")) is None:
+            return super()._bind(*args, **options)
+        arrays = destinations.by_output(given, self._bare.outputs)
+        for name, value in destinations.implied(arrays).items():
+            if options.get(name) is None and self._defaults.get(name) is None:
+                options[name] = value
+        return destinations.redirected(super()._bind(*args, **options), arrays)
+
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         names = self._bare.inputs
         if len(args) != len(names) or not checked.NAMES.issuperset(options):
@@ -169,7 +182,7 @@ class Kernel(BaseKernel):
                 else:
                     raise LaunchError(
                         f"{self.name} has no input to take the {option} of {name!r} from."
-                        f" Give {option}=."
+                        f" Give {spelt(option + '=')}."
                     )
 
         inits = self._by_output("init", options.get("init")).items()

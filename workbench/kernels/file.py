@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice, product
 from math import prod
@@ -98,7 +98,10 @@ class FileKernel(BaseKernel):
         return {name: rules.seen(name, v, True) for name, v in zip(names, args, strict=True)}
 
     def _parameters(self, args: tuple, options: Options) -> tuple[str, ...]:
-        return self._names(engine_of(options.get("device"), args, self._device), options)
+        return self._names(self._engine(options.get("device"), args), options)
+
+    def _engine(self, device: Device | str | None, values: Sequence[Any]) -> Engine:
+        return engine_of(device, values, self._device)
 
     def _texts(self) -> list[str]:
         return [text for _, text in self._source_with(()).texts]
@@ -155,7 +158,7 @@ class FileKernel(BaseKernel):
         named = {name: options.pop(name) for name in options.keys() - checked.NAMES}
         given = (*args, *named.values())
         device, stream = options.pop("device", None), options.pop("stream", None)
-        engine = engine_of(device, given, self._device)
+        engine = self._engine(device, given)
         key = engine, checked.frozen(options)
         prepared = self._remembered.get(key) or remember(
             self._remembered, key, self._prepare(engine, options, named)

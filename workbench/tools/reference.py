@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.texture import Texture, opaque
-from workbench.calls.values import pixels_of
+from workbench.calls.values import is_tensor, pixels_of, to_array
 from workbench.core.dtypes import name_of
 from workbench.errors import LaunchError
 
@@ -170,6 +170,8 @@ def as_numpy(value: Any, what: str = "a reference") -> tuple[np.ndarray, str]:
     """The numbers in an array, `Buffer`, list or scalar, and the name of the dtype they had."""
     if isinstance(value, Buffer):
         value = value.array()
+    elif is_tensor(value):
+        value = to_array(value, what)
     if isinstance(value, mx.array):
         held = value.astype(mx.float32) if value.dtype == mx.bfloat16 else value
         return np.asarray(held), name_of(value.dtype)

@@ -44,7 +44,7 @@ class Dropped(ast.NodeTransformer):
 
 
 def _has_lazy(value: Any) -> bool:
-    for _, leaf in tree_flatten(value):
+    for leaf in dict(tree_flatten(value)).values():
         if isinstance(leaf, mx.array):
             mx.export_to_dot(graph := io.StringIO(), leaf)
             if "->" in graph.getvalue():  # Only an array that waits has inputs.

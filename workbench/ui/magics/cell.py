@@ -22,7 +22,7 @@ from workbench.ui.magics.launching import Launching
 from workbench.ui.views import cards, explain
 
 _PER_KERNEL = (*SIZES, "threadgroup", "threadgroup_memory")
-_BODY_FLAGS = "-o -T --template --header --atomic --no-contiguous --shape --dtype --init"
+_BODY_FLAGS = "-o -T --template --header --atomic --no-contiguous --shape --dtype --init --into"
 _FILE_FLAGS = "--include --constants --threadgroup-memory"
 _LAUNCH_FLAGS = " ".join(["-i --grid --groups --ref", *flags.LAUNCHING])
 _SHOWN_KERNELS = 12

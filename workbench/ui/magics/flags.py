@@ -85,6 +85,7 @@ FLAGS = {
     "--shape": Flag("EXPR", "Of the outputs, or a dict by name. Default: the first input's."),
     "--dtype": Flag("WORD", "Of the outputs, or a dict by name. Default: the first input's."),
     "--init": Flag("EXPR", "Fill the outputs with this first."),
+    "--into": Flag("EXPR", "Write the outputs into this Buffer, NumPy array or tensor, or a dict."),
     "--grid": Flag("EXPR", "Threads: an int or up to three. Default: the first output's size."),
     "--groups": Flag("EXPR", "Threadgroups, instead of --grid. Needs --threadgroup."),
     "--threadgroup": Flag("EXPR", "Threads in each group. Default: at most 256."),
@@ -135,6 +136,7 @@ LAUNCHING = (
     "--capture",
     "--show",
     "--interact",
+    "--into",
 )
 _ALIASES = {"--input": "-i", "--inputs": "-i", "--output": "-o", "--outputs": "-o"}
 _NEEDS = {

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from IPython.display import display
 
-from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.options import in_order, merged
 from workbench.errors import KernelFault, LaunchError
@@ -48,7 +47,7 @@ class Launching:
         reference = self._reference()
         if given.has("--tune"):
             self._tune(reference)
-        call = kernel._bind(*self.args, **self.named, **self.options)
+        call = kernel._bind(*self.args, **self.named, **self.options, **given.values("into"))
         written = call.written(self.args, self.named)
         if controls:
             runner = Runner(kernel, tuple(self.args), self.options, [*controls])
@@ -148,9 +147,10 @@ class Launching:
             return {name: self._kept(item) for name, item in value.items()}
         if isinstance(value, tuple):
             return tuple(map(self._kept, value))
-        if not self._given.line.outputs and isinstance(value, np.ndarray):
+        is_written = self._given.has("--into") or not self._given.line.outputs
+        if is_written and isinstance(value, np.ndarray):
             return value.copy()
-        return value.array() if isinstance(value, Buffer) else value
+        return observe.readable(value)
 
     def _in_order(self) -> tuple:
         names = self._kernel._parameters((*self.args, *self.named.values()), self.options)

@@ -11,6 +11,7 @@ import mlx.core as mx
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.texture import Texture
+from workbench.calls.values import is_tensor, to_array
 from workbench.core import units
 from workbench.errors import WorkbenchWarning
 from workbench.tools.reference import matches
@@ -38,7 +39,8 @@ def launch(
             outputs, seconds, clock = call.timed()
 
     results = {**outputs, **written}
-    if (advice := engine.nan_advice(launch)) and any(mx.isnan(a).any() for a in outputs.values()):
+    has_nan = (mx.isnan(mx.array(readable(array))).any() for array in outputs.values())
+    if (advice := engine.nan_advice(launch)) and any(has_nan):
         cautions.append(advice)
     facts = {clock: units.seconds(seconds)} | cards.geometry(launch) | resources
     card = cards.Card(launch.name, cards.place(engine.device), facts, _previews(results), cautions)
@@ -80,16 +82,22 @@ def compared(
 def draw(results: Mapping[str, Any], everything: bool) -> None:
     """Textures are drawn unasked."""
     for name, value in list(results.items())[:_PREVIEWS]:
-        if value.size and (everything or isinstance(value, Texture)):
+        if 0 not in value.shape and (everything or isinstance(value, Texture)):
             from workbench.ui.views.pictures import show
 
             show(value, name)
 
 
+def readable(value: Any) -> Any:
+    """A copy of a Buffer or a tensor, as an MLX array. Anything else stays as it is."""
+    if is_tensor(value):
+        return to_array(value.clone(), "a tensor")
+    return value.array() if isinstance(value, Buffer) else value
+
+
 def _previews(results: Mapping[str, Any]) -> list[cards.Preview]:
     previews = [
-        cards.preview(name, value.array() if isinstance(value, Buffer) else value)
-        for name, value in list(results.items())[:_PREVIEWS]
+        cards.preview(name, readable(value)) for name, value in list(results.items())[:_PREVIEWS]
     ]
     more = len(results) - len(previews)
     return previews + [cards.Preview("…", f"and {more} more", "")] * bool(more)

@@ -1,0 +1,95 @@
+import asyncio
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+import workbench as wb
+
+X = np.arange(6000, dtype=np.float32).reshape(60, 100)
+I = "uint i = thread_position_in_grid.x;"  # noqa: E741
+
+
+def double():
+    return wb.kernel(I + "out[i] = x[i] + x[i];", ["x"], ["out"])
+
+
+def pair():
+    return wb.kernel(I + "low[i] = x[i] - 1; high[i] = x[i] + 1;", ["x"], ["low", "high"])
+
+
+@pytest.mark.parametrize("source", [np.asarray, mx.array, wb.Buffer])
+@pytest.mark.parametrize("hold", [np.asarray, np.asfortranarray, wb.Buffer])
+def test_it_writes_the_array_and_returns_it(source, hold):
+    target = hold(np.zeros_like(X))
+    assert double()(source(X), into=target) is target
+    np.testing.assert_array_equal(np.asarray(target), 2 * X)
+
+
+def test_the_array_gives_the_shape_and_the_type():
+    kernel = wb.kernel(I + "out[i] = x[100 * i];", ["x"], ["out"])
+    np.testing.assert_array_equal(kernel(X, into=np.zeros(60, np.int32)), X[:, 0])
+
+
+def test_several_outputs_go_by_list_or_by_name():
+    low, high = np.zeros_like(X), wb.Buffer.zeros(X.shape)
+    first, second = pair()(X, into=[low, high])
+    assert first is low and second is high
+    np.testing.assert_array_equal([low, np.asarray(high)], [X - 1, X + 1])
+    first, second = pair()(-X, into={"high": high})
+    assert isinstance(first, mx.array) and second is high
+    np.testing.assert_array_equal([first, np.asarray(high)], [-X - 1, 1 - X])
+
+
+@pytest.mark.parametrize("hold", [np.array, wb.Buffer])
+def test_an_input_keeps_its_values_while_it_is_written(hold):
+    held = hold(X)
+    wb.kernel(I + "out[i] = x[5999 - i];", ["x"], ["out"])(held, into=held)
+    np.testing.assert_array_equal(np.asarray(held), X[::-1, ::-1])
+
+
+@pytest.mark.parametrize("hold", [np.array, wb.Buffer])
+def test_init_fills_it_at_each_call(hold):
+    source = I + "atomic_fetch_add_explicit(out, x[i], memory_order_relaxed);"
+    total, held = wb.kernel(source, ["x"], ["out"], atomic=True), hold(np.array([99], np.int32))
+    for _ in range(2):
+        total(mx.arange(100), into=held, init=7, grid=100)
+    assert np.asarray(held).tolist() == [7 + sum(range(100))]
+
+
+def test_it_goes_with_rules_awaiting_and_a_checked_emulation():
+    kernel, target = double().with_options(grid=lambda x: x.size), wb.Buffer.zeros(X.shape)
+    assert asyncio.run(kernel.run_async(X, into=target)) is target
+    np.testing.assert_array_equal(target.array(), 2 * X)
+    with wb.emulate(check=True):
+        assert kernel(-X, into=target) is target
+    np.testing.assert_array_equal(target.array(), -2 * X)
+
+
+def test_the_tools_leave_it_alone():
+    target = np.ones_like(X)
+    np.testing.assert_array_equal(double().check(X, into=target).outputs, 2 * X)
+    double().bench(X, into=target, budget=0.01)
+    assert (target == 1).all()
+
+
+def test_an_input_named_into_is_still_an_input():
+    kernel = wb.kernel(I + "out[i] = into[i] + 1;", ["into"], ["out"])
+    np.testing.assert_array_equal(kernel(into=X), X + 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"into": {"low": mx.zeros(3)}}, "an MLX array, which cannot change"),
+        ({"into": {"low": np.zeros(X.shape)}}, "float64, which Metal does not have"),
+        ({"into": {"low": np.broadcast_to(X, X.shape)}}, "read-only"),
+        ({"into": {"lwo": X}}, "the outputs are low, high"),
+        ({"into": X}, "an array for each of low, high"),
+        ({"into": [X, X[::-1]]}, "the same memory"),
+        ({"into": {"low": X}, "shape": 5}, r"shape \(5,\), but its into= is float32 of shape"),
+    ],
+)
+def test_a_wrong_destination_is_refused(options, message):
+    with pytest.raises(wb.LaunchError, match=message):
+        pair()(X, **options)

@@ -1,0 +1,92 @@
+import gc
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.engines import engine_for
+
+torch = pytest.importorskip("torch")
+
+FILE = """
+struct Args { device TYPE* y; const device TYPE* x; };
+kernel void add(const device TYPE* x, device TYPE* y, uint i [[thread_position_in_grid]]) {
+  y[i] += x[i];
+}
+kernel void inside(constant Args& args, uint i [[thread_position_in_grid]]) {
+  args.y[i] += args.x[i];
+}
+kernel void both(device TYPE* x, device TYPE* y, uint i [[thread_position_in_grid]]) {
+  y[i] = x[i];
+}
+"""
+ADD = "uint i = thread_position_in_grid.x; out[i] = a[i] + b[i];"
+TYPES = {"float": torch.float32, "bfloat": torch.bfloat16, "int": torch.int32}
+
+
+@pytest.fixture(params=["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+def place(request):
+    return request.param
+
+
+def numbers(place, name="float"):
+    return torch.arange(24, device=place).reshape(4, 6).to(TYPES[name])
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_a_body_reads_and_writes_tensors_of_any_strides(place, name):
+    add, a = wb.kernel(ADD, ["a", "b"], ["out"]), numbers(place, name)
+    target = torch.zeros_like(a).t()
+    assert add(a.t(), a.t(), into=target) is target
+    assert torch.equal(target, 2 * a.t())
+    assert wb.matches(add(a, b=a, grid=lambda a: a.size), 2 * a)
+    assert add.check(a, a).ok
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_a_file_writes_a_tensor_in_place(place, name):
+    library, x = wb.compile(FILE, defines={"TYPE": name}), numbers(place, name)
+    y = torch.ones((4, 12), dtype=x.dtype, device=place)
+    library.add(x, y[:, ::2], grid=24)
+    library.inside({"x": x, "y": y[:, 1::2]}, grid=12)
+    assert torch.equal(y[:, ::2], x + 1) and torch.equal(y[:2, 1::2], x[:2] + 1)
+    before = y.clone()
+    assert library.add.check(x, y, grid=24).ok and torch.equal(y, before)
+
+
+def test_a_parameter_of_a_model_can_be_read(place):
+    weight = numbers(place).requires_grad_()
+    assert wb.matches(wb.kernel(ADD, ["a", "b"], ["out"])(weight, weight), 2 * weight)
+
+
+def test_what_could_not_come_back_is_refused(place):
+    x = numbers(place, "bfloat")
+    with pytest.raises(wb.LaunchError, match="overlap in memory"):
+        wb.compile(FILE, defines={"TYPE": "bfloat"}).both(x[1:], x[:-1], grid=18)
+    with pytest.raises(wb.LaunchError, match="float64"):
+        wb.compile(FILE, defines={"TYPE": "float"}).add(x.float(), x.double(), grid=24)
+
+
+def test_the_copies_are_freed(place):
+    add, x = wb.compile(FILE, defines={"TYPE": "bfloat"}).add, numbers(place, "bfloat")
+    engine = engine_for(place if place == "cuda" else None)
+    held = []
+    for _ in range(4):
+        add(x, x.clone(), grid=24)
+        gc.collect()
+        held.append(engine.usage().buffers)
+    assert held[-1] <= held[1]
+
+
+def test_a_tensor_on_a_card_never_passes_through_the_host(monkeypatch):
+    if not torch.cuda.is_available():
+        pytest.skip("there is no card")
+    from workbench.engines.cuda.context import Context
+
+    copied = []
+    monkeypatch.setattr(Context, "copy", lambda _, name, pieces, inward: copied.extend(pieces))
+    monkeypatch.setattr(torch.Tensor, "cpu", None)
+    a = numbers("cuda")
+    wb.kernel(ADD, ["a", "b"], ["out"])(a, a, into=a)
+    assert not copied
+    np.testing.assert_array_equal(a.tolist(), 2 * np.arange(24).reshape(4, 6))

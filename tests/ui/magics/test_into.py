@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+CELL = """%%metal step -i x -o out --into x --ref np.array(x) + 1 --check
+uint i = thread_position_in_grid.x;
+out[i] = x[i] + 1;"""
+
+
+@pytest.mark.parametrize("hold", ["np.array", "wb.Buffer"])
+def test_a_cell_writes_into_an_array_and_its_callable_does_not(run, shell, hold):
+    run(f"x = {hold}(np.zeros(5, np.float32))")
+    for _ in range(2):
+        text = run(CELL).text
+        assert "matches the reference" in text and "no findings" in text
+    assert shell.user_ns["out"] is shell.user_ns["x"]
+    assert run("step(x)").result.tolist() == [3] * 5
+    assert np.asarray(shell.user_ns["x"]).tolist() == [2] * 5
