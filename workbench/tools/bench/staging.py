@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
-from workbench.calls.values import is_record, to_array
+from workbench.calls.values import is_record, is_tensor, to_array
 from workbench.core.launch import Launch
 from workbench.core.spelling import spelt
 from workbench.engines.base import Staged
@@ -88,8 +88,8 @@ def for_function(value: Any) -> Any:
         return value.array()
     if isinstance(value, mx.array):
         return copy.copy(value)
-    if isinstance(value, np.ndarray) and not is_record(value):
-        return to_array(value, "an input")
+    if is_tensor(value) or (isinstance(value, np.ndarray) and not is_record(value)):
+        return to_array(value.clone() if is_tensor(value) else value, "an input")
     return value
 
 
