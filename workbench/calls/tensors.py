@@ -81,16 +81,16 @@ class Loans:
         if not written:
             return call
         repaying = _Repaying(*call)
-        repaying.written = written
+        repaying.owed = written
         return repaying
 
 
 class _Repaying(Call):
-    written: list[tuple[Any, Buffer]]
+    owed: list[tuple[Any, Buffer]]
 
     def run(self) -> list[mx.array]:
         outputs = super().run()
-        for tensor, held in self.written:
+        for tensor, held in self.owed:
             if held.size:
                 tensor.detach().copy_(sys.modules["torch"].from_dlpack(held))
         return outputs

@@ -109,7 +109,7 @@ def test_tolerances(run):
 
 def test_a_grid_that_was_meant_as_groups_is_a_warning_on_the_card(run):
     cell = run("%%metal add -i a b -o out --grid 16 --threadgroup 256\n" + ADD)
-    assert cell.text.count("write groups=16") == 1 and "⚠ warning" in cell.html
+    assert cell.text.count("write --groups 16") == 1 and "⚠ warning" in cell.html
 
 
 @pytest.mark.parametrize("more", ["", "--check --profile --bench"])
@@ -199,7 +199,7 @@ def test_a_fault_leaves_the_notebook_working(run, names):
         ("%%metal k -i a b -o out --constants {}\n" + ADD, "--constants is for a whole file"),
         ("%%metal -o y\n" + FILE, "-o is for a kernel's body"),
         ("%%metal -D VALUE -i a --grid 4\n" + FILE, "This file has: saxpy, fill."),
-        ("%%metal fill -D VALUE -i np.zeros(4,'f')\n" + FILE, "needs grid="),
+        ("%%metal fill -D VALUE -i np.zeros(4,'f')\n" + FILE, "needs --grid"),
     ],
 )
 def test_a_mistake_is_one_line_that_names_it(run, cell, message):
