@@ -30,6 +30,7 @@ class Trial(NamedTuple):
     layout: str = ""
     only: str = ""  # The one array that gets the values and the layout, or all.
     adapted: str = ""  # One of `values.ADAPTATIONS`.
+    period: int = 0  # After so many elements the values repeat, so that they fit on a line.
 
     def along(self, axis: int, length: int) -> "Trial":
         return self._replace(lengths=(*self.lengths[:axis], length, *self.lengths[axis + 1 :]))
@@ -126,12 +127,14 @@ class Example:
         sizes = {a.data.size: math.prod(shape) for a, shape in pairs if a.data.size > 1}
         return {**sizes, **self.sizes.lengths(trial.lengths)}
 
-    def axis(self, length: int) -> str:
-        """As a rule would spell it."""
-        for array in self.arrays:
-            if length in array.lengths:
-                return f"{array.name}.shape[{array.data.shape.index(length)}]"
-        return f"the size {length}"
+    def axes(self, length: int) -> list[str]:
+        """Those of the first array that has this length, as a rule would spell them."""
+        for a in self.arrays:
+            if length in a.lengths:
+                return [
+                    f"{a.name}.shape[{axis}]" for axis, n in enumerate(a.lengths) if n == length
+                ]
+        return [f"the size {length}"]
 
     def arguments(self, trial: Trial) -> tuple:
         """New ones each time, since a kernel may write to them. Raises `values.Refused`."""
@@ -142,6 +145,8 @@ class Example:
         for array, shape in zip(self.arrays, self.shapes(trial), strict=True):
             chosen = trial.only in ("", array.name)
             data = self._contents(array, shape, trial if chosen else Trial(trial.lengths))
+            if trial.period and trial.adapted != "sorted" and values.may_repeat(array.data):
+                data = np.resize(data.flat[: trial.period], shape)
             dtype = trial.dtype if trial.dtype and array.dtype == self.element else array.dtype
             made[array.name] = _like(array, data, dtype)
             if trial.layout and chosen and isinstance(array.given, mx.array) and data.ndim:

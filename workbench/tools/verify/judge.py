@@ -22,6 +22,7 @@ Results = Mapping[str, Any]
 
 _NUDGES = 12
 _FEW_ROUNDINGS = 5e-7  # Of a float32 near 1.
+_HALF_MAX = 65504.0
 
 
 @dataclass
@@ -41,9 +42,8 @@ class Judge:
         dtypes = [trial.dtype, *(array.dtype for array in self.example.arrays), mx.float32]
         # A kernel may round to the coarsest type that it is given.
         coarsest = max(RTOL[name_of(dtype)] for dtype in dtypes if dtype and dtype in FLOATS)
-        share = min(coarsest, 1 if self.rtol is None else self.rtol) / 8
-        wide = self._ask(trial, widened)
-        nudged = [self._ask(trial, self._nudge(seed, share)) for seed in range(_NUDGES)]
+        nudges = (self._nudge(seed, self._share(coarsest)) for seed in range(_NUDGES))
+        wide, *nudged = (self._ask(trial, change) for change in (widened, *nudges))
         found = []
         for name in want:
             others = [run.get(name) for run in (wide, *nudged)]
@@ -56,7 +56,7 @@ class Judge:
         got, plain = as_numpy(given)[0], as_numpy(wanted)[0]
         plain = np.broadcast_to(plain.reshape(-1), got.size).reshape(got.shape)
         want, *runs = (_shaped(other, plain) for other in others)
-        is_float = got.dtype.kind in "fc"
+        is_float, share = got.dtype.kind in "fc", self._share(coarsest)
         rtol = matches(given, wanted, self.rtol).tolerances["out"][0]
         rtol = max(rtol, coarsest) if is_float and self.rtol is None else rtol
         atol = matches(given, want, rtol, self.atol).tolerances["out"][1]
@@ -69,6 +69,9 @@ class Judge:
             fine = (got == plain) | (error <= allowed if is_float else spread > 0)
             if trial != self.example.itself and trial.values not in (values.NAN, values.INFINITY):
                 fine |= ~np.isfinite(allowed)  # The reference has no answer either.
+            if got.dtype == np.float16 and trial.values in (values.LARGE, values.FAR_BELOW):
+                # A nudge shows how large a sum's terms are. Those of a half may overflow.
+                fine |= ~np.isfinite(got) & (share * np.abs(b) + 2 * spread > share * _HALF_MAX)
             if got.dtype.kind in "iu" and trial != self.example.itself:
                 fine |= (b.real < np.iinfo(got.dtype).min) | (b.real > np.iinfo(got.dtype).max)
             slight = False
@@ -79,9 +82,13 @@ class Judge:
                     fine |= error <= allowed + self._floor(trial, name, rtol)
         return matches({name: given}, {name: np.where(fine, got, want)}, rtol, atol), slight
 
+    def _share(self, coarsest: float) -> float:
+        """By how much of itself a nudge moves a value."""
+        return min(coarsest, 1 if self.rtol is None else self.rtol) / 8
+
     def _floor(self, trial: Trial, name: str, rtol: float) -> float:
         """What rounding inside a formula loses, as in `1 + tanh(x)` or `x - logsumexp(x)`."""
-        if trial.values in (values.LARGE, values.FAR_BELOW, values.COUNTING, values.FALLING):
+        if trial.values in values.HUGE:
             return 8 * rtol
         return rtol / 2 * min(self.scales.get(name, 1.0), 1.0)
 

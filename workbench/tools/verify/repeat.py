@@ -14,6 +14,7 @@ from workbench.tools.verify import values
 from workbench.tools.verify.example import Example, Trial
 
 _LONGEST_LIST = 80
+PERIODS = 3, 7, 37
 
 
 def described(example: Example, trial: Trial) -> str:
@@ -29,10 +30,10 @@ def described(example: Example, trial: Trial) -> str:
     return ", ".join(parts)
 
 
-def listed(example: Example, trial: Trial, args: tuple) -> str | None:
+def listed(example: Example, trial: Trial) -> str | None:
     """The arguments as Python, if they fit on a line."""
     texts = []
-    for name, value in zip(example.names, args, strict=True):
+    for name, value in zip(example.names, example.arguments(trial), strict=True):
         if (text := literal(value)) is None:
             return None
         if trial.layout and trial.only in ("", name) and type(value) is mx.array and value.ndim:
@@ -71,12 +72,15 @@ def literal(value: Any) -> str | None:
     if data.size > 2 and np.array_equal(data.reshape(-1), np.arange(1, data.size + 1)):
         reshaped = f".reshape{shape}" * (data.ndim > 1)
         return f"{module}.arange(1, {data.size + 1}, {typed}){reshaped}"
-    if data.size > _LONGEST_LIST:
-        return None
-    return f"{module}.array({_listed(data)}, {typed})"
+    if data.size <= _LONGEST_LIST:
+        return f"{module}.array({_listed(data, module)}, {typed})"
+    for start in (data.flat[:period] for period in PERIODS):
+        if np.array_equal(data, np.resize(start, shape), equal_nan=True):
+            return f"{module}.array(np.resize({_listed(start, 'np')}, {shape}), {typed})"
+    return None
 
 
-def _listed(data: Any) -> str:
+def _listed(data: Any, module: str) -> str:
     if data.ndim:
-        return f"[{', '.join(map(_listed, data))}]"
-    return str(data).replace("nan", "mx.nan").replace("inf", "mx.inf")
+        return f"[{', '.join(_listed(item, module) for item in data)}]"
+    return str(data).replace("nan", f"{module}.nan").replace("inf", f"{module}.inf")

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import zip_longest
 
+import mlx.core as mx
 import numpy as np
 
 from workbench.core.dtypes import name_of
+from workbench.core.spelling import spelt
 from workbench.tools import progress
-from workbench.tools.verify import sizes, values
+from workbench.tools.verify import repeat, sizes, values
 from workbench.tools.verify.example import FLOATS, Trial, is_integer, leaves
 from workbench.tools.verify.survey import survey, unfollowed
 from workbench.tools.verify.trials import Outcome, Trials
@@ -48,6 +50,11 @@ class Search:
         base = self._allowed(Trial(example.sizes.free))
         if not follows:
             self.notes.append("Nothing was varied: the reference ignores its arguments.")
+        else:
+            self.notes += (
+                f"The values of {name} were not varied: the reference does not depend on them."
+                for name in self._unread()
+            )
         # If these fail, a failure at another size would say nothing of sizes.
         for trial in (example.itself, base)[: 1 + follows]:
             if self._try(trial).status == "error":
@@ -62,8 +69,19 @@ class Search:
             self._layouts(base)
             self._types(base)
             if not self.failures and any(array.is_float for array in example.varied):
-                for kind in (values.NAN, values.INFINITY):
+                for kind in values.DOUBTFUL:
                     self._vary(kind, [base._replace(values=kind)])
+
+    def _unread(self) -> list[str]:
+        """The inputs that keep the example's values. Outputs and scratch memory need no telling."""
+        launches, is_kernel = self.trials.first.launches, self.trials.subject.is_kernel
+        written = {a.name for launch in launches for a in launch.arguments if a.writable}
+        return [
+            a.name
+            for a in self.example.arrays
+            if a.name in self.example.held
+            and (a.name not in written if is_kernel else isinstance(a.given, mx.array))
+        ]
 
     def _try(self, trial: Trial, extra: int = 0) -> Outcome:
         """With ``extra``, it may compile that many more times than the limit."""
@@ -131,7 +149,7 @@ class Search:
     def _judge_axis(self, base: Trial, axis: int, seen: dict[Trial, Outcome]) -> list[Trial]:
         """The failures that are the kernel's. It is not to blame for an option that is fixed."""
         length = self.example.sizes.free[axis]
-        name, bound, tied = self.example.axis(length), self._bound(), self._tied(axis)
+        name, bound, tied = self.example.axes(length)[0], self._bound(), self._tied(axis)
 
         def having(status: str) -> list[Trial]:
             return [trial for trial, outcome in seen.items() if outcome.status == status]
@@ -152,7 +170,8 @@ class Search:
                 excused, self._passing[axis] = errors, []
                 self.notes.append(f"{name} was not varied: {bound or tied}.")
             else:
-                need = f"assume=lambda {name.partition('.')[0]}: {name} == {length}"
+                array, holds = name.partition(".")[0], f"{name} == {length}"
+                need = spelt(f"assume=lambda {array}: {holds}", f"--assume {holds}")
                 self.notes.append(
                     f"It is right only where {name} is {length}. If meant, give {need}."
                 )
@@ -175,7 +194,7 @@ class Search:
         """What holds the kernel to a range of sizes, whichever axis changes."""
         for option in ("grid", "groups", "threadgroup_memory"):
             if self.trials.subject.fixed.get(option) not in (None, {}):
-                return f"{option}= is fixed. A rule would follow the inputs"
+                return f"{spelt(f'{option}=')} is fixed. A rule would follow the inputs"
         return next(
             (f"the size of {name} does not follow it" for name in unfollowed(self.example)), ""
         )
@@ -186,6 +205,8 @@ class Search:
         length = example.sizes.free[axis]
         extents = {length, *(a.data.size for a in example.arrays if length in a.data.shape)}
         for name, number in leaves(list(fixed), list(fixed.values())).items():
+            if name.partition("[")[0] == "threadgroup" and self._threadgroup_follows(axis):
+                continue
             if is_integer(number) and number > 1:
                 is_size = name.startswith(("threadgroup", "shape"))
                 if number in extents or (not is_size and length % number == 0):
@@ -194,6 +215,17 @@ class Search:
             if number > 1 and any(n % number == 0 or abs(n - number) < 3 for n in extents):
                 return f"the argument {number} does not follow it"
         return next((f"{name} does not follow it" for name in example.opaque), "")
+
+    def _threadgroup_follows(self, axis: int) -> bool:
+        """Whether it was cut to a shorter length, as a rule would have it, and that failed too."""
+        trials, length = self.trials, self.example.sizes.free[axis]
+        return any(
+            1 < trial.lengths[axis] < length
+            and trial.lengths[axis] in group
+            and length not in group
+            and trials.done.get(trial, Outcome("skipped")).failed
+            for trial, group in trials.threadgroups.items()
+        )
 
     def _mixed(self, base: Trial, count: int) -> Iterator[Trial]:
         """Lengths that were right one at a time, together. The first are ragged, and not short."""
@@ -262,9 +294,13 @@ class Search:
             self._shrink(trial)
 
     def _slot(self, trial: Trial) -> object:
-        """A wrong result that needs a layout or a type is another bug than one that does not."""
+        """A wrong result is another bug if it needs a layout, a type or cancellation."""
         outcome = self.trials.done[trial]
-        needs = outcome.cause == "mismatch" and (bool(trial.layout), bool(trial.dtype))
+        needs = outcome.cause == "mismatch" and (
+            bool(trial.layout),
+            bool(trial.dtype),
+            trial.values == values.CLUSTERED,
+        )
         return outcome.status, outcome.cause, needs
 
     def _keep(self, trial: Trial) -> bool:
@@ -290,5 +326,13 @@ class Search:
         for axis in sorted(self._shrinkable):
             now = self.failures[slot]
             prefer(*(now.along(axis, length) for length in sizes.smaller(now.lengths[axis])))
-        if self.failures[slot].values in (values.LIKE, values.EXAMPLE):
-            prefer(self.failures[slot]._replace(values=values.COUNTING))
+        if (small := self.failures[slot]).values in (values.LIKE, values.EXAMPLE):
+            prefer(small._replace(values=values.COUNTING))
+            if self._findings(self.failures[slot]) > self._findings(small):  # As `exp` overflows.
+                self.failures[slot] = small
+        if repeat.listed(self.example, now := self.failures[slot]) is None:
+            prefer(*(now._replace(period=period) for period in repeat.PERIODS))
+
+    def _findings(self, trial: Trial) -> int:
+        report = self.trials.done[trial].report
+        return len(report.findings) if report else 0

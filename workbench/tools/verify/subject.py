@@ -45,6 +45,7 @@ class Subject:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     spelled: Callable[[tuple], str] | None = None
     around: Callable[[], AbstractContextManager] = nullcontext
+    kept: str = "result"  # Where the user finds what `verify` returned.
 
     @property
     def is_kernel(self) -> bool:
@@ -58,7 +59,7 @@ class Subject:
             engine, launch = call = call.changed(timeout=call.launch.timeout or timeout)
             admit(launch)
             run.launches.append(launch)
-            run.device = str(engine.device)
+            run.device = f"{engine.device} ({engine.device.name})"
             try:
                 run.reports.append(report := check(call))
             except (CompileError, LaunchError) as error:

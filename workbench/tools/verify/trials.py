@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.core.launch import Launch
+from workbench.core.launch import Launch, Size
+from workbench.core.spelling import spelt
 from workbench.errors import CompileError, KernelFault, LaunchError
 from workbench.tools.check.findings import Finding
 from workbench.tools.check.report import Report
@@ -54,6 +55,7 @@ class Trials:
         self.subject, self.example = subject, example
         self._reference, self._assume = reference, assume
         self.built: set[object] = set()
+        self.threadgroups: dict[Trial, Size] = {}  # As launched: cut down to the grid.
         self.warned: dict[object, Finding] = {}  # By the checker, in trials that passed.
 
         trial, began = example.itself, time.monotonic()
@@ -99,7 +101,7 @@ class Trials:
             try:
                 assumed = bool(_quietly(self._assume, *args))
             except Exception as error:
-                raise Refused(f"assume= {_raised(error)}") from error
+                raise Refused(f"{spelt('assume=')} {_raised(error)}") from error
             if not assumed:
                 raise Refused  # With no reason, since the user needs no telling.
 
@@ -133,7 +135,8 @@ class Trials:
     def _admit(self, launch: Launch, builds: float = math.inf) -> None:
         build = launch.source, launch.entry, launch.constants
         if build not in self.built and len(self.built) >= builds:
-            raise NeedsBuild("each needs a compile of its own. Give budget= to try more")
+            more = spelt("budget=")
+            raise NeedsBuild(f"each needs a compile of its own. Give {more} to try more")
         self.built.add(build)
 
     def _run(self, trial: Trial, builds: float) -> Outcome:
@@ -147,8 +150,9 @@ class Trials:
                 raise Refused("the type in the template or the define is fixed")
             shapes = {output.name: output.shape for output in launch.outputs}
             if self.subject.is_kernel and shapes and (problem := misfit(shapes, wanted)):
-                raise Refused(f"{problem}. A rule for shape= would follow the inputs")
+                raise Refused(f"{problem}. A rule for {spelt('shape=')} would follow the inputs")
             self._admit(launch, builds)
+            self.threadgroups[trial] = launch.threadgroup
 
         try:
             run = _quietly(self.subject.run, args, self._timeout, admit)
@@ -165,8 +169,8 @@ class Trials:
         else:
             self.unchecked = self.unchecked or run.unchecked
             outcome = self._judged(trial, args, run, wanted)
-        needs_nan = outcome.failed and trial.values in (values.NAN, values.INFINITY)
-        return replace(outcome, status="warning") if needs_nan else outcome
+        doubtful = outcome.failed and trial.values in values.DOUBTFUL
+        return replace(outcome, status="warning") if doubtful else outcome
 
     def _judged(self, trial: Trial, args: tuple, run: Run, wanted: Results) -> Outcome:
         if unsafe := next((report for report in run.reports if not report._is_safe), None):
@@ -184,9 +188,16 @@ class Trials:
         if not difference:
             reason = f"small results lose accuracy. {difference.describe()}."
             return Outcome("warning", reason, "slight", report)
-        if report and trial.values in (values.EXAMPLE, values.LIKE):
-            self.warned = {(f.kind, f.file, f.line): f for f in report.findings} | self.warned
+        if trial.values not in values.DOUBTFUL:
+            self._keep_warnings(trial, run, got)
         return Outcome("passed")
+
+    def _keep_warnings(self, trial: Trial, run: Run, got: Results) -> None:
+        """On odd values, a NaN that the reference has too is no news. One of a Mac's alone is."""
+        usual = trial.values in (values.EXAMPLE, values.LIKE) and not trial.dtype
+        for finding in (finding for report in run.reports for finding in report.findings):
+            if finding.kind != "nan" or usual or all(map(_is_finite, got.values())):
+                self.warned.setdefault((finding.kind, finding.file, finding.line), finding)
 
     def _found(self, report: Report, finding: Finding) -> Outcome:
         kernel = "" if self.subject.is_kernel else f" in {report.name}"
@@ -198,6 +209,10 @@ class Trials:
 def _quietly(function: Function, *args: Any) -> Any:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         return function(*args)
+
+
+def _is_finite(value: Any) -> bool:
+    return bool(np.isfinite(as_numpy(value)[0]).all())
 
 
 def _scale(value: Any) -> float:

@@ -12,8 +12,10 @@ EXAMPLE, LIKE = "the example's values", "values like the example's"
 COUNTING, FALLING = "counting numbers", "falling numbers"
 SIGNED, NEGATIVE, ZEROS, TIES = "values of both signs", "negative values", "zeros", "ties"
 LARGE, FAR_BELOW, TINY = "large values", "large negative values", "tiny values"
-NAN, INFINITY = "a NaN", "infinities"
+NAN, INFINITY, CLUSTERED = "a NaN", "infinities", "values close to 3,000"
 FINITE = NEGATIVE, ZEROS, TIES, SIGNED, LARGE, FAR_BELOW, TINY
+HUGE = LARGE, FAR_BELOW, CLUSTERED, COUNTING, FALLING
+DOUBTFUL = CLUSTERED, NAN, INFINITY  # Kernels that ship fail on these, so that is only a warning.
 _NO_INDEX = -1, -100  # What marks a missing index or label.
 
 
@@ -33,6 +35,7 @@ _FLOATS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     LARGE: lambda random, n: random.choice([-1, 1], n) * 10 ** random.uniform(1.5, 3, n),
     FAR_BELOW: lambda random, n: -(10 ** random.uniform(2.1, 3, n)),
     TINY: lambda random, n: 1e-6 * random.normal(size=n),
+    CLUSTERED: lambda random, n: 3000 + random.normal(size=n),  # As in E[x²] - E[x]².
     COUNTING: lambda _, n: np.arange(1.0, n + 1),
     FALLING: lambda _, n: np.arange(float(n), 0, -1),
     NAN: lambda random, n: _with([math.nan], random, n),
@@ -65,6 +68,13 @@ def is_sorted(example: np.ndarray) -> bool:
     steps = np.diff(example.astype(np.float64))
     even = (steps == 1).all() if example.dtype.kind != "f" else np.allclose(steps, steps[0], 1e-2)
     return bool((steps >= 0).all() and steps.any() and not even)
+
+
+def may_repeat(example: np.ndarray) -> bool:
+    """Not if it is sorted, or holds integers that are all different."""
+    kind = example.dtype.kind
+    is_distinct = kind in "iu" and np.unique(example).size == example.size
+    return kind != "V" and not (is_distinct or is_sorted(example))
 
 
 def floats(example: np.ndarray, shape: Shape, kind: str, random: np.random.Generator) -> np.ndarray:

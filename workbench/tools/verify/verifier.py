@@ -1,5 +1,6 @@
 """`k.verify` and `wb.verify`: checks their settings, runs the search, and gathers its result."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -30,8 +31,14 @@ from workbench.tracing.recording import settle
 
 SETTINGS = "reference", "assume", "seed", "budget", "rtol", "atol"
 
+# pytest cuts the text of a failed `assert` to a line, but shows what the test logged in full.
+_log = logging.getLogger("workbench.verify")
+_log.addHandler(logging.NullHandler())
 
-def verify_kernel(kernel: Bindable, args: tuple, given: Options) -> Verification:
+
+def verify_kernel(
+    kernel: Bindable, args: tuple, given: Options, kept: str = Subject.kept
+) -> Verification:
     """``given`` holds settings, launch options and arguments by name."""
     options = {name: value for name, value in given.items() if name in NAMES}
     named = {name: value for name, value in given.items() if name not in NAMES}
@@ -57,7 +64,8 @@ def verify_kernel(kernel: Bindable, args: tuple, given: Options) -> Verification
     def call(*others: Any) -> Any:
         return returned(kernel._bind(*others, **held).run())
 
-    return verify(Subject(kernel.name, call, list(inputs), fixed, spelled), args, **named)
+    subject = Subject(kernel.name, call, list(inputs), fixed, spelled, kept=kept)
+    return verify(subject, args, **named)
 
 
 def _inputs(kernel: Bindable, args: tuple, options: Options, named: Options) -> dict[str, Any]:
@@ -114,7 +122,9 @@ def verify(
             stopped = "budget"
         except KeyboardInterrupt:
             stopped = "interrupt"
-    return _result(search, stopped, grad)
+    if not (result := _result(search, stopped, grad)):
+        _log.warning("%s", result)
+    return result
 
 
 def _result(search: Search, stopped: str | None, grad: bool) -> Verification:
@@ -122,13 +132,18 @@ def _result(search: Search, stopped: str | None, grad: bool) -> Verification:
     judged = [t for t, o in done.items() if o.status != "skipped" and t not in search.excused]
     failed = sorted(dict.fromkeys(search.failures.values()), key=example.elements)
     failed = [trial for trial in failed if done[trial].status == "error"] or failed
+    doubted = {trial.values for trial in failed} & set(values.DOUBTFUL)
+    passed = [t for t in judged if done[t].status == "passed" and t.values not in doubted]
     notes = list(dict.fromkeys(search.notes))
     if stopped:
         notes.append(
             f"It stopped early: {'time ran out' if stopped == 'budget' else 'interrupted'}."
         )
     if any(trial.layout == "reversed" and done[trial].report for trial in failed):
-        notes.append("A reversed view has a negative stride: write elem_to_loc<long>, not uint.")
+        notes.append(
+            "In a reversed view a stride is negative, so elements lie before the first."
+            " Find them with a signed index, as elem_to_loc<long> does."
+        )
     if trials.unchecked:
         notes.append(f"The checker could not run it, so only results count: {trials.unchecked}")
     if not trials.first.launches:
@@ -137,7 +152,7 @@ def _result(search: Search, stopped: str | None, grad: bool) -> Verification:
         trials.subject.name,
         len(judged),
         tuple(_failure(trials, trial, index, grad) for index, trial in enumerate(failed)),
-        tuple(_varied(example, [trial for trial in judged if done[trial].status == "passed"])),
+        tuple(_varied(example, passed)),
         tuple(notes),
         tuple(trials.warned.values()),
         stopped,
@@ -149,9 +164,9 @@ def _varied(example: Example, passed: list[Trial]) -> Iterator[str]:
     for axis, length in enumerate(example.sizes.free):
         if len(lengths := {trial.lengths[axis] for trial in passed} | {length}) > 1:
             span = f"{len(lengths)} lengths from {min(lengths)} to {max(lengths)}"
-            yield f"{example.axis(length)} at {span}"
+            yield f"{' = '.join(example.axes(length))} at {span}"
     tried = {trial.values for trial in passed if example.varied} - {values.EXAMPLE}
-    kinds = [kind for kind in (*values.FINITE, values.NAN, values.INFINITY) if kind in tried]
+    kinds = [kind for kind in (*values.FINITE, *values.DOUBTFUL) if kind in tried]
     if not any(array.is_float for array in example.varied):
         kinds = ["other integers in the example's range"] * bool(tried)
     for group in (
@@ -166,7 +181,7 @@ def _varied(example: Example, passed: list[Trial]) -> Iterator[str]:
 def _failure(trials: Trials, trial: Trial, index: int, grad: bool) -> Failure:
     example, subject, outcome = trials.example, trials.subject, trials.done[trial]
     args, name, report = example.arguments(trial), subject.name, outcome.report
-    given = repeat.listed(example, trial, args) or f"*result.failures[{index}].args"
+    given = repeat.listed(example, trial) or f"*{subject.kept}.failures[{index}].args"
     if subject.spelled:
         line = f"{name}{'.check' * bool(report)}({given}{subject.spelled(args)})"
     elif grad:

@@ -36,6 +36,7 @@ def verify(
         return evaluate
 
     assume = function("--assume") if "--assume" in line.given else None
-    return verify_kernel(
-        kernel, args, {**options, "reference": function("--ref"), "assume": assume}
-    )
+    given = {**options, "reference": function("--ref"), "assume": assume}
+    result = verify_kernel(kernel, args, given, kept=f"{kernel.name}.verification")
+    vars(kernel)["verification"] = result
+    return result
