@@ -16,14 +16,15 @@ EXERCISES = {
 
 
 def is_solved(shown):
-    return "matches the reference" in shown and "no findings" in shown
+    return bool(re.search(r"verify of \w+: no failure in \d+ trials\n", shown))
 
 
 @pytest.mark.parametrize(("exercise", "answer"), EXERCISES.values(), ids=EXERCISES)
 def test_the_solution_solves_it(run, exercise, answer):
     # nbval holds the saved outputs to what the cell shows now.
-    assert not is_solved(" ".join(output.data["text/plain"] for output in exercise.outputs))
+    assert not is_solved(exercise.outputs[-1].data["text/plain"])
     run(next(cell.source for cell in CELLS if cell.cell_type == "code"))
     (solution,) = re.findall(r"```c\+\+\n(.*?)```", answer.source, re.DOTALL)
-    shown = run(exercise.source.partition("\n")[0] + "\n" + solution).text
+    magic = re.match(r"(.*\\\n)*.*\n", exercise.source)[0]
+    shown = run(magic + solution).text
     assert is_solved(shown), shown
