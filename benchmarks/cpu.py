@@ -1,8 +1,9 @@
-"""The CPU engine beside PoCL, on the same cores: ``python benchmarks/cpu.py [KERNEL ...]``.
+"""The CPU engine beside PoCL and Intel's OpenCL: ``python benchmarks/cpu.py [KERNEL ...]``.
 
-It needs pyopencl and PoCL 7 (conda-forge's ``pocl``; point OCL_ICD_VENDORS at its
-``etc/OpenCL/vendors``). The two take turns, each result is checked against NumPy, and each time is
-the least of its runs. A whole call also copies NumPy arrays in and out.
+It needs pyopencl, and conda-forge's ``pocl`` and ``intel-opencl-rt``. Point OCL_ICD_VENDORS at
+their ``etc/OpenCL/vendors``, and put ``lib`` and ``lib/intel-ocl-cpu`` on LD_LIBRARY_PATH. They
+take turns on the same cores, each result is checked against NumPy, and each time is the least of
+its runs. A whole call also copies NumPy arrays in and out.
 """
 
 import statistics
@@ -20,12 +21,12 @@ from workbench.core import events
 
 HERE = Path(__file__).parent
 ROUNDS = 15
-PLAIN, BARRIERS, GOAL = 1.25, 2.0, 0.8
+EACH, MEAN = 1.1, 0.55  # Targets, against the faster peer.
+PEERS = {"PoCL": "Portable", "Intel": "Intel"}  # By a word of the platform's name.
 
 
 class Case(NamedTuple):
     name: str
-    target: float
     inputs: list[np.ndarray]
     expected: np.ndarray
     scalars: list[Any]
@@ -37,26 +38,26 @@ def cases() -> Iterator[Case]:
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((2, 1 << 24), np.float32)
     flat = (x.size,), (256,)
-    yield Case("saxpy", PLAIN, [x, y], 2 * x + y, [np.float32(2)], *flat)
-    yield Case("maths", PLAIN, [x], np.exp(-x * x) * np.tanh(x), [], *flat)
+    yield Case("saxpy", [x, y], 2 * x + y, [np.float32(2)], *flat)
+    yield Case("maths", [x], np.exp(-x * x) * np.tanh(x), [], *flat)
 
     u = x.reshape(256, 256, 256)
     near = sum(np.roll(u, step, axis) for axis in range(3) for step in (-1, 1))
     inside = np.pad((near - 6 * u)[1:-1, 1:-1, 1:-1], 1)
-    yield Case("stencil", PLAIN, [u], inside, [np.uint32(256)], u.shape, (64, 4, 1))
+    yield Case("stencil", [u], inside, [np.uint32(256)], u.shape, (64, 4, 1))
 
     keys = rng.integers(0, 1 << 32, 1 << 22, np.uint32)
     counts = np.bincount(keys % 256).astype(np.uint32)
-    yield Case("histogram", PLAIN, [keys], counts, [], keys.shape, (256,))
-    yield Case("reduction", BARRIERS, [x], x.reshape(-1, 256).sum(1), [], *flat)
+    yield Case("histogram", [keys], counts, [], keys.shape, (256,))
+    yield Case("reduction", [x], x.reshape(-1, 256).sum(1), [], *flat)
 
     m = x.reshape(4096, 4096)
-    yield Case("transposition", BARRIERS, [m], m.T.copy(), [np.uint32(4096)], m.shape, (16, 16))
+    yield Case("transposition", [m], m.T.copy(), [np.uint32(4096)], m.shape, (16, 16))
     a, b = x[: 2 << 18].reshape(2, 512, 512)
-    yield Case("matmul", BARRIERS, [a, b], a @ b, [np.uint32(512)], a.shape, (16, 16))
+    yield Case("matmul", [a, b], a @ b, [np.uint32(512)], a.shape, (16, 16))
     rows = np.exp(m[:1024] - m[:1024].max(1, keepdims=True))
     rows /= rows.sum(1, keepdims=True)
-    yield Case("softmax", BARRIERS, [m[:1024]], rows, [np.uint32(4096)], (1024 * 256,), (256,))
+    yield Case("softmax", [m[:1024]], rows, [np.uint32(4096)], (1024 * 256,), (256,))
 
 
 def kernel_seconds(call: Callable[[], object]) -> float:
@@ -73,7 +74,7 @@ def wall_seconds(call: Callable[[], object]) -> float:
 
 
 def measure(case: Case, library: Any, program: Any, queue: Any) -> list[float]:
-    """Our kernel and PoCL's, then our whole call and PoCL's."""
+    """Our kernel and the peer's, then our whole call and the peer's."""
     ours, theirs = library[case.name], cl.Kernel(program, case.name)
     arrays = [*case.inputs, np.zeros_like(case.expected)]
     buffers = [wb.Buffer(array, device="cpu") for array in arrays]
@@ -124,31 +125,35 @@ def verdict(value: float, target: float) -> str:
     return f"{target:6.2f}x  {'met' if value <= target else 'MISSED':6}"
 
 
-def main(names: list[str]) -> None:
-    platform = next(p for p in cl.get_platforms() if "Portable" in p.name)
+def peer(word: str) -> tuple[Any, Any]:
+    """Its program and its queue."""
+    platform = next(p for p in cl.get_platforms() if word in p.name)
+    print(platform.name, platform.version)
     context = cl.Context(platform.get_devices(cl.device_type.CPU))
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    program = cl.Program(context, (HERE / "cpu_kernels.cl").read_text()).build()
-    library = wb.compile(HERE / "cpu_kernels.metal")
+    return cl.Program(context, (HERE / "cpu_kernels.cl").read_text()).build(), queue
+
+
+def main(names: list[str]) -> None:
+    peers, library = list(map(peer, PEERS.values())), wb.compile(HERE / "cpu_kernels.metal")
     device = next(device for device in wb.devices() if device.kind == "cpu")
-    print(f"{device.name}, {device.info['cores']} cores; {' '.join(platform.version.split()[2:4])}")
-    print("kernel, in ms     ours     PoCL   ratio  target          whole call: ours     PoCL")
+    print(f"{device.name}, {device.info['cores']} cores")
+    print("kernel, in ms     ours     PoCL    Intel   ratio  target     whole call: ours   theirs")
     ratios = []
     for case in cases():
         if case.name in names or not names:
-            ours, theirs, whole, their_whole = 1e3 * np.array(
-                measure(case, library, program, queue)
-            )
+            times = 1e3 * np.array([measure(case, library, *each) for each in peers])
+            ours, theirs, whole, their_whole = times.min(axis=0)
             ratios.append(ours / theirs)
             print(
-                f"{case.name:13} {ours:8.2f} {theirs:8.2f} {ratios[-1]:6.2f}x"
-                f" {verdict(ratios[-1], case.target)} {whole:17.2f} {their_whole:8.2f}"
+                f"{case.name:13} {ours:8.2f} {times[0, 1]:8.2f} {times[1, 1]:8.2f}"
+                f" {ratios[-1]:6.2f}x {verdict(ratios[-1], EACH)} {whole:12.2f} {their_whole:8.2f}"
             )
     mean = statistics.geometric_mean(ratios)
-    print(f"{'geometric mean':31} {mean:6.2f}x {verdict(mean, GOAL)}")
+    print(f"{'geometric mean':40} {mean:6.2f}x {verdict(mean, MEAN)}")
     if not names:
         ratio = growth(library)
-        print(f"{'ten times the grid':31} {ratio:6.2f}x {verdict(ratio, 12.5)}")
+        print(f"{'ten times the grid':40} {ratio:6.2f}x {verdict(ratio, 12.5)}")
 
 
 if __name__ == "__main__":

@@ -94,7 +94,8 @@ class Engine(ABC):
         """Compile without running, in parallel if threads call it so.
 
         Returns what the device tells of the kernel: any of ``threadgroup_bytes``,
-        ``max_threads``, ``registers``, ``spill_bytes`` and ``occupancy``.
+        ``max_threads``, ``registers``, ``spill_bytes`` and ``occupancy``; and ``is_draft``, if
+        many launches would get faster code.
         """
 
     @abstractmethod

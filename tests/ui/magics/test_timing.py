@@ -141,3 +141,11 @@ def test_gpu_time_refuses_bad_flags_before_it_runs_the_cell(run, shell, line, me
 
 def test_gpu_time_shows_the_cells_own_error(run):
     assert isinstance(run("%%gpu_time\n1 / 0", fails=True).error, ZeroDivisionError)
+
+
+def test_a_card_says_when_bench_would_time_other_code(run, monkeypatch):
+    monkeypatch.setattr("workbench.ui.magics.observe._NOTICEABLE", 0)
+    cell = "%%metal f -i x=mx.ones({}) -o out --device cpu\nuint i = thread_position_in_grid.x;\n"
+    cell += "out[i] = simd_sum(x[i]) + 0.125f;"
+    assert "--bench may be much faster" in run(cell.format(64)).text
+    assert "--bench" not in run(cell.format(1 << 15)).text

@@ -62,7 +62,8 @@ class CpuEngine(Engine):
 
     def prepare(self, launch: Launch) -> Mapping[str, Any]:
         code = self._ready(launch, apart=True).code
-        return {"threadgroup_bytes": code.threadgroup_bytes, "max_threads": MAX_THREADS}
+        told = {"threadgroup_bytes": code.threadgroup_bytes, "max_threads": MAX_THREADS}
+        return told | {"is_draft": code.is_draft(launch)}
 
     def run(self, launch: Launch) -> list[mx.array]:
         transfer = Transfer(launch, stagger=True)

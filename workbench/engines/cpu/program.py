@@ -149,6 +149,10 @@ class Program:
         x, y, z = (0 if threads % size else size for threads, size in axes)
         return Variant(apart, (x, y, z), meetings)
 
+    def is_draft(self, launch: Launch) -> bool:
+        """Whether the launch gets code that is quick to build, where `bench` would get better."""
+        return self.variant(launch, True) != self.variant(launch._replace(hot=True), True)
+
     def has(self, variant: Variant) -> bool:
         return variant in self._libraries
 

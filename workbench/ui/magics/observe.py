@@ -18,6 +18,7 @@ from workbench.tools.reference import matches
 from workbench.ui.views import cards
 
 _PREVIEWS = 8
+_NOTICEABLE = 0.005  # Seconds.
 
 
 def launch(
@@ -34,7 +35,7 @@ def launch(
     engine.synchronize()
 
     with capture:
-        resources, cautions = cards.resources(engine.prepare(launch))
+        resources, cautions = cards.resources(told := engine.prepare(launch))
         with warnings_into(cautions, launch.name):
             outputs, seconds, clock = call.timed()
 
@@ -43,6 +44,8 @@ def launch(
     if (advice := engine.nan_advice(launch)) and any(has_nan):
         cautions.append(advice)
     facts = {clock: units.seconds(seconds)} | cards.geometry(launch) | resources
+    if told.get("is_draft") and seconds > _NOTICEABLE:
+        facts["build"] = "a quick one, so --bench may be much faster"
     card = cards.Card(launch.name, cards.place(engine.device), facts, _previews(results), cautions)
     return card, results
 

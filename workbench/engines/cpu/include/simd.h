@@ -93,33 +93,40 @@ extern "C" __WB_COMBINE void __wb_combine_shuffle(unsigned* words, unsigned acti
   }
 }
 
-extern "C" __WB_COMBINE void __wb_combine_matrices(unsigned* words, unsigned active) {
-  typedef float Row __attribute__((ext_vector_type(8)));
-  auto row_of = [](unsigned lane) { return (lane / 4 & 4) + lane / 2 % 4; };
-  auto column_of = [](unsigned lane) { return (lane / 4 & 2) * 2 + lane % 2 * 2; };
-  Row matrices[3][8];
-  if (~active) {
-    for (unsigned i = 0; i < 6 * 32; ++i) words[i / 32 * row_length + i % 32] &= -(active >> i & 1);
-  }
-#pragma nounroll
-  for (unsigned m = 0; m < 3; ++m) {
-    const unsigned* pairs = words + 2 * m * row_length;
-#pragma unroll
-    for (unsigned i = 0; i < 32; ++i) {
-      matrices[m][row_of(i)][column_of(i)] = from_words<float>(pairs[i], 0);
-      matrices[m][row_of(i)][column_of(i) + 1] = from_words<float>(pairs[row_length + i], 0);
+// An element of a matrix for each lane. A lane's number holds its row in bits 1, 2 and 4, and half
+// of its first column in bits 0 and 3.
+typedef float Elements __attribute__((ext_vector_type(32)));
+constexpr unsigned row_bits = 0b10110, column_bits = 0b01001;
+
+// Adds column k of `a` times row k of `b`, for each k in turn. The matrices stay in their lanes.
+template <class, unsigned... lane>
+struct Product {
+  template <unsigned k = 0>
+  static __WB_INLINE void add(const Elements (&a)[2], const Elements (&b)[2], Elements (&d)[2]) {
+    constexpr unsigned column = (k & 2) / 2 | (k & 4) * 2, row = (k & 3) * 2 | (k & 4) * 4;
+    Elements left = __builtin_shufflevector(a[k % 2], a[k % 2], (lane & row_bits | column)...);
+    for (unsigned i = 0; i < 2; ++i) {
+      Elements right = __builtin_shufflevector(b[i], b[i], (lane & column_bits | row)...);
+      d[i] = __builtin_elementwise_fma(left, right, d[i]);
     }
+    if constexpr (k < 7) add<k + 1>(a, b, d);
+  }
+};
+
+extern "C" __WB_COMBINE void __wb_combine_matrices(unsigned* words, unsigned active) {
+  if (~active) {
+    for (unsigned i = 0; i < 6 * 32; ++i) {
+      words[i / 32 * row_length + i % 32] &= -(active >> i % 32 & 1);
+    }
+  }
+  Elements matrices[3][2];
+  for (unsigned i = 0; i < 6; ++i) {
+    __builtin_memcpy(&matrices[i / 2][i % 2], words + i * row_length, sizeof(Elements));
   }
   auto& [a, b, d] = matrices;
-  for (unsigned row = 0; row < 8; ++row) {
-    for (unsigned k = 0; k < 8; ++k) {
-      d[row] = __builtin_elementwise_fma(Row(a[row][k]), b[k], d[row]);
-    }
-  }
-#pragma unroll
-  for (unsigned i = 0; i < 32; ++i) {
-    answer<float>(words, i, d[row_of(i)][column_of(i)]);
-    answer<float>(words + row_length, i, d[row_of(i)][column_of(i) + 1]);
+  __make_integer_seq<Product, unsigned, 32>::add(a, b, d);
+  for (unsigned i = 0; i < 2; ++i) {
+    __builtin_memcpy(words + (result_row + i) * row_length, &d[i], sizeof(Elements));
   }
 }
 
