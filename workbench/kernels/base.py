@@ -58,6 +58,7 @@ class BaseKernel(Bindable):
 
     tuning: "Tuning | None" = None  # What a cell's --tune found.
     trace: "Trace | None" = None  # What a cell's --debug recorded.
+    verification: "Verification | None" = None  # What a cell's --verify found.
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = _Help(cls.__doc__)  # type: ignore[assignment]
