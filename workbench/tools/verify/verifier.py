@@ -47,8 +47,8 @@ def verify_kernel(
     args = (*args, *(named.pop(name) for name in list(inputs)[len(args) :]))
     if body := kernel._bind(*args, **options).with_threads().body:
         # Only MLX's arrays keep their strides.
-        kept = (*rules.NUMBERS, *(Buffer, np.ndarray)[: 1 + body.contiguous])
-        args = tuple(a if isinstance(a, kept) else to_array(a, "an input") for a in args)
+        as_given = (*rules.NUMBERS, *(Buffer, np.ndarray)[: 1 + body.contiguous])
+        args = tuple(a if isinstance(a, as_given) else to_array(a, "an input") for a in args)
 
     def spelled(others: tuple) -> str:
         resolved = kernel._scope(kernel._inputs(others, every), merged(every, held)).resolved()
