@@ -171,7 +171,9 @@ class Kind(IntEnum):
     FORGET = 6  # From `offset`, `other` bytes of it were copied from bytes that are not set.
     READ = 7  # Of what thread `number` - 1 wrote in step `other`. With a `depth`, it is not set.
     WRITE = 8  # `other` counts the group's writes, in the order in which they happened.
-    STRAY = 9  # An access that `object` does not allow. `number` is 1 for a write.
+    # An access that `object` does not allow. `number` is 1 for a write. Any data is a texel's
+    # coordinates, as three ints.
+    STRAY = 9
 
 
 # As in debugger/events.h.

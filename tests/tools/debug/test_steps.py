@@ -228,3 +228,41 @@ def test_every_kind_of_value():
     assert trace.values("never") == trace.values("blank") == []
     assert (y == 9).all() and not tally.any()
     assert "// mine = 0.099976, y[11] = 0.099976" in repr(trace)
+
+
+COPIES = """\
+int low = 1, high = 2;
+{ int held = low; low = high; high = held; }
+int total = 0;
+for (int i = 0; i < 3; ++i) total += x[i];
+{
+  Counter counter{total};
+}
+device int& next = out[(thread_position_in_grid.x + 1) % 4];
+out[thread_position_in_grid.x] = 10 + thread_position_in_grid.x;
+threadgroup_barrier(mem_flags::mem_device);
+threadgroup_barrier(mem_flags::mem_device);
+out[thread_position_in_grid.x] += 10;
+simdgroup_barrier(mem_flags::mem_device);
+low = 0;
+"""
+COUNTER = """\
+struct Counter {
+  thread int& count;
+  ~Counter() thread { count += 100; }
+};
+"""
+
+
+def test_no_value_is_lost_or_out_of_date():
+    kernel = wb.kernel(COPIES, ["x"], ["out"], header=COUNTER)
+    trace = kernel.debug(np.arange(1, 5, dtype=np.int32), thread=2)
+    assert (trace.values("low"), trace.values("high")) == ([1, 2, 0], [2, 1])
+    nexts = {step.line: step.variables.get("next") for step in trace.steps}
+    assert [nexts[line] for line in (11, 14)] == [13, 23]
+    assert {" ".join(row.split()) for row in repr(trace).split("\n")} >= {
+        "4 4× | for (int i = 0; i < 3; ++i) total += x[i]; // i = 3, total = 6",
+        "7 | } // total = 106",
+        "1 | struct Counter {",
+        "2 | thread int& count;",
+    }

@@ -8,7 +8,6 @@ expect = pytest.importorskip("playwright.sync_api").expect
 
 SETUP = '''
 import os, time, numpy as np, workbench as wb
-from workbench.ui.debugger.listing import show
 %load_ext workbench
 k = wb.kernel("""threadgroup float s[64];
 uint t = thread_position_in_threadgroup.x;
@@ -33,12 +32,22 @@ if (t == 0) out[0] = s[0];
 }
 struct Pair { half2 h; const device float* at; int bits : 4; };""")
 trace = k.debug(np.arange(64, dtype=np.float32), shape=1, grid=64, threadgroup=64, thread=3)
-show(trace)
+trace
 '''
 ENDLESS = '''
-show(wb.kernel("""threadgroup int s[2];
-for (int n = 0; ; ++n) s[0] = n;""", ["x"], ["out"]).debug(np.ones(64), thread=40))
+wb.kernel("""threadgroup int s[2];
+for (int n = 0; ; ++n) s[0] = n;""", ["x"], ["out"]).debug(np.ones(64), thread=40)
 '''
+CELL = """%%metal rows -i image canvas --grid 4 --ref want --debug
+#include <metal_stdlib>
+using namespace metal;
+kernel void rows(texture2d<float> image, texture2d<float, access::write> out,
+                 uint y [[thread_position_in_grid]]) {
+  float sum = 0;
+  for (uint x = 0; x < 6; ++x) sum += image.read(uint2(x, y)).x;
+  if (y == 2) sum -= 1 + image.read(uint2(6, y)).x;
+  out.write(sum, uint2(0, y));
+}"""
 
 
 class Debugger:
@@ -138,7 +147,7 @@ def test_the_keys_the_slider_and_a_click_on_a_line(view):
     expect(view.root.locator(".wb-never")).to_have_count(1)
     view.row(13).click()
     view.is_at(8)
-    expect(view.row(13)).to_have_class("wb-never")
+    expect(view.row(13)).to_have_class(re.compile("wb-never"))
     view.root.get_by_role("tab", name="header").click()
     view.row(2).click()
     view.is_at(2, "doubled = 6.0")
@@ -218,6 +227,22 @@ def test_it_fits_a_narrow_window_in_each_theme(notebook, view, scheme):
     red = view.root.evaluate("e => +getComputedStyle(e).color.match(/\\d+/)[0]")
     assert (red > 128) == (scheme == "dark")
     notebook.page.set_viewport_size({"width": 1280, "height": 900})
+
+
+def test_a_cell_opens_at_the_first_wrong_write(notebook):
+    (notebook.folder / "done").touch()
+    notebook.run(
+        "image, want = np.ones((4, 6), 'f'), np.full((4, 1), 6, 'f')\n"
+        "canvas = wb.Texture.zeros((4, 1))"
+    )
+    view = Debugger(notebook.run(CELL))
+    expect(view.thread).to_have_value("2")
+    view.is_at(9, "out[2] = 5.0")
+    view.press("Back")
+    view.is_at(8, "sum = 5.0, bad read of image at (6, 2)")
+    assert view.numbers("Threads") == [None, None, 5, None]
+    view.press("Back")
+    view.is_at(7, "x = 6, sum = 6.0")
 
 
 def test_a_long_loop_says_what_was_kept_and_a_closed_widget_leaves_the_listing(notebook):

@@ -145,7 +145,8 @@ class Replay:
 
     def effects(self, step: int) -> str:
         """What a step assigned and wrote. Back from a call, also what that did to its variables."""
-        span, first = self.spans[step], step
+        span = self.spans[step]
+        first = own = step - self._ends_loop_of_one_line(step)
         while first and self.spans[first - 1].depth > span.depth:
             first -= 1
         changed: dict[int, Region] = {}
@@ -156,7 +157,7 @@ class Replay:
                 if event.number not in changed:
                     changed[event.number] = Region.unset(self.type_of(event.number).size)
                 changed[event.number].put(event.offset, self.data(index))
-            elif index >= span.start and event.kind in (Kind.WRITE, Kind.STRAY):
+            elif index >= self.spans[own].start and event.kind in (Kind.WRITE, Kind.STRAY):
                 accesses.append(self._access(event, self.data(index)))
         assigned = (
             self.decoder.parts(self.variables[number].name, self.type_of(number), region)
@@ -166,10 +167,24 @@ class Replay:
         shown = list(islice(parts, SHOWN_PARTS + 1))
         return ", ".join(shown[:SHOWN_PARTS] + ["…"] * (len(shown) > SHOWN_PARTS))
 
+    def _ends_loop_of_one_line(self, step: int) -> bool:
+        """Such a step only counts and tests, so the line also shows what its last round did."""
+        span, after = self.spans[step], self.spans[step + 1 : step + 2]
+
+        def is_here(other: Span) -> bool:
+            return (other.depth, other.mark[:2]) == (span.depth, span.mark[:2])
+
+        goes_on = any(is_here(other) or other.depth > span.depth for other in after)
+        writes = Kind.WRITE in self._events["kind"][span.start : span.end]
+        return step > 0 and is_here(self.spans[step - 1]) and not (goes_on or writes)
+
     def _access(self, event: Event, data: np.ndarray) -> Iterator[str]:
         item, origin = self.recording.objects[event.object], self.recording.origins[event.object]
         if event.kind == Kind.STRAY:
             place = f"{item.name}[{(event.offset - origin) // (item.itemsize or 1)}]"
+            if len(data):
+                x, y, z = data.view("i4").tolist()
+                place = f"{item.name} at {(x, y, z) if z else (x, y)}"
             action = "write" if event.number else "read"
             return iter([f"bad {action} of {place}" if item.name else f"bad {action}"])
         region = Region(data, np.ones(len(data), bool), event.offset)

@@ -115,8 +115,8 @@ def _warnings(recording: Recording, steps: int) -> list[str]:
         )
     if (kinds == Kind.STRAY).any():
         found.append(
-            "Its group makes bad accesses, which `check` explains. Here such a read gives zero, and"
-            " such a write is dropped."
+            "Its group makes bad accesses, which --check (k.check) explains. Here such a read gives"
+            " zero, and such a write is dropped."
         )
     return found
 
@@ -160,6 +160,8 @@ def _element(writer: Any, launch: Launch) -> tuple[Element, str]:
             f" It may write: {', '.join(places) or 'nothing'}."
         )
     array, label = launch.arguments[places[name]], name + (str(index) if index else "")
+    if (texture := launch.textures.get(name)) and len(index) == len(texture.size):
+        index += [0] * (len(array.shape) - len(index))  # A texel is written whole.
     shape = (math.prod(array.shape),) if len(index) == 1 else array.shape
     if len(index) != len(shape) or not all(-n <= i < n for i, n in zip(index, shape, strict=True)):
         raise LaunchError(f"there is no {label}: {name!r} has the shape {array.shape}.")

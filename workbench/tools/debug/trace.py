@@ -16,7 +16,9 @@ MAX_LISTED = 400  # Of all files, outside the widget.
 
 # Lines that have nothing to run.
 _NO_CODE = re.compile(
-    r"\W*(else\W*|case .*:\W*|default\s*:\W*|(//|/\*|\*\s|#|template\b|using |typedef ).*)?"
+    r"\W*(else\W*|(case .*|\w+\s*):\W*|(//|/\*|\*\s|#|template\b|using |typedef ).*)?"
+    r"|\s*(struct|class|union|enum|namespace|constant|static)\b[^(]*|constexpr .*;"
+    r"|\s*(?!return|else|goto)\w[\w:<>]*[\s*&][\w\s:,*&\[\]]+;\s*(//.*)?"  # A member.
 )
 
 

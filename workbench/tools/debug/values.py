@@ -97,7 +97,8 @@ class Decoder:
     def parts(self, name: str, type: Type, region: Region, at: int = 0) -> Iterator[str]:
         """As ``name = value``, the largest parts that the region has whole."""
         if type.size <= len(region.data) + 16 and _is_whole(value := self.value(type, region, at)):
-            if value != Pointer(name, 0):  # As a kernel's parameter is.
+            start = Pointer(name, 0)
+            if value not in (start, {"texels": start}):  # As a kernel's parameter is.
                 yield f"{name} = {self.text(type, value)}"
         elif type.kind == "struct":
             for field in type.fields:

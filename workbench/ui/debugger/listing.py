@@ -38,7 +38,9 @@ def _listing(lines: list["Line"], markup: list[Html]) -> Html:
     """One block of text, which keeps its columns where styles are stripped."""
     rows = []
     for line in lines:
-        values = line.values and html.join([line.padding, tag("b", "// ", line.values)])
+        values = line.values and html.join(
+            [line.padding, tag("b", tag("span", "// ", line.values))]
+        )
         row = html.join([html.muted(line.margin, element="span"), markup[line.number - 1], values])
         rows.append(tag("span", row, style="opacity:0.45") if line.runs == 0 else row)
     return tag("pre", html.join(rows, "\n"), cls="wb-traced")

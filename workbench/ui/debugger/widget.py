@@ -20,7 +20,7 @@ MAX_OPEN = 16  # Older widgets give way to their listings.
 MAX_LINES = 2000  # A longer file shows only the lines near its code.
 
 # Each after those that it imports.
-_SCRIPTS = "elements values replay moves heat source variables threads memory widget"
+_SCRIPTS = "elements values moves replay heat source variables threads memory widget"
 _open: deque["Debugger"] = deque()
 
 

@@ -6,8 +6,6 @@ extern "C" {
 // The rewriter turns these into calls that know their lines.
 void __wb_assertion_fails();
 void __wb_lane_is_outside(int lane);
-void __wb_reads_outside(const void* texels, int x, int y, int z);
-void __wb_writes_outside(const void* texels, int x, int y, int z);
 
 extern long __wb_rounds_left;
 void __wb_look_at_clock(unsigned site);
@@ -28,6 +26,3 @@ __WB_FOR_PASSES void __wb_may_wrap(long exact, long got, long left, long right, 
 #define __wb_assert(...) ((__VA_ARGS__) ? (void)0 : __wb_assertion_fails())
 #undef __WB_LANE_OF_THREE
 #define __WB_LANE_OF_THREE(lane) (lane != 3 ? (void)0 : __wb_lane_is_outside(lane))
-#undef __WB_IN_TEXTURE
-#define __WB_IN_TEXTURE(otherwise, texels, p) \
-  (texels.holds(p.x, p.y, p.z) ? (void)0 : otherwise(texels.start, p.x, p.y, p.z))

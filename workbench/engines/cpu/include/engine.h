@@ -88,6 +88,9 @@ __WB_FOR_PASSES unsigned short __wb_narrow(float x) {
 #ifdef __WB_CHECKING
 #include "checks.h"
 #endif
+#if defined(__WB_CHECKING) || defined(__WB_DEBUGGING)
+#include "texture_checks.h"
+#endif
 
 namespace __wb {
 

@@ -32,12 +32,8 @@ export function rangeOf(values) {
 export function scale([low, high]) {
   if (low > high) return "";
   const bar = element("i", { class: "wb-ramp" });
-  return element(
-    "span",
-    { class: "wb-scale" },
-    brief(low),
-    ...(low < high ? [bar, brief(high)] : []),
-  );
+  const parts = low < high ? [brief(low), bar, brief(high)] : [`only ${brief(low)}`];
+  return element("span", { class: "wb-scale" }, ...parts);
 }
 
 export function key(state, text) {
@@ -52,7 +48,8 @@ export class HeatMap {
     this.drawn = [];
     this.node = element("div", { class: `wb-heat ${this.labelled ? "wb-labelled" : ""}` });
     this.node.style.setProperty("--wb-columns", columns);
-    this.node.style.setProperty("--wb-row", `${this.labelled ? 19 : columns > 48 ? 7 : 13}px`);
+    const isDense = columns > 48 || count > 16 * columns;
+    this.node.style.setProperty("--wb-row", `${this.labelled ? 19 : isDense ? 7 : 13}px`);
     for (const cell of this.cells) this.node.append(cell);
     const on = (name, act) =>
       this.node.addEventListener(name, ({ target }) => {

@@ -4,7 +4,7 @@ function seek(steps, from, way, test) {
   for (let i = from.index + way; steps[i]; i += way) if (test(steps[i])) return steps[i];
 }
 
-function samePlace(a, b) {
+export function samePlace(a, b) {
   return a.depth === b.depth && a.mark.line === b.mark.line && a.mark.file === b.mark.file;
 }
 

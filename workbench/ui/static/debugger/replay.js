@@ -1,5 +1,6 @@
 // Works out from a recording's events what any thread saw at any step, as tools/debug/replay.py
 // does for one. engines/listeners.py says what an event's fields mean.
+import { samePlace } from "./moves.js";
 import { Decoder, Region, listed } from "./values.js";
 
 const [STEP, MARK, BARRIER, DECLARE, ASSIGN, REFRESH, FORGET, READ, WRITE, STRAY] =
@@ -74,6 +75,7 @@ class Replay {
       if (!step) continue;
       step.end = i + 1;
       step.waits ||= kind[i] === BARRIER;
+      step.acts ||= kind[i] === ASSIGN || kind[i] >= WRITE || steps.at(-2)?.depth > step.depth;
       if (kind[i] > MARK) continue;
       step.mark = this.marks[number[i]];
       step.moment = moment[i];
@@ -180,10 +182,10 @@ class Replay {
   }
 
   // By variable, the bytes that a step assigned.
-  assigned(step, callDepth = step.depth) {
+  assigned(step, callDepth = step.depth, first = step) {
     const { kind, depth, number, offset } = this.events;
     const found = new Map();
-    for (let i = this.startOf(step); i < step.end; i++) {
+    for (let i = this.startOf(first); i < step.end; i++) {
       if (kind[i] !== ASSIGN || depth[i] !== callDepth) continue;
       if (!found.has(number[i])) found.set(number[i], new Region(this.typeOf(number[i]).size));
       found.get(number[i]).put(offset[i], this.bytes(i));
@@ -224,7 +226,10 @@ class Replay {
   *described({ item, offset, size, bytes, bad, writes }) {
     const { name, type, origin, itemsize } = this.objects[item];
     if (bad) {
-      const place = name && ` of ${name}[${Math.floor((offset - origin) / (itemsize || 1))}]`;
+      const [x, y, z] = new Int32Array(bytes.slice().buffer);
+      const index = Math.floor((offset - origin) / (itemsize || 1));
+      const within = size ? ` at (${x}, ${y}${z ? `, ${z}` : ""})` : `[${index}]`;
+      const place = name && ` of ${name}${within}`;
       yield [`bad ${writes ? "write" : "read"}${place}`];
     } else {
       const region = new Region(size, offset).put(offset, bytes);
@@ -237,11 +242,22 @@ class Replay {
     return (step.effects ??= listed(this.changes(step), SHOWN_PARTS));
   }
 
+  // Such a step only counts and tests, so the line also shows what its last round did.
+  endsLoopOfOneLine(step) {
+    const steps = this.steps(step.thread);
+    const [before, after] = [steps[step.index - 1], steps[step.index + 1]];
+    if (after && (samePlace(after, step) || after.depth > step.depth)) return false;
+    const writes = this.events.kind.subarray(step.start, step.end).includes(WRITE);
+    return before && samePlace(before, step) && !writes;
+  }
+
   *changes(step) {
-    const parts = [...this.assigned(step)].map(([variable, region]) =>
+    const steps = this.steps(step.thread);
+    const run = this.endsLoopOfOneLine(step) ? [steps[step.index - 1], step] : [step];
+    const parts = [...this.assigned(step, step.depth, run[0])].map(([variable, region]) =>
       this.decoder.parts(this.variables[variable].name, this.typeOf(variable), region),
     );
-    for (const access of this.accesses(step)) {
+    for (const access of run.flatMap((each) => this.accesses(each))) {
       if (access.writes || access.bad) parts.push(this.described(access));
     }
     for (const some of parts) for (const part of some) yield part.join(" = ");

@@ -55,10 +55,11 @@ export class SourcePanel {
     if (file !== this.file) this.scroller.replaceChildren(...rows.map((row) => row.node));
     this.file = file;
     this.tabs.forEach((tab, i) => tab.setAttribute("aria-selected", this.replay.files[i] === file));
-    const [latest, marks, ran] = [new Map(), new Set(), new Set()];
+    const [latest, marks, ran, valued] = [new Map(), new Set(), new Set(), new Set()];
     for (const step of steps) {
       if (step.mark.file !== file.name) continue;
       marks.add(step.mark);
+      if (step.acts) valued.add(step.mark.line);
       if (step.index <= now.index) latest.set(step.mark.line, step);
     }
     for (const mark of marks) for (let n = mark.line; n <= mark.last_line; n++) ran.add(n);
@@ -68,6 +69,7 @@ export class SourcePanel {
     for (const { line, isCode, node, values } of rows) {
       const text = latest.has(line) ? this.replay.effects(latest.get(line)) : "";
       if (values.title !== text) values.textContent = values.title = text;
+      node.classList.toggle("wb-wide", !valued.has(line));
       node.classList.toggle("wb-ran", ran.has(line));
       node.classList.toggle("wb-never", isCode && !ran.has(line));
       node.classList.toggle("wb-now", holds(now, line));

@@ -161,7 +161,8 @@ export class Decoder {
   *parts(name, type, region, at = 0) {
     const value = type.size <= region.data.length + 16 ? this.value(type, region, at) : null;
     if (isWhole(value)) {
-      if (value !== `&${name}[0]`) yield [name, this.text(type, value)];
+      const [text, start] = [this.text(type, value), `&${name}[0]`];
+      if (text !== start && text !== `{texels: ${start}}`) yield [name, text];
     } else if (type.kind === "struct" || type.length) {
       const [low, stride] = [region.start - at, this.types[type.element].size];
       const high = low + region.known.lastIndexOf(1) + 1;

@@ -48,7 +48,8 @@ export class VariablesPanel {
       () => (lanes ??= replay.lanes(step, variable, depth)),
     );
     const isSet = [value].flat(Infinity).some((part) => part !== null);
-    const blank = region.shared && step.moment >= replay.horizon ? "not kept" : "not set";
+    const why = region.shared && step.moment >= replay.horizon ? "not kept" : "not set";
+    const blank = decoder.leaves(type).next().done ? "" : why; // Such as a sampler.
     const was = isChanged && decoder.value(type, held(replay.startOf(step)));
     const canOpen = Array.isArray(value) && isSet && !region.shared;
     const isOpen = canOpen && this.toggled.has(variable) !== (type.kind === "simd_matrix");
@@ -111,7 +112,7 @@ export class VariablesPanel {
     if (!Array.isArray(value)) {
       yield [label, [value === null ? UNSET : decoder.text(type, value)]];
     } else if (type.kind === "simd_matrix") {
-      for (const [row, numbers] of value.entries()) yield [`${label} row ${row}`, texts(numbers)];
+      for (const [row, numbers] of value.entries()) yield [`${label}[${row}]`, texts(numbers)];
     } else if (type.length && !Array.isArray(value[0])) {
       for (let i = 0; i < value.length; i += ROW_LENGTH) {
         const from = value.length > ROW_LENGTH ? `[${i}…]` : "";

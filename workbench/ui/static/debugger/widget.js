@@ -86,7 +86,8 @@ class View {
     this.slider = element("input", { type: "range", min: 1, "aria-label": "Step" });
     this.slider.oninput = () => this.go(this.steps[this.slider.value - 1]);
     this.counter = element("span", { class: "wb-counter", role: "status" });
-    return element("div", { class: "wb-controls" }, ...this.buttons, this.slider, this.counter);
+    const progress = element("div", { class: "wb-stepper" }, this.slider, this.counter);
+    return element("div", { class: "wb-controls" }, ...this.buttons, progress);
   }
 
   press(event) {

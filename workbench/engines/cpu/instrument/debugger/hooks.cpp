@@ -32,6 +32,7 @@ constexpr unsigned step_bits = 21, last_step = (1 << step_bits) - 1;
 
 struct Object : Memory {
   Stamp* stamps;
+  long low, high;  // What the group has written since its last barrier lies between these.
 }* objects;
 
 // Bytes of an object, or of the stack if `object` is 0.
@@ -163,6 +164,9 @@ unsigned step_of(unsigned index) { return min(max(threads[index].log.steps, 1u) 
 
 void note_write(const Span& span, unsigned index, unsigned site) {
   pending = {span, index, site};
+  Object& object = objects[span.object];
+  object.low = object.high ? min(object.low, span.offset) : span.offset;
+  object.high = max<long>(object.high, span.offset + span.size);
   Stamp stamp = (index + 1) << step_bits | step_of(index);
   Stamp* stamps = stamps_at(span, index);
   const Stamp* source = objects[span.object].space == local ? copied : nullptr;
@@ -223,13 +227,34 @@ void begin_group(Group* group) {
   }
 }
 
+// Where threads meet, a reference into a buffer takes on what the others wrote there.
+void refresh_references(unsigned index) {
+  Thread& thread = threads[index];
+  for (unsigned i = 0; !thread.log.cut && i < thread.top; ++i) {
+    const Binding& binding = thread.bindings[i];
+    const Object& object = objects[binding.object];
+    if (!binding.object || object.space != device) continue;
+    Span written = {binding.object, object.low, size_t(object.high - object.low)};
+    update(refresh, binding, written, index, 0);
+  }
+}
+
 void at_barrier(Group* group) {
+  if (!recording) return;
   flush();
-  for (unsigned i = 0; recording && i < group->threads; ++i) {
+  for (unsigned i = 0; i < group->threads; ++i) {
     if (!(group->at_barrier[i / 32] >> i % 32 & 1)) continue;
+    refresh_references(i);
     add(threads[i], {barrier});
     threads[i].line = 0;
   }
+  for (unsigned i = 1; i <= settings.buffers; ++i) objects[i].low = objects[i].high = 0;
+}
+
+void at_simd_call(Group*, unsigned simd_group, unsigned active) {
+  if (!recording) return;
+  flush();
+  for (; active; active &= active - 1) refresh_references(32 * simd_group + __builtin_ctz(active));
 }
 
 // Once every log is full there is nothing more to learn, and a loop may have no end. Until then a
@@ -241,6 +266,13 @@ void go_on_unrecorded(const Thread& thread) {
 }
 
 Thread& current() { return flush(), threads[running_thread()]; }
+
+void note_outside(Pointer texels, bool stores, int x, int y, int z) {
+  if (!recording) return;
+  int position[] = {x, y, z};
+  Event event = {stray, 0, (unsigned short)object_of(texels), stores, 0, sizeof position};
+  add(current(), event, reinterpret_cast<char*>(position));
+}
 
 }  // namespace
 
@@ -258,6 +290,14 @@ void __wb_declare(unsigned number) {
 void __wb_copies(Pointer source) {
   Span span = span_of(source, source, 1);
   if (recording && is_sound(span)) copied = stamps_at(span, running_thread());
+}
+
+void __wb_reads_outside(Pointer texels, int x, int y, int z) {
+  note_outside(texels, false, x, y, z);
+}
+
+void __wb_writes_outside(Pointer texels, int x, int y, int z) {
+  note_outside(texels, true, x, y, z);
 }
 
 void __wb_enter() {
@@ -323,7 +363,7 @@ void __wb_variable(Pointer pointer, unsigned variable, unsigned slot, size_t siz
 
 }  // extern "C"
 
-EXPORT const Hooks __wb_hooks = {begin_group, nullptr, at_barrier};
+EXPORT const Hooks __wb_hooks = {begin_group, nullptr, at_barrier, at_simd_call};
 
 EXPORT const char* wb_configure(const char* data, long size, long*) {
   objects = configure<Object>(data, size);

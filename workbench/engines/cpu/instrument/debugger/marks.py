@@ -17,7 +17,7 @@ from workbench.engines.cpu.llvm.ir import Code, Function, Instruction, Module, p
 from workbench.engines.cpu.program import Program
 from workbench.engines.listeners import Field, Mark, Outline, Type, Variable
 
-_FLAGS = "-g", "-fstandalone-debug"
+_FLAGS = "-g", "-fstandalone-debug", "-D__WB_DEBUGGING"
 _HOOKS = (
     *("void @__wb_enter()", "void @__wb_leave()", "void @__wb_again()"),
     *("void @__wb_line(i32, i32, i32)", "void @__wb_variable(ptr, i32, i32, i64, i1 zeroext)"),
@@ -150,7 +150,7 @@ class FunctionMarker:
                 yield self._bind(value, self._references.pop(slot), is_set=True)
         elif each.op == "call" and (each.callee in whole.calls or not each.callee):
             # Back from a function, its caller's line is a step again.
-            if frames and word != "}":
+            if frames:
                 yield self._mark(file, statement, scopes)
         elif each.callee in whole.barriers:
             self._at = None
@@ -160,8 +160,10 @@ class FunctionMarker:
         if each.op == "ret" or each.text.startswith("br label"):
             enters = not goes_back and not self._headers.keys().isdisjoint(each.targets)
             return word in _JUMPS or (enters and word in ("for", "while", "do"))
+        if word == "}":
+            return each.callee in self._whole.calls  # A destructor.
         is_parameter = each.op.startswith("#dbg_") and "arg" in self._declared(each)
-        return word != "}" and not is_parameter and each.op != "unreachable"
+        return not is_parameter and each.op != "unreachable"
 
     def _mark(
         self, file: str, statement: Statement, scopes: list[str], is_entry: bool = False
