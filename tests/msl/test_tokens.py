@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from workbench.msl.tokens import declares, identifiers, is_whole_file, line_mark, tokenize
@@ -49,3 +51,15 @@ def test_a_whole_file_is_told_from_a_body(text, whole):
 )
 def test_declarations_of_a_name(text, declared):
     assert declares(text, "T") is declared
+
+
+def test_a_coarse_reading_finds_the_same_directives():
+    pieces = [*"\n\n\n ##/*\"'\\R(x1", "#if", "1'0", 'R"(', ')"', "/*", "*/", "//", "a" * 150]
+    draw = random.Random(0)
+    for _ in range(2000):
+        text = "".join(draw.choices(pieces, k=25))
+        fine, coarse = (
+            [token for token in tokenize(text, coarse=coarse) if token.kind == "directive"]
+            for coarse in (False, True)
+        )
+        assert fine == coarse, text

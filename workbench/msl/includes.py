@@ -253,7 +253,7 @@ def _scan(text: str, path: str) -> tuple[tuple[_Directive, ...], str | None]:
     """The directives, and the guard: ``"once"``, the macro of an enclosing `#ifndef`, or None."""
     if not any(word in text for word in ("include", "import", "once", "endif", "define")):
         return (), None
-    tokens = tokenize(text, path)
+    tokens = tokenize(text, path, coarse=True)
     directives, depth, closes, once = [], 0, [], False
     for token in tokens:
         if token.kind == "directive":

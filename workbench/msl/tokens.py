@@ -17,6 +17,10 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+# First a stretch of code in which nothing can hide a directive, or be one.
+_COARSE = re.compile(
+    r"""(?P<code>[^\s\ufeff/"'\#\\][^\n/"'\#\\]{0,200}+(?!["']))|""" + _TOKEN.pattern, _TOKEN.flags
+)
 _REST_OF_DIRECTIVE = re.compile(
     r"""(?:\\\r?\n|//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*+"?|[^\n])*+""", re.DOTALL
 )
@@ -36,11 +40,15 @@ class Token(NamedTuple):
         return self.start + len(self.text)
 
 
-def tokenize(text: str, file: str = "source") -> list[Token]:
-    """Every token but comments and line marks. Any other directive is one token. Never fails."""
+def tokenize(text: str, file: str = "source", coarse: bool = False) -> list[Token]:
+    """Every token but comments and line marks. Any other directive is one token. Never fails.
+
+    ``coarse`` is quicker, for a reader of directives: it leaves stretches of other code whole.
+    """
     tokens: list[Token] = []
     line, position, fresh = 1, 0, True
-    while match := _TOKEN.match(text, position):
+    next_token = (_COARSE if coarse else _TOKEN).match
+    while match := next_token(text, position):
         kind, word, start = match.lastgroup or "", match.group(), position
         if word == "#" and fresh and (rest := _REST_OF_DIRECTIVE.match(text, start)):
             kind, word = "directive", rest.group()
