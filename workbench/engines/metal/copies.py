@@ -3,14 +3,15 @@
 from collections.abc import Hashable
 from itertools import zip_longest
 
-import mlx.core as mx
+import numpy as np
 
 from workbench.core.arguments import Argument, Bytes, HostCopies, Table
 from workbench.core.launch import Launch, Parameter
 from workbench.engines.metal.memory import Block, Span, alone, together
 from workbench.engines.metal.pipelines import Signature
+from workbench.engines.metal.queue import Resources
 from workbench.engines.metal.storage import MetalStorage
-from workbench.engines.metal.textures import Textures
+from workbench.engines.metal.textures import Image, bind_textures
 
 Place = Span | bytes
 
@@ -22,9 +23,9 @@ class Copies(HostCopies):
 
     def __init__(self, launch: Launch, signature: Signature, private: bool = False) -> None:
         self._arguments, self.private = launch.arguments, private
-        self.textures: Textures | None = None
+        self.resources, images = Resources([], [], []), list[tuple[Argument, Image]]()
         if signature.textured:
-            self.textures = Textures(launch, signature.parameters, private)
+            self.resources, images = bind_textures(launch, signature.parameters, private)
             self._arguments = tuple(
                 argument if not parameter or parameter.kind == "buffer" else _NOT_A_BUFFER
                 for argument, parameter in zip_longest(launch.arguments, signature.parameters)
@@ -53,19 +54,14 @@ class Copies(HostCopies):
             for argument, place in pairs
             if argument.writable and argument.identity in copied and isinstance(place, Span)
         ]
+        self._images = [(a, image, np.empty(image.nbytes, np.uint8)) for a, image in images]
+        self.written += [(argument, memory) for argument, _, memory in self._images]
 
-    @property
-    def are_written(self) -> bool:
-        return bool(self.written or (self.textures and self.textures.writes_copies))
-
-    def deliver(self) -> list[mx.array]:
-        for argument, memory in self.textures.fetched() if self.textures else ():
-            argument.write_back(memory)
-        return super().deliver()
-
-    def results(self) -> dict[str, mx.array]:
-        fetched = self.textures.fetched() if self.textures else ()
-        return super().results() | {each.name: each.result(memory) for each, memory in fetched}
+    def fetched(self) -> HostCopies:
+        """After a launch. The host shares a buffer's memory, but has to ask for a texture's."""
+        for _, image, memory in self._images:
+            image.read(memory)
+        return self
 
     def places(self) -> list[Place]:
         """Of the parameters."""
@@ -89,7 +85,7 @@ class Copies(HostCopies):
 
     def _all_places(self) -> list[Place]:
         places = (self._places[argument.identity] for argument in self._arguments)
-        return [place.span if isinstance(place, MetalStorage) else place for place in places]
+        return [place.place if isinstance(place, MetalStorage) else place for place in places]
 
     def fill_outputs(self) -> None:
         for argument, memory in self.written:

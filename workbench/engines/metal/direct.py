@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import mlx.core as mx
+import numpy as np
 
 from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
 from workbench.core.textures import TextureLayout
@@ -16,15 +17,19 @@ from workbench.engines.metal import failures, pipelines
 from workbench.engines.metal.copies import Copies, Place
 from workbench.engines.metal.memory import Block, Span, alone
 from workbench.engines.metal.pipelines import Packed, Pipeline, Signature
-from workbench.engines.metal.queue import Binding, Dispatch, Queue, Resources, gpu_seconds
-from workbench.engines.metal.storage import MetalStorage, move_together
-from workbench.engines.metal.textures import TextureStorage, without_formats
+from workbench.engines.metal.queue import Binding, Dispatch, Queue, gpu_seconds
+from workbench.engines.metal.storage import (
+    MetalStorage,
+    QueuedStorage,
+    TextureStorage,
+    move_together,
+)
+from workbench.engines.metal.textures import Image, without_formats
 from workbench.errors import LaunchError, unfinished
 from workbench.msl import packing
 from workbench.msl.packing import Slab
 
 _MOST_INLINE = 4096  # The most that `setBytes` takes.
-_NO_RESOURCES = Resources([], [], [])
 
 
 class DirectRoute:
@@ -35,12 +40,13 @@ class DirectRoute:
         self._order = threading.RLock()  # No Buffer moves while it is being bound or copied.
 
     def allocate(self, nbytes: int) -> MetalStorage:
-        storage = MetalStorage(nbytes, self.queue, self._order)
+        storage = MetalStorage(alone(nbytes), self.queue, self._order)
         self._storages.add(weakref.ref(storage, self._storages.discard))
         return storage
 
     def allocate_texture(self, layout: TextureLayout) -> TextureStorage:
-        storage = TextureStorage(layout, self.queue)
+        storage = TextureStorage(image := Image(layout), self.queue, self._order)
+        image.write(np.zeros(image.nbytes, np.uint8))
         self._textures.add(weakref.ref(storage, self._textures.discard))
         return storage
 
@@ -50,10 +56,10 @@ class DirectRoute:
         copies = Copies(launch, signature)
         with self._order:
             self.queue.submit(self.bind(launch, signature, copies))
-        if not copies.are_written:
+        if not copies.written:
             return []
         self.queue.wait()
-        return copies.deliver()
+        return copies.fetched().deliver()
 
     def prepare(self, launch: Launch) -> dict[str, int]:
         launch = without_formats(launch)
@@ -73,7 +79,7 @@ class DirectRoute:
         buffers = []
         for argument in launch.arguments:
             held = argument.storage
-            if isinstance(held, MetalStorage | TextureStorage) and not copies.private:
+            if isinstance(held, QueuedStorage) and not copies.private:
                 if held.contents.stale:
                     raise unfinished(argument.name, held.contents.stale)
                 buffers.append((held.contents, argument.writable))
@@ -87,8 +93,7 @@ class DirectRoute:
             )
         pipeline = pipelines.pipeline(launch.source, launch.entry, launch.constants, slabs)
         bare = launch._replace(arguments=(), threadgroup_memory=_fit(launch, pipeline))
-        resources = copies.textures.resources if copies.textures else _NO_RESOURCES
-        return Dispatch(bare, pipeline, bindings, buffers, copies.link(), resources)
+        return Dispatch(bare, pipeline, bindings, buffers, copies.link(), copies.resources)
 
     def _gather(
         self, launch: Launch, signature: Signature, copies: Copies
@@ -145,7 +150,7 @@ class DirectStaged(Staged):
         return gpu_seconds(commands)
 
     def results(self) -> dict[str, mx.array]:
-        return self._copies.results()
+        return self._copies.fetched().results()
 
     def close(self) -> None:
         vars(self).clear()

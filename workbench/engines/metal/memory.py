@@ -40,6 +40,12 @@ class Span(NamedTuple):
         """Valid only while the span is held."""
         return self.block.memory[self.offset : self.offset + self.nbytes]
 
+    def read(self, into: memoryview) -> None:
+        into.cast("B")[:] = self.memory
+
+    def write(self, data: memoryview) -> None:
+        self.memory[:] = data.cast("B")
+
 
 def alone(nbytes: int) -> Span:
     return Span(Block(nbytes), 0, nbytes)

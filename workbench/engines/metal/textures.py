@@ -8,14 +8,15 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from workbench.core.arguments import Argument, Memory, Storage
+from workbench.core.arguments import Argument, Memory
 from workbench.core.finaliser import Finaliser
 from workbench.core.launch import Constants, Launch, Parameter
 from workbench.core.textures import AXES, FORMATS, Sampler, SamplerState, TextureLayout
 from workbench.engines.metal.api import Metal, device, objc
 from workbench.engines.metal.pipelines import TEXTURE_TYPES
-from workbench.engines.metal.queue import Contents, Queue, Resources
-from workbench.errors import LaunchError, unfinished
+from workbench.engines.metal.queue import Resources
+from workbench.engines.metal.storage import TextureStorage
+from workbench.errors import LaunchError
 
 _CHANNELS = {1: "R", 2: "RG", 4: "RGBA"}
 _FILTERS = {
@@ -92,71 +93,30 @@ class Image:
             yield layer, part.data, region, *strides
 
 
-class TextureStorage(Storage):
-    device = "metal"
-
-    def __init__(self, layout: TextureLayout, queue: Queue) -> None:
-        self.held: Image | None = Image(layout)
-        self.nbytes, self.contents, self._queue = self.held.nbytes, Contents(), queue
-        self.held.write(np.zeros(self.nbytes, np.uint8))
-
-    @property
-    def image(self) -> Image:
-        if (image := self.held) is None:
-            raise LaunchError("this Texture is closed. Make a new one.")
-        return image
-
-    def read(self, into: memoryview) -> None:
-        self._queue.wait()
-        if self.contents.stale:
-            raise unfinished(None, self.contents.stale)
-        self.image.read(into)
-
-    def write(self, data: memoryview) -> None:
-        self._queue.wait()
-        self.image.write(data)
-        self.contents.stale = ""
-
-    def close(self) -> None:
-        super().close()
-        self._queue.reap()
-
-
-class Textures:
-    """A launch's textures and samplers. A `Texture` is copied only if copies are ``private``."""
-
-    def __init__(self, launch: Launch, parameters: Sequence[Parameter], private: bool) -> None:
-        self.resources = Resources([], [], [])
-        self._written: list[tuple[Argument, Image]] = []
-        copies: dict[Hashable, Image] = {}
-        for argument, parameter in zip(launch.arguments, parameters, strict=False):
-            if type(argument) is SamplerState:
-                self.resources.samplers.append((parameter.slot, _sampler(argument.sampler)))
-            if parameter.kind not in AXES:
-                continue
-            layout = launch.textures[argument.name]
-            if type(argument.storage) is TextureStorage and not private:
-                image = argument.storage.image
-            elif (key := (argument.identity, layout)) in copies:
-                image = copies[key]
-            else:
-                image = copies[key] = Image(layout)
-                argument.copy_to(memory := np.empty(image.nbytes, np.uint8))
-                image.write(memory)
-            if argument.writable and image in copies.values():
-                self._written.append((argument, image))
-            self.resources.textures.append((parameter.slot, image.handle_for(parameter)))
-            self.resources.owners.append(image)
-
-    @property
-    def writes_copies(self) -> bool:
-        return bool(self._written)
-
-    def fetched(self) -> Iterator[tuple[Argument, Memory]]:
-        """What a finished launch left in the copies."""
-        for argument, image in self._written:
-            image.read(memory := np.empty(image.nbytes, np.uint8))
-            yield argument, memory
+def bind_textures(
+    launch: Launch, parameters: Sequence[Parameter], private: bool
+) -> tuple[Resources, list[tuple[Argument, Image]]]:
+    """With the copies that the kernel may write. A `Texture` is copied only if ``private``."""
+    resources, written, copies = Resources([], [], []), [], dict[Hashable, Image]()
+    for argument, parameter in zip(launch.arguments, parameters, strict=False):
+        if type(argument) is SamplerState:
+            resources.samplers.append((parameter.slot, _sampler(argument.sampler)))
+        if parameter.kind not in AXES:
+            continue
+        layout = launch.textures[argument.name]
+        if type(argument.storage) is TextureStorage and not private:
+            image = argument.storage.place
+        elif (key := (argument.identity, layout)) in copies:
+            image = copies[key]
+        else:
+            image = copies[key] = Image(layout)
+            argument.copy_to(memory := np.empty(image.nbytes, np.uint8))
+            image.write(memory)
+        if argument.writable and image in copies.values():
+            written.append((argument, image))
+        resources.textures.append((parameter.slot, image.handle_for(parameter)))
+        resources.owners.append(image)
+    return resources, written
 
 
 def without_formats(launch: Launch) -> Launch:
