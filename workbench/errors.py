@@ -2,12 +2,14 @@
 
 import difflib
 from collections.abc import Iterable
+from dataclasses import astuple, dataclass
 
 
 class WorkbenchError(Exception):
     """Base of every error that the workbench raises."""
 
 
+@dataclass(eq=False, repr=False)
 class CompileError(WorkbenchError):
     """The Metal text does not compile.
 
@@ -15,26 +17,17 @@ class CompileError(WorkbenchError):
     Both are None for an error that has no place.
     """
 
-    def __init__(
-        self,
-        message: str,
-        file: str | None = None,
-        line: int | None = None,
-        excerpt: str = "",
-        hint: str = "",
-        log: str = "",
-        text: str | None = None,
-        column: int | None = None,
-    ) -> None:
-        super().__init__(message, file, line, excerpt, hint, log, text, column)
-        self.message = message
-        self.file = file
-        self.line = line
-        self.column = column
-        self.excerpt = excerpt  # The user's line, with a caret under it.
-        self.hint = hint  # What to do about it.
-        self.log = log  # All that the compiler said.
-        self.text = text  # The whole of ``file``, if it is a text that the user gave.
+    message: str
+    file: str | None = None
+    line: int | None = None
+    excerpt: str = ""  # The user's line, with a caret under it.
+    hint: str = ""  # What to do about it.
+    log: str = ""  # All that the compiler said.
+    text: str | None = None  # The whole of ``file``, if it is a text that the user gave.
+    column: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__(*astuple(self))
 
     def describe(self, source: str = "source") -> str:
         """The whole report, calling the kernel's own text ``source`` (a cell, say)."""

@@ -3,11 +3,9 @@
 import contextlib
 import importlib.util
 import os
-import selectors
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -156,20 +154,14 @@ def _execute(
 
 def _wait(tool: subprocess.Popen[bytes], seconds: int, output: int) -> str:
     """The tool's log, which ends when the tool does."""
-    assert tool.stderr is not None
-    log, due, spent = bytearray(), time.monotonic() + _POLL_SECONDS, 0.0
-    with selectors.DefaultSelector() as selector:
-        selector.register(tool.stderr, selectors.EVENT_READ)
-        while True:
-            if selector.select(_POLL_SECONDS):
-                if not (more := os.read(tool.stderr.fileno(), 1 << 16)):
-                    return log.decode(errors="replace")
-                log += more
-            if time.monotonic() > due:
-                before = spent
-                spent = _check_limits(tool.pid, seconds, len(log) + os.fstat(output).st_size)
-                deadline.check(max(spent - before, 0))
-                due = time.monotonic() + _POLL_SECONDS
+    spent = 0.0
+    while True:
+        try:
+            return tool.communicate(timeout=_POLL_SECONDS)[1].decode(errors="replace")
+        except subprocess.TimeoutExpired as running:
+            written = len(running.stderr or b"") + os.fstat(output).st_size
+        before, spent = spent, _check_limits(tool.pid, seconds, written)
+        deadline.check(max(spent - before, 0))
 
 
 def _family(pid: int) -> list[psutil.Process]:
