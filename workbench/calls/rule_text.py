@@ -274,7 +274,7 @@ def _definition(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
         for node in ast.walk(tree)
         if isinstance(node, ast.Lambda | ast.FunctionDef)
         and node.lineno == code.co_firstlineno
-        and all(_start(node) <= spot <= _end(node) for spot in spots)
+        and _encloses(node, spots)
         and _parts(_compiled(node, code)) == _parts(code)
     ]
     if not found:
@@ -282,12 +282,9 @@ def _definition(function: FunctionType) -> ast.Lambda | ast.FunctionDef:
     return found[-1]
 
 
-def _start(node: ast.Lambda | ast.FunctionDef) -> tuple[int, int]:
-    return node.lineno, node.col_offset
-
-
-def _end(node: ast.Lambda | ast.FunctionDef) -> tuple[int, int]:
-    return node.end_lineno or 0, node.end_col_offset or 0
+def _encloses(node: ast.Lambda | ast.FunctionDef, spots: list[tuple[int, int]]) -> bool:
+    end = node.end_lineno or 0, node.end_col_offset or 0
+    return all((node.lineno, node.col_offset) <= spot <= end for spot in spots)
 
 
 def _compiled(node: ast.Lambda | ast.FunctionDef, like: CodeType) -> CodeType:

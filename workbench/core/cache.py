@@ -29,6 +29,12 @@ def folder() -> Path:
     )
 
 
+@cache
+def scratch(process: int) -> tempfile.TemporaryDirectory[str]:
+    """A folder that lasts as long as that process."""
+    return tempfile.TemporaryDirectory(prefix=f"metal-workbench-{process}-")
+
+
 def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).hexdigest()
 
@@ -98,14 +104,9 @@ def _open(name: str) -> Path:
             path.chmod(0o700)
         tempfile.TemporaryFile(dir=path).close()
     except OSError:
-        return Path(_stand_in().name)
+        return Path(scratch(os.getpid()).name)
     _prune(path)
     return path
-
-
-@cache
-def _stand_in() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="metal-workbench-")
 
 
 def _prune(path: Path) -> None:

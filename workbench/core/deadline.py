@@ -5,7 +5,7 @@ Whoever waits for a compiler calls `check` a few times a second, and kills it if
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -28,10 +28,8 @@ class Deadline:
         self.interrupted = False
         self._outer = _current.get()
 
-    @contextmanager
-    def enforced(self) -> Iterator[None]:
-        with _in_force((*self._outer, self)):
-            yield
+    def enforced(self) -> AbstractContextManager[None]:
+        return _in_force((*self._outer, self))
 
     def call(self, function: Callable[[], _Result]) -> _Result:
         """For a thread pool, whose threads would not know of it."""

@@ -45,10 +45,3 @@ def natural_loops(successors: Edges[str]) -> dict[str, set[str]]:
 def innermost_loops(successors: Edges[str]) -> dict[str, set[str]]:
     loops = natural_loops(successors)
     return {header: body for header, body in loops.items() if len(body & loops.keys()) == 1}
-
-
-def loop_spans(successors: Edges[str]) -> dict[int, int]:
-    """The first and last block of each loop, by position in the text. Outer loops come first."""
-    position = {label: number for number, label in enumerate(successors)}
-    edges = ((position[a], position[b]) for a, targets in successors.items() for b in targets)
-    return dict(sorted((first, last) for last, first in edges if first <= last))

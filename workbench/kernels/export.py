@@ -4,7 +4,6 @@ import builtins
 import dataclasses
 import json
 import keyword
-import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,7 +18,6 @@ from workbench.calls import options as checked
 from workbench.calls import rule_text
 from workbench.calls.options import Options
 from workbench.calls.values import to_dtype, to_ints, to_number
-from workbench.core.dtypes import name_of
 from workbench.core.launch import MAX_BUFFERS, Body
 from workbench.errors import LaunchError
 from workbench.kernels.export_rules import RuleLines
@@ -145,10 +143,8 @@ def _free(name: str, taken: set[str]) -> str:
 def _python(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(_entries(value)) + "}"
-    if isinstance(value, mx.Dtype):
-        return "mx.bool_" if value == mx.bool_ else f"mx.{name_of(value)}"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
+    if isinstance(value, mx.Dtype | float):
+        return rule_text.literal(value)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str | list) else repr(value)
 
 

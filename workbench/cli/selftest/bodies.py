@@ -7,7 +7,7 @@ import mlx.core as mx
 import numpy as np
 
 import workbench as wb
-from workbench.cli.selftest.checks import Check, Checks, case, equal, metal, to_numpy
+from workbench.cli.selftest.checks import Check, Checks, case, equal, metal
 from workbench.core.dtypes import BY_NAME
 from workbench.errors import CompileError, LaunchError
 
@@ -92,7 +92,7 @@ def element_types(device: str) -> Checks:
     dtypes = {f"to_{name}": dtype for name, dtype in BY_NAME.items()}
     outputs = kernel(*inputs.values(), dtype=dtypes, device=device)
     for (name, given), out in zip(inputs.items(), outputs, strict=True):
-        yield equal(name, out, to_numpy(given)[::-1])
+        yield equal(name, out, given[::-1])
 
 
 @case("launch/scalars, templates and defines")

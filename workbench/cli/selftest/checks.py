@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.engines.base import Device
 from workbench.errors import WorkbenchWarning
+from workbench.tools.reference import as_numpy
 
 METAL = Path(__file__).parent / "metal"
 
@@ -111,16 +112,12 @@ def _number(value: Any) -> str:
 
 
 def equal(name: str, got: Any, want: Any, tolerance: float = 0) -> Check:
-    got, want = (to_numpy(a) if isinstance(a, mx.array) else np.asarray(a) for a in (got, want))
+    got, want = (as_numpy(a)[0] if isinstance(a, mx.array) else np.asarray(a) for a in (got, want))
     if want.ndim and got.shape != want.shape:
         return Check(name, f"got shape {got.shape}, expected {want.shape}")
     want = np.broadcast_to(want, got.shape)
     right = np.abs(got - want) <= tolerance if tolerance else got == want
     return verdict(name, right, got=got, expected=want)
-
-
-def to_numpy(array: mx.array) -> np.ndarray:
-    return np.array(array.astype(mx.float32) if array.dtype == mx.bfloat16 else array)
 
 
 def metal(name: str) -> str:

@@ -2,11 +2,9 @@
 
 import os
 import re
-import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import psutil
@@ -58,7 +56,7 @@ def translate(preamble: str, unit: str, architecture: str) -> tuple[bytes, str, 
     ]
     include, settings = (
         f'#include "{header.name}"\n',
-        (architecture, options, _scratch(os.getpid()).name),
+        (architecture, options, store.scratch(os.getpid()).name),
     )
     with _worker() as worker:
         if (key := (include, architecture, *options)) not in worker.state:
@@ -90,8 +88,3 @@ def _worker() -> Iterator[Worker]:
             _idle.append(worker)
         else:
             worker.stop()
-
-
-@cache
-def _scratch(process: int) -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix=f"workbench-{process}-")

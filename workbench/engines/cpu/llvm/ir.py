@@ -182,7 +182,10 @@ class Function:
         return {label: block[-1].targets for label, block in self.blocks.items()}
 
     def loop_spans(self) -> dict[int, int]:
-        return flow.loop_spans(self.successors())
+        """The first and last block of each loop, by position in the text. Outer ones come first."""
+        position = {label: number for number, label in enumerate(self.blocks)}
+        edges = ((position[a], position[b]) for a, to in self.successors().items() for b in to)
+        return dict(sorted((first, last) for last, first in edges if first <= last))
 
 
 class Global(NamedTuple):

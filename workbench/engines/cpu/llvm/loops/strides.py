@@ -4,6 +4,7 @@ In ``for (j = t; j < n; j += 256) sum += x[j]`` neighbouring threads read neighb
 the loop over threads vectorises if it is the inner one. The choice only affects speed.
 """
 
+from workbench.core.flow import innermost_loops
 from workbench.engines.cpu.llvm.ir import Instruction, Module
 from workbench.engines.cpu.llvm.loops.divergence import Divergence
 from workbench.engines.cpu.llvm.loops.graph import Graph
@@ -17,9 +18,7 @@ def worth_sharing(module: Module, graph: Graph, divergence: Divergence) -> set[s
         if each.result in divergence.varying:
             strides[each.result] = _stride(module, graph, each, strides)
     chosen = set()
-    for header, body in graph.loops.items():
-        if len(body & graph.loops.keys()) > 1:
-            continue
+    for header, body in innermost_loops(graph.successors).items():
         steps: set[float | None] = set()
         for each in graph.instructions(body):
             if each.op in ("load", "store") and not each.flags:
