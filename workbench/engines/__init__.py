@@ -6,12 +6,12 @@ An engine's package has ``discover() -> list[Engine]``, which is quick and quiet
 
 import os
 import threading
-from importlib import import_module
 
+from workbench.engines import cpu, cuda, metal
 from workbench.engines.base import Device, Engine
 from workbench.errors import LaunchError, did_you_mean
 
-KINDS = ("metal", "cuda", "cpu")  # In order of preference.
+KINDS = {"metal": metal, "cuda": cuda, "cpu": cpu}  # In order of preference.
 
 _found: dict[str, list[Engine]] = {}
 _finding = threading.RLock()
@@ -21,7 +21,7 @@ def _engines(kind: str) -> list[Engine]:
     if kind not in _found:
         with _finding:
             if kind not in _found:
-                _found[kind] = import_module(f"workbench.engines.{kind}").discover()
+                _found[kind] = KINDS[kind].discover()
     return _found[kind]
 
 
@@ -64,7 +64,7 @@ def engine_for(device: Device | str | None) -> Engine:
 
 
 def why_absent(kind: str) -> str:
-    return import_module(f"workbench.engines.{kind}").why_absent()
+    return KINDS[kind].why_absent()
 
 
 def _absent(message: str) -> LaunchError:

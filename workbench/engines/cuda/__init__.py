@@ -50,8 +50,10 @@ def _look() -> tuple[tuple[int, ...], str]:
         return (), too_old
     if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.core")):
         return (), 'the cuda extra is missing. In the checkout, run: pip install ".[cuda]"'
+    from cuda import bindings
+
     driver.cuDriverGetVersion(ctypes.byref(version))
-    needed = int(importlib.import_module("cuda.bindings").__version__.partition(".")[0])
+    needed = int(bindings.__version__.partition(".")[0])
     if (has := version.value // 1000) < needed:
         return (), (
             f"the NVIDIA driver is for CUDA {has}, and cuda-core for CUDA {needed}."
