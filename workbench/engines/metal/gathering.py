@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
 import mlx.core as mx
 
@@ -19,14 +18,8 @@ from workbench.msl.packing import Slab
 _LONGEST_AXIS = 2**31 - 1
 
 
-class Gathered(NamedTuple):
-    body: Body
-    inputs: list[mx.array]
-    outputs: list[Output]
-    scatter: Callable[[list[mx.array]], list[mx.array]]  # From those outputs to the user's.
-
-
-def gather(launch: Launch, body: Body) -> Gathered:
+def gather(launch: Launch, body: Body) -> tuple[Body, list[mx.array], list[Output], Callable]:
+    """The packed body, its inputs and outputs, and what makes the user's outputs of those."""
     limit = min(int(mx.device_info().get("max_buffer_length", _LONGEST_AXIS)), _LONGEST_AXIS)
     places: dict[int, tuple[Slab, int]] = {}  # By argument.
     arrays = {
@@ -81,7 +74,7 @@ def gather(launch: Launch, body: Body) -> Gathered:
         contiguous=False,
     )
     table = mx.array(offsets, mx.uint64)
-    return Gathered(packed, [table, *inputs.values()], list(outputs.values()), scatter)
+    return packed, [table, *inputs.values()], list(outputs.values()), scatter
 
 
 @lru_cache(maxsize=256)
