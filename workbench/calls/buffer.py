@@ -147,9 +147,8 @@ class Buffer:
 
     def __dlpack__(self, **options: Any) -> Any:
         """The memory itself where the device can share it, or else a copy."""
-        storage = self._storage()
-        if hasattr(storage, "__dlpack__"):
-            return storage.__dlpack__(shape=self._shape, dtype=self._dtype, **options)
+        if capsule := self._storage().share(self._shape, self._dtype, options):
+            return capsule
         if options.get("copy") is False:
             raise BufferError(f"a Buffer on {self.device} can only be exported as a copy.")
         options = {name: value for name, value in options.items() if value is not None}
@@ -159,7 +158,7 @@ class Buffer:
         return self.array().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return getattr(self._storage(), "__dlpack_device__", np.empty(0).__dlpack_device__)()
+        return self._storage().dlpack_device
 
     def __reduce__(self) -> NoReturn:
         noun = type(self).__name__

@@ -25,6 +25,7 @@ class Storage(ABC):
     nbytes: int
     device: str  # The label of the device that holds it.
     held: Any  # The one reference of its own to that memory, or None once it is closed.
+    dlpack_device = 1, 0  # DLPack's kind and number. This is the host, which gets a copy.
 
     @abstractmethod
     def read(self, into: memoryview) -> None: ...
@@ -35,6 +36,10 @@ class Storage(ABC):
     def close(self) -> None:
         """Free it once the queued launches are done."""
         self.held = None
+
+    def share(self, shape: tuple[int, ...], dtype: mx.Dtype, options: Mapping[str, Any]) -> Any:
+        """A DLPack capsule of the memory itself, or None if it cannot be shared."""
+        return None
 
     def snapshot(self) -> np.ndarray:
         """A copy of its bytes."""

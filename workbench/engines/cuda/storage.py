@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -25,7 +25,7 @@ class CudaStorage(Storage):
     def __init__(self, context: Context, nbytes: int) -> None:
         self.nbytes, self.device = nbytes, str(context.device)
         self.shared = False  # Whether another library may be using it.
-        self._context = context
+        self._context, self.dlpack_device = context, (dlpack.CUDA, context.device.index)
         self.held: Memory | None = context.allocate(nbytes)
 
     def memory(self, name: str = "") -> Memory:
@@ -60,8 +60,8 @@ class CudaStorage(Storage):
             must(cu.cuMemcpyDtoD(mapping.address, tensor.address, self.nbytes))
             must(cu.cuCtxSynchronize())
 
-    def __dlpack__(self, shape: tuple[int, ...], dtype: mx.Dtype, **options: Any) -> Any:
-        if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
+    def share(self, shape: tuple[int, ...], dtype: mx.Dtype, options: Mapping[str, Any]) -> Any:
+        if options.get("copy") or options.get("dl_device") not in (None, self.dlpack_device):
             raise BufferError(
                 f"a Buffer on {self.device} is shared in place. For a copy, use .array()."
             )
@@ -69,9 +69,6 @@ class CudaStorage(Storage):
         self.shared = True
         index = self._context.device.index
         return dlpack.export(dlpack.Tensor(mapping.address, shape, dtype, index, mapping))
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, self._context.device.index
 
     def _copy(self, host: memoryview, inward: bool) -> None:
         context, pool = self._context, arena.shared()
