@@ -52,6 +52,10 @@ def test_an_image_keeps_its_colours():
     image = RANDOM.integers(0, 256, (200, 40, 4), np.uint8)
     np.testing.assert_array_equal(pixels(draw(image), "RGBA"), image)
     np.testing.assert_array_equal(pixels(draw(image / 255), "RGBA"), image)
+    for live in (image, image[..., :3]):
+        np.testing.assert_array_equal(
+            pixels(draw(live, budget=None), "RGBA")[..., : live.shape[2]], live
+        )
     np.testing.assert_array_equal(pixels(draw(Image.fromarray(image)), "RGBA"), image)
     assert "colours stop at 0 and 1" in draw(image / 200).caption
 

@@ -3,6 +3,8 @@
 import base64
 import io
 import math
+import struct
+import zlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -235,8 +237,26 @@ def _enlarge_lone(bad: np.ndarray) -> None:
 
 
 def _encoded(image: Image.Image, thorough: bool) -> bytes:
+    if image.mode == "RGBA" and image.getextrema()[3] == (255, 255):
+        image = image.convert("RGB")
+    if not thorough and image.mode != "P":
+        return _quick_png(np.asarray(image))
     image.save(file := io.BytesIO(), "png", compress_level=6 if thorough else 1)
     return file.getvalue()
+
+
+def _quick_png(colours: np.ndarray) -> bytes:
+    """Each row less the one above. Pillow tries every filter, which takes most of a frame."""
+    height, width, channels = colours.shape
+    rows = np.diff(colours.reshape(height, -1), axis=0, prepend=np.uint8(0))
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    data = packer.compress(np.insert(rows, 0, 2, axis=1).tobytes()) + packer.flush()
+    header = struct.pack(">2I5B", width, height, 8, 6 if channels == 4 else 2, 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + data, b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
 
 
 def _shown_size(height: int, width: int, side: int) -> tuple[int, int]:

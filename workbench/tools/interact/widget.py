@@ -29,6 +29,7 @@ from workbench.tools.tune.space import describe
 _MAX_PICTURES = 4
 _PLAY_MILLISECONDS = 33
 _SETTLE_SECONDS = 0.3  # After the last move, until the copy that a notebook saves is drawn.
+_UNLESS_SANITISED = 'class="lm-Widget lm-mod-hidden"'  # As in ui/views/html.py.
 _CSS = Path(__file__).with_name("widget.css").read_text(encoding="utf-8")
 
 
@@ -218,13 +219,15 @@ class Interactive(widgets.VBox):
         with self._lock:
             status, pictures = self._status, self._drawn(self.results)
         parts = [
-            f'<div><img src="{each.url}" width="{each.size[0]}" height="{each.size[1]}">'
+            f'<div><div {_UNLESS_SANITISED} style="display:block !important"><img src="{each.url}"'
+            f' width="{each.size[0]}" height="{each.size[1]}"></div>'
             f"<div>{html.escape(each.caption)}</div></div>"
             for each in pictures
         ]
         markup = (
-            f'<style>{_CSS}</style><div class="wb-still {self._key}"><div>{html.escape(status)}'
-            f'</div><div class="wb-pictures">{"".join(parts)}</div>'
+            f"<div {_UNLESS_SANITISED}><style>{_CSS}</style></div>"
+            f'<div class="wb-still {self._key}"><div>{html.escape(status)}</div>'
+            f'<div class="wb-pictures">{"".join(parts)}</div>'
             "<div>Run the cell for its controls.</div></div>"
         )
         text = [f"{self._name} with {status}", *map(repr, pictures)]

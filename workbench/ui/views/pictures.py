@@ -16,7 +16,7 @@ from workbench.calls.texture import Texture
 from workbench.tools.picture import GREYS, MARK, Picture, draw
 from workbench.tools.reference import Difference, as_numpy, differing, paired
 from workbench.ui.views.figures import COLORS, Figure, svg, svg_text
-from workbench.ui.views.html import Html, tag
+from workbench.ui.views.html import Html, tag, unless_sanitised
 
 _FIGURE_WIDTH, _CAPTION_WIDTH = 660, 92
 _CARD_SIDE, _CARD_BYTES = 200, 32_000
@@ -106,34 +106,33 @@ def _line(picture: Picture) -> Figure:
 def _pixels(picture: Picture) -> Figure:
     """The PNG, under a clear heat map that has the values."""
     (height, width), (rows, columns), values = picture.shape[:2], picture.places, picture.values
-    hover: dict[str, Any] = {"z": _packed(values), "hoverongaps": True}
-    where, said, extra = "[%{y:d}, %{x:d}]", "%{z:.7~g}", []
-    if values.ndim == 3:
-        hover, extra = {"z": _packed(np.zeros(values.shape[:2], np.uint8))}, [values]
-        said = ", ".join(f"%{{customdata[{i}]:.5~g}}" for i in range(values.shape[2]))
+    values = np.atleast_3d(values)
+    more = [f"%{{customdata[{i}]:.5~g}}" for i in range(values.shape[2] - 1)]
+    said = ", ".join(["%{z:.5~g}", *more]) if more else "%{z:.7~g}"
+    where, extra = "[%{y:d}, %{x:d}]", values[..., 1:]
     if picture.tile:
         (row, y), (column, x) = map(divmod, np.ix_(rows, columns), picture.tile)
         index = np.dstack(np.broadcast_arrays(row * (width // picture.tile[1]) + column, y, x))
-        extra.append(index.astype(np.min_scalar_type(index.max())))
-        first = values.shape[2] if values.ndim == 3 else 0
-        where = "slice {}, [{}, {}]".format(*(f"%{{customdata[{first + i}]:d}}" for i in range(3)))
-    if extra:
-        hover["customdata"] = _packed(np.dstack(extra))
+        extra = np.dstack([extra, index.astype(np.min_scalar_type(index.max()))])
+        numbers = (f"%{{customdata[{len(more) + i}]:d}}" for i in range(3))
+        where = "slice {}, [{}, {}]".format(*numbers)
     stops = np.linspace(0, 1, len(picture.palette)).tolist()
     trace = {
         "type": "heatmap",
         "x": _packed(columns),
         "y": _packed(rows),
+        "z": _packed(values[..., 0]),
         "opacity": 0,
         "zmin": picture.span[0],
         "zmax": picture.span[1],
         "colorscale": [[at, f"rgb{c}"] for at, c in zip(stops, picture.palette, strict=True)],
-        "showscale": values.ndim == 2,
+        "showscale": not more,
         "colorbar": {"thickness": 10, "outlinewidth": 0},
         "hovertemplate": f"{where} = {said}<extra></extra>",
-        **hover,
+        "hoverongaps": True,
+        **({"customdata": _packed(extra)} if extra.size else {}),
     }
-    sampled = values.shape != picture.shape
+    sampled = picture.values.shape != picture.shape
     place = {"x": -0.5, "y": -0.5, "sizex": width, "sizey": height, "xref": "x", "yref": "y"}
     axis = {"showgrid": False, "automargin": False, "tickformat": "d"}
     axis["visible"] = not picture.tile
@@ -169,6 +168,7 @@ def mismatch(results: Mapping[str, Any], reference: Any, found: Difference) -> H
         width, height = picture.size
         look = f"width:{width}px;height:{height}px;image-rendering:pixelated"
         image = tag("img", src=picture.url, alt=label, style=look)
-        return tag("div", tag("small", label), image)
+        return tag("div", tag("span", label, cls="wb-label"), image)
 
-    return tag("div", *starmap(figure, pictures.items()), cls="wb-facts")
+    figures = tag("div", *starmap(figure, pictures.items()), cls="wb-facts")
+    return unless_sanitised(figures, style="display:block !important")
