@@ -106,7 +106,8 @@ def test_a_written_texture_is_drawn_unasked_with_its_mismatch(run):
 
 def test_a_texture_follows_a_slider(run, shell):
     run("t = wb.Texture.zeros((4, 5, 3), 'uint8', kind='3d')")
-    cell = run(f"%%metal -i t=t --grid t.shape[::-1] --interact level=(0.0, 1.0)\n{FILL}")
+    cell = run(f"%%metal -i t=t level=0.4 --grid (3, 5, 4) --interact level=(0.0, 1.0)\n{FILL}")
+    assert "fill with level=0.4" in cell.text
     (widget := widget_of(cell)).controls["level"].value = 0.2
     assert np.asarray(shell.ev("t"))[:, 0, 0].tolist() == [0, 0, 0, 51]
     (picture,) = images(widget._still()["text/html"])

@@ -67,7 +67,8 @@ class Runner:
         named = split(options, self._names)
         rest = [name for name in self._names if name not in varied]
         names = self._names if len(args) + len(named) > len(rest) else rest
-        names = [*names[: len(args)], *(name for name in names[len(args) :] if name in rest)]
+        later = (name for name in self._names if name in rest or name in named)
+        names = [*names[: len(args)], *(name for name in later if name not in names[: len(args)])]
         values = in_order(kernel.name, "argument", tuple(names), args, named)
         self._arguments = dict(zip(names, values, strict=True))
         self._starts |= self._arguments

@@ -28,7 +28,7 @@ from workbench.tools.tune.space import describe
 
 _MAX_PICTURES = 4
 _PLAY_MILLISECONDS = 33
-_SETTLE_SECONDS = 0.3  # After the last move, until the copy that a notebook saves is drawn.
+_SETTLE_SECONDS = 0.5  # After the last move, until the copy that a notebook saves is drawn.
 _UNLESS_SANITISED = 'class="lm-Widget lm-mod-hidden"'  # As in ui/views/html.py.
 _CSS = Path(__file__).with_name("widget.css").read_text(encoding="utf-8")
 
@@ -160,6 +160,8 @@ class Interactive(widgets.VBox):
             self._update()
 
     def _update(self) -> None:
+        if self._settling:  # First, or a slow kernel would have it drawn after each move.
+            self._settling.cancel()
         advances, self._advancing, values = self._advancing, False, values_of(self.controls)
         labels = {n: c.label for n, c in self.controls.items() if isinstance(c, widgets.Dropdown)}
         settings = describe({n: _brief(v) for n, v in (values | labels).items()})
@@ -178,8 +180,6 @@ class Interactive(widgets.VBox):
         self._said.value = self._status
         (self.add_class if self.error else self.remove_class)("wb-failed")
         if self._stills:
-            if self._settling:
-                self._settling.cancel()
             self._settling = threading.Timer(_SETTLE_SECONDS, self._renew_stills)
             self._settling.start()
 
