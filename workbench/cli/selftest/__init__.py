@@ -8,25 +8,32 @@ import platform
 import sys
 import time
 from collections.abc import Sequence
-from importlib import import_module
 
 import mlx.core as mx
 import numpy as np
 
 import workbench as wb
+from workbench.cli.selftest import (  # noqa: F401  (each registers its cases)
+    bodies,
+    files,
+    floats,
+    integers,
+    language,
+    runtime,
+    simd,
+    textures,
+    verdicts,
+)
 from workbench.cli.selftest.checks import REGISTERED, Case
 from workbench.engines import engine_for
 from workbench.engines.base import Device
 from workbench.errors import WorkbenchError, did_you_mean
 
-_MODULES = "bodies language verdicts floats integers simd files textures runtime"
 _SHOWN = 8  # Failures of one case. One fault can fail every check in it.
 
 
 def cases(words: Sequence[str] = ()) -> list[Case]:
     """Every case, or those whose name holds one of ``words``."""
-    for module in _MODULES.split():
-        import_module(f"{__name__}.{module}")
     found = [c for c in REGISTERED if not words or any(w.lower() in c.name.lower() for w in words)]
     return sorted(found, key=lambda case: case.name)
 
