@@ -153,7 +153,7 @@ def mismatch(results: Mapping[str, Any], reference: Any, found: Difference) -> H
         return None
     texture = result._layout if isinstance(result, Texture) else None
     small = partial(draw, side=_CARD_SIDE, budget=_CARD_BYTES, texture=texture)
-    expected = small(want := np.broadcast_to(want, got.shape))
+    expected = small(want := np.broadcast_to(want, got.shape), keep=texture and small(got).span)
     wrong = differing(got, want, *found.tolerances[name])
     where = np.where(wrong, np.float32("nan"), 0)
     if expected.kind == "image":
