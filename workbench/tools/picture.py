@@ -237,7 +237,7 @@ def _enlarge_lone(bad: np.ndarray) -> None:
 
 
 def _encoded(image: Image.Image, thorough: bool) -> bytes:
-    if image.mode == "RGBA" and image.getextrema()[3] == (255, 255):
+    if image.mode == "RGBA" and image.getchannel("A").getextrema() == (255, 255):
         image = image.convert("RGB")
     if not thorough and image.mode != "P":
         return _quick_png(np.asarray(image))
