@@ -27,7 +27,7 @@ def completed(shell, text):
         ("%%metal k --dtype=bf", ["loat16"]),
         (HEAD + "uint i = thread_position_in_g", ["rid"]),
         (HEAD + "out[0] = 1-simd_su", ["m"]),
-        (HEAD + "threadgroup_barrier(mem_flags::mem_t", ["hreadgroup"]),
+        (HEAD + "threadgroup_barrier(mem_flags::mem_t", ["exture", "hreadgroup"]),
         (HEAD + "precise::rs", ["qrt"]),
         (HEAD + "values_s", ["hape", "trides"]),
         (HEAD + "TI", ["LE"]),
@@ -43,6 +43,9 @@ def completed(shell, text):
         (HEAD + "struct P { float mass; int id; }; P all[2]; all[0].", ["mass", "id"]),
         ("%%metal\nkernel void k(uint t [[buffer(0)]]) { thread_pos", []),
         ("%%metal\nkernel void k(uint t [[b", ["uffer"]),
+        ("%%metal\nkernel void k(texture2d<half, access::read> t) { t.get_w", ["idth"]),
+        ("%%metal\nkernel void k(texture2d<half, access::r", ["ead", "ead_write"]),
+        (HEAD + "get_w", []),
         ("%%metal k --metal 4.", ["0", "1"]),
         ("%%metal\nkernel void k(uint t [[thread_index_in_s", ["imdgroup"]),
     ],
@@ -64,6 +67,7 @@ def test_the_rest_of_a_word_is_neither_doubled_nor_lost(shell):
     [
         (HEAD + "simd_s|um(x)", "T simd_sum(T x)\n\nThe sum of x"),
         (HEAD + "clamp(sqrt(x), values[0], |", "T clamp(T x, T low, T high)"),
+        (HEAD + "image.sample(s, |", "vec<T, 4> sample(sampler s, float2 point)"),
         (HEAD + "as_type<uint>(|", "U as_type<U>(T x)"),
         (HEAD + "thread_position_in_grid|.x", "uint3 thread_position_in_grid"),
         ("%%metal k --gr|id 4\n", "--grid EXPR\n\nThreads"),
@@ -93,8 +97,7 @@ def test_every_function_on_offer_is_in_the_library():
     headers = [*LIBRARY.parents[1].rglob("*.h")]
     words = set(re.findall(r"\w+", " ".join(path.read_text() for path in headers)))
     offered = {name for name, each in built_ins().items() if each.kind == "function"}
-    # Macros paste together the names of the SIMD and atomic families.
-    stems = {
-        re.sub(r"^simd_|^quad_|^atomic_(fetch_)?|_explicit$", "", name) for name in offered - words
-    }
+    # Macros paste together the names of the SIMD, atomic and packing families.
+    pasted = r"^simd_|^quad_|^atomic_(fetch_)?|_explicit$|^pack_float_to_|^unpack_|_to_float$"
+    stems = {re.sub(pasted, "", name) for name in offered - words}
     assert {stem for stem in stems if not any(stem in word for word in words)} <= {"elem_to_loc"}

@@ -20,6 +20,6 @@ def built_ins() -> dict[str, BuiltIn]:
             kind = line.strip("[]")
         elif line and not line.startswith("#"):
             declaration, purpose = line.split(" | ", 1)
-            name = re.split("[<(]", declaration)[0].split()[-1]
+            name = re.sub(r"<.*?>", "", declaration).split("(")[0].split()[-1]
             found[name] = BuiltIn(kind, declaration, purpose)
     return found

@@ -22,7 +22,8 @@ MAGIC = re.compile(r"\s*%%metal[ \t\r\n]((?<=[ \t])(?:\\\r?\n|.)*)?")
 _SCALARS = "bool char uchar short ushort int uint long ulong half bfloat float"
 _TYPES = """
     void auto size_t atomic_int atomic_uint atomic_float complex64_t numeric_limits simdgroup_matrix
-    simdgroup_float8x8 simdgroup_half8x8 simdgroup_bfloat8x8
+    simdgroup_float8x8 simdgroup_half8x8 simdgroup_bfloat8x8 sampler texture1d texture2d texture3d
+    texture2d_array
 """
 _KEYWORDS = """
     break case const constexpr continue default do else false for if inline metal namespace
@@ -33,7 +34,8 @@ _LANGUAGE = {
     **{scalar + n: "class" for scalar in _SCALARS.split() for n in ("", "2", "3", "4")},
     **dict.fromkeys(_TYPES.split(), "class"),
 }
-_IN_BRACKETS = [*ATTRIBUTES, "buffer", "threadgroup", "function_constant", "host_name", "kernel"]
+_BINDINGS = ("buffer", "threadgroup", "texture", "sampler", "function_constant")
+_IN_BRACKETS = [*ATTRIBUTES, *_BINDINGS, "host_name", "kernel"]
 _TWO_PRECISIONS = """
     acos acosh asin asinh atan atan2 atanh clamp cos cosh cospi divide exp exp10 exp2 fmax fmin log
     log10 log2 pow powr rsqrt saturate sin sincos sinh sinpi sqrt tan tanh tanpi
@@ -94,6 +96,8 @@ def _in_metal(line: str, before: str, after: str) -> dict[str, str]:
         return dict.fromkeys(_IN_BRACKETS, "property")
     if owner := re.search(r"(\w*)(\[[^\[]*\]|\))?(\.|->)$", near):
         return dict.fromkeys(_members(owner[1] or "", code), "property")
+    if near.endswith("access::"):
+        return dict.fromkeys(("read", "read_write", "sample", "write"), "keyword")
     if scope := re.search(r"\b(mem_flags|fast|precise|metal)::$", near):
         if scope[1] in ("fast", "precise"):
             return dict.fromkeys(_TWO_PRECISIONS.split(), "function")
@@ -101,7 +105,7 @@ def _in_metal(line: str, before: str, after: str) -> dict[str, str]:
         spaces = dict.fromkeys(["fast", "precise", "mem_flags"] * (kind != "flag"), "keyword")
         return spaces | {name: kind for name, each in table.items() if each.kind == kind}
     # Only a body gets the threads' attributes as variables.
-    unfit = ("flag", "property") if is_whole_file(code) else ("flag",)
+    unfit = ("flag", "method", "property") if is_whole_file(code) else ("flag", "method")
     offered = {name: each.kind for name, each in table.items() if each.kind not in unfit}
     own = set(_NAME.findall(re.sub(r"\[\[.*?\]\]|(\.|::)\w+", " ", code))) | _from_flags(line)
     return dict.fromkeys(own, "instance") | _LANGUAGE | offered
@@ -111,6 +115,8 @@ def _members(owner: str, code: str) -> Iterable[str]:
     """By the declaration of ``owner``, if one is in sight."""
     if owner[:1].isdigit():
         return ()
+    if owner and re.search(rf"\btexture\w+\s*<[^;()<>]*>[\s&]*{owner}\b", code):
+        return [name for name, each in built_ins().items() if each.kind == "method"]
     structs = dict(re.findall(r"\bstruct\s+(\w+)[^{;]*\{([^}]*)", code))
     types = re.findall(rf"\b(\w+)[\s*&]+{owner}\b", code) if owner else []
     for kind in [*types, ATTRIBUTES.get(owner, "")]:
