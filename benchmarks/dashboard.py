@@ -86,12 +86,12 @@ def measure(kernel: Kernel) -> list[tuple[str, float, float, str]]:
     state = kernel.number("import json; len(json.dumps(wb.dashboard().get_state()))")
 
     idle, messages = kernel.watch()
-    kernel.run("wb.dashboard()._tab = 'history'" + CHURN)
+    kernel.run(CHURN)
     busy, _ = kernel.watch()
     kernel.run("stop.set()")
     return [
         ("kernel CPU, nothing changing", 100 * idle, 2, "% of a core"),
-        ("added CPU, memory changing, history open", 100 * (busy - churning), 2, "% of a core"),
+        ("added CPU, memory changing", 100 * (busy - churning), 2, "% of a core"),
         ("slowdown of 5,000 small evals", 100 * (min(watched) / min(plain) - 1), 2, "%"),
         (f"messages in {SECONDS} s, nothing changing", messages, 0, ""),
         ("saved outputs and widget state", (len(json.dumps(outputs)) + state) / 1000, 200, "KB"),

@@ -107,14 +107,15 @@ def test_capture_next_cell_shows_its_timeline(notebook, board):
     expect(board.get_by_role("button", name="Start capture")).to_be_enabled()
 
 
-def test_it_fits_a_narrow_window(notebook, board):
-    notebook.page.set_viewport_size({"width": 480, "height": 900})
-    for tab in ("Cells", "Holders", "Captures", "Limits"):
+@pytest.mark.parametrize("width", [700, 480])
+def test_it_fits_a_narrow_window(notebook, board, width):
+    notebook.page.set_viewport_size({"width": width, "height": 900})
+    fits = "([e, width]) => e.scrollWidth <= e.clientWidth && e.clientWidth < width"
+    for tab in ("Cells", "Holders", "Limits", "Captures"):
         press(board, tab, "tab")
-        assert board.evaluate("e => e.scrollWidth <= e.clientWidth && e.clientWidth < 480")
-    press(board, "Captures", "tab")
+        notebook.page.wait_for_function(fits, arg=[board.element_handle(), width])
     show = board.get_by_role("button", name="Show").first.bounding_box()
-    assert show["x"] + show["width"] < 480
+    assert show["x"] + show["width"] < width
     notebook.page.set_viewport_size({"width": 1280, "height": 900})
 
 
@@ -145,7 +146,7 @@ def test_after_a_restart_it_shows_no_figure_and_takes_no_click(notebook, board):
     expect(board).not_to_contain_text("Recording")
     notebook.run(0)
     press(board, "Captures", "tab")
-    expect(board.locator("tbody tr").first).to_contain_text("unfinished")
+    expect(board.locator("[data-slot=captures] tr").nth(1)).to_contain_text("unfinished")
 
 
 def test_a_snapshot_takes_its_place_when_the_kernel_is_gone(notebook):

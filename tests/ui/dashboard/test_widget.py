@@ -198,7 +198,7 @@ def test_nothing_is_sent_while_nothing_changes(board, monkeypatch):
     click(board, "tab", "history")
     for _ in range(2):
         board.sent.clear()
-        board._board._read_telemetry(), board._board._tick(), board._board._show_recent()
+        board._board._read_telemetry(), board._board._tick()
     assert board.sent == []
 
 

@@ -26,7 +26,7 @@ from workbench.ui.dashboard import captures, hooks, panels
 from workbench.ui.dashboard.captures import buttons
 from workbench.ui.views import charts, html
 
-HISTORY_PERIOD = 1.0
+HISTORY_PERIOD = 0.9  # At least this long between updates of the plot.
 TELEMETRY_PERIOD = 2.0  # On a Mac, each reading starts a process.
 RECENT = 10.0  # Seconds of history in each update. They overlap, so a view may miss some.
 STYLES = ("base.css", "gauge.css", "dashboard.css")
@@ -52,6 +52,7 @@ class Board:
         self._device = engines.default_device()
         self._readings: Mapping[str, str] = {}
         self._revision = -1  # Of the history that was sent.
+        self._history_due = 0.0
         self._drawn: object = None  # What the gauges show.
         self._listed: object = None  # The state of the captures folder when it was listed.
         self._lock = threading.RLock()
@@ -62,7 +63,6 @@ class Board:
         undo.callback(hooks.after_cell.remove, self.refresh)
         undo.enter_context(history.marking_launches())
         undo.callback(sampler.every(period, self._tick))
-        undo.callback(sampler.every(HISTORY_PERIOD, self._show_recent))
         undo.callback(sampler.every(TELEMETRY_PERIOD, self._read_telemetry))
 
     def close(self) -> None:
@@ -94,33 +94,43 @@ class Board:
     # On the sampler's thread: these read counters, and touch no array.
 
     def _tick(self) -> None:
+        """One message at most, since each costs the server and the page as well."""
         with self._lock:
-            pools, running = history.sample(self._device).pools, recording.current()
-            showing = pools, self._readings, buttons.state, running and running.capture.name
-            if showing == self._drawn:
-                return
-            self._drawn = showing
-            own = str(self._device) if memory.has_own_memory(self._device) else memory.HOST
-            working_set = self._device.info.get("max_recommended_working_set_size", 0)
-            gauges = html.join(
-                panels.gauge(pool, working_set, self._readings)
-                if pool.where == own
-                else panels.gauge(pool)
-                for pool in sorted(pools, key=lambda pool: pool.where != own)
-            )
-            status = "The next cell will be captured." * (buttons.state == "armed")
-            if running:
-                status = html.join(["Recording ", html.tag("b", running.capture.name)])
-            limit = f"now {html.size(pools[0].limit)}"
-            self._show(gauges=gauges, capturing=buttons.state, status=status, memory_limit=limit)
+            self._show(**self._changed_gauges(), **self._changed_history())
+
+    def _changed_gauges(self) -> dict[str, str]:
+        pools, running = history.sample(self._device).pools, recording.current()
+        showing = pools, self._readings, buttons.state, running and running.capture.name
+        if showing == self._drawn:
+            return {}
+        self._drawn = showing
+        own = str(self._device) if memory.has_own_memory(self._device) else memory.HOST
+        working_set = self._device.info.get("max_recommended_working_set_size", 0)
+        gauges = html.join(
+            panels.gauge(pool, working_set, self._readings)
+            if pool.where == own
+            else panels.gauge(pool)
+            for pool in sorted(pools, key=lambda pool: pool.where != own)
+        )
+        status = "The next cell will be captured." * (buttons.state == "armed")
+        if running:
+            status = html.join(["Recording ", html.tag("b", running.capture.name)])
+        return {
+            "gauges": gauges,
+            "capturing": buttons.state,
+            "status": status,
+            "memory_limit": f"now {html.size(pools[0].limit)}",
+        }
+
+    def _changed_history(self) -> dict[str, str]:
+        now = time.perf_counter()
+        if self._revision == history.revision or now < self._history_due:
+            return {}
+        self._revision, self._history_due = history.revision, now + HISTORY_PERIOD
+        return {"recent": _history(since=now - RECENT)}
 
     def _read_telemetry(self) -> None:
         self._readings = info.readings(engines.engine_for(self._device).telemetry())
-
-    def _show_recent(self) -> None:
-        if self._revision != history.revision:
-            self._revision = history.revision
-            self._show(recent=_history(since=time.perf_counter() - RECENT))
 
     # On the thread that runs the cells, once a tab is open.
 
@@ -128,8 +138,8 @@ class Board:
         with contextlib.suppress(WorkbenchError):  # A launch tells of a bad WORKBENCH_DEVICE.
             if engines.default_device() != self._device:
                 self._show_devices()
+        self._history_due = 0.0
         self._tick()
-        self._show_recent()
         tab, listed = self.parts["tab"], (store.changed(), recording.current())
         if tab == "captures" or listed != self._listed:
             self._listed = listed

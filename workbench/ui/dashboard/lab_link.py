@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 
 TARGET = "metal-workbench"
 PROTOCOL = 1
-PERIOD = 0.5
-GAUGE_PERIOD = 1.0
+PERIOD = 1.0
 LEASE = 150.0  # Seconds. A browser wakes a hidden page once a minute, and a closed one never.
 
 
@@ -97,7 +96,7 @@ class Link:
             fresh |= self._watchers.pop(page, None) is None
             if wants:
                 self._watchers[page] = _Watcher(wants, time.monotonic() + LEASE)
-                self._stop_gauge = self._stop_gauge or sampler.every(GAUGE_PERIOD, self._tick)
+                self._stop_gauge = self._stop_gauge or sampler.every(PERIOD, self._tick)
             if fresh:
                 self._gauge = None
             self._tick()
@@ -107,7 +106,7 @@ class Link:
     def _open_panel(self) -> None:
         from workbench.ui.dashboard import board
 
-        self._board = self._board or board.Board(self._namespace, self.send, PERIOD)
+        self._board = self._board or board.Board(self._namespace, self._send_with_gauge, PERIOD)
         self._board.introduce(
             script=board.script(*board.SCRIPTS),
             styles=html.css(*board.STYLES),
@@ -119,9 +118,15 @@ class Link:
             now = time.monotonic()
             self._watchers = {page: w for page, w in self._watchers.items() if w.until > now}
             self._stop_unwatched()
-            if self._watchers and (gauge := panels.small_gauge(memory.pools())) != self._gauge:
-                self._gauge = gauge
-                self.send({"gauge": gauge})
+            if self._watchers and not (self._board and self._gauge):
+                self._send_with_gauge({}, [])
+
+    def _send_with_gauge(self, message: dict[str, Any], buffers: list[bytes]) -> None:
+        """While a panel is open, the status bar's gauge travels with its updates."""
+        if (gauge := panels.small_gauge(memory.pools())) != self._gauge:
+            self._gauge, message = gauge, {**message, "gauge": gauge}
+        if message:
+            self.send(message, buffers)
 
     def _stop_unwatched(self) -> None:
         if self._board and all(w.wants != "panel" for w in self._watchers.values()):

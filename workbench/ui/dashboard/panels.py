@@ -50,7 +50,7 @@ def gauge(memory: Memory, working_set: int = 0, readings: Mapping[str, str] | No
         return f"{min(100, 100 * nbytes / max(limit, 1)):.1f}%"
 
     def figure(key: str, label: str, value: str) -> Html:
-        name = tag("small", tag("i", cls=f"wb-{key}") if key else None, label)
+        name = tag("div", tag("i", cls=f"wb-{key}") if key else None, label, cls="wb-muted")
         return tag("div", name, " ", tag("span", value, data_figure=key))
 
     title = "Host memory" if memory.where == HOST else f"Memory of {memory.where}"
@@ -175,7 +175,7 @@ def capture_list(found: Sequence[Capture]) -> Html:
 
 
 def memory_card(memory: Memory) -> Html:
-    styles = tag("style", Html(html.css("base.css", "gauge.css")))
+    styles = html.style("base.css", "gauge.css")
     return html.join([styles, tag("div", gauge(memory), cls="wb wb-card")])
 
 

@@ -50,7 +50,7 @@ def timeline_text(timeline: Timeline) -> str:
 
 def timeline_figure(timeline: Timeline, titled: bool = False) -> Figure:
     duration, tracks = timeline.header.duration, timeline.tracks()
-    scale, unit = (1, "s") if duration >= 5 else (1e3, "ms")
+    scale, unit = (1, "s") if duration >= 1 else (1e3, "ms")
     longest, data = _longest(timeline.spans, MAX_BARS), []
     for track in tracks:
         spans = sorted((s for s in longest if s.track == track), key=lambda span: span.start)

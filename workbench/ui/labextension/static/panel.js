@@ -38,7 +38,7 @@ class Screen {
   }
 
   receive(message, buffers) {
-    if (message.gauge) return this.#showGauge(message.gauge);
+    if (message.gauge) this.#showGauge(message.gauge);
     this.#inTurn(async () => {
       if (message.frame && !this.#panel.isVisible) return; // Another page asked for it.
       const tab = this.#view?.tab || this.#tab;
