@@ -140,7 +140,7 @@ def _compile(
         code, log = _mending(lowered, ending, architecture, kept, written)
         path.write_bytes(log.encode().replace(b"\0", b"") + b"\0" + code)
 
-    parts = lowered.preamble, lowered.text, ending, architecture, kept and sorted(kept)
+    parts = lowered.preamble, lowered.alone, ending, architecture, kept and sorted(kept)
     with rules.enforced(lowered, always=True):
         path = store.entry(store.digest(_identity(), *parts), ".cubin", build)
     log, _, code = path.read_bytes().partition(b"\0")
@@ -154,7 +154,7 @@ def _mending(
     kept: frozenset[int] | None,
     written: Sequence[str],
 ) -> tuple[bytes, str]:
-    marked = lowered.text if kept == frozenset() else adapt.with_steps(lowered.text, kept)
+    marked = lowered.alone if kept == frozenset() else adapt.with_steps(lowered.alone, kept)
     preamble, text, places = lowered.preamble, marked, set[tuple[str | None, int | None]]()
     ending = f"bool __wb::cuda::has_steps() {{ return {int(bool(kept))}; }}\n{ending}"
     for _ in range(_MAX_MENDS):

@@ -1,5 +1,6 @@
 """Turns a Metal file and one of its kernels into C++, for clang or NVRTC."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -53,6 +54,16 @@ class Lowered:
     buffers: tuple[entries.Declared, ...]  # As declared, also those that a constant leaves out.
     threadgroups: tuple[entries.Declared, ...]
     formats: tuple[int, ...] = ()  # Of its textures, once a launch has given them.
+    edits: probes.Edits = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def alone(self) -> str:
+        """``text`` without the file's other kernels, for a compiler that is slow to read them."""
+        file = _read(self.source)
+        others = file.unnamed.difference(file.kernels[self.entry])
+        if self.formats or not others:
+            return self.text
+        return file.render(file.rewritten, self.entry, self.constants, self.edits, others)[0]
 
     def parameters(self, words: Sequence[int]) -> tuple[Parameter, ...]:
         """In a launch's order, given the words of ``__wb_entry::reflection``."""
@@ -121,11 +132,12 @@ def lower(source: Source, entry: str, constants: Constants = NO_CONSTANTS) -> Lo
     file = _read(source)
     if entry not in file.kernels:
         raise LaunchError(f"the file has no kernel {entry!r}.{did_you_mean(entry, file.kernels)}")
-    text, memory = file.render(file.rewritten, entry, constants, file.corrections(entry, constants))
+    edits = file.corrections(entry, constants)
+    text, memory = file.render(file.rewritten, entry, constants, edits)
     buffers = tuple(item for item in memory if item.space != "threadgroup")
     threadgroups = tuple(item for item in memory if item.space == "threadgroup")
     preamble = _preamble(file.preamble, False)
-    return Lowered(source, entry, constants, preamble, text, buffers, threadgroups)
+    return Lowered(source, entry, constants, preamble, text, buffers, threadgroups, edits=edits)
 
 
 class _File:
@@ -180,6 +192,16 @@ class _File:
         return self._spread(dict.fromkeys(textures.users(self.syntax, self.outer, self._own)))
 
     @cached_property
+    def unnamed(self) -> set[Declaration]:
+        """The kernels that nothing else depends on."""
+        syntax, uses = self.syntax, Counter(self.syntax.words)
+        return {
+            found
+            for _, found in self.kernels.values()
+            if uses[syntax.words[found.name]] == 1 and found.start not in syntax.pragmas
+        }
+
+    @cached_property
     def _own(self) -> set[str]:
         return _own_names(self.syntax)
 
@@ -209,7 +231,12 @@ class _File:
         return probes.corrections(self.rewritten, reached, ask)
 
     def render(
-        self, rewritten: Rewritten, entry: str, constants: Constants, edits: Mapping[int, str] = {}
+        self,
+        rewritten: Rewritten,
+        entry: str,
+        constants: Constants,
+        edits: Mapping[int, str] = {},
+        without: Collection[Declaration] = (),
     ) -> tuple[str, list[entries.Declared]]:
         syntax, kernel, out = self.syntax, self.kernels[entry], list(rewritten.out)
         if error := self.refused.get(kernel.definition):
@@ -219,7 +246,7 @@ class _File:
             out[index] = edit.replace("\0", out[index])
         instances = (each.declaration for each in self.kernels.values() if each[0] is not each[1])
         is_textured = any(found in self.textured for found in kernel)
-        omitted = *self.refused, *instances, *(() if is_textured else self.textured)
+        omitted = *self.refused, *instances, *without, *(() if is_textured else self.textured)
         text = textures.header() * is_textured + rewritten.render(out, omitted)
 
         def compute(expression: str) -> int | None:
