@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
         prog="workbench run",
         usage="%(prog)s [--check] [--device DEVICE] [--metal VERSION]"
         " (script.py | -m module) [arguments ...]",
-        description="Run a Python program with mx.fast.metal_kernel working on this machine.",
+        description="Run a Python program with mx.fast.metal_kernel and metalcompute working here.",
         allow_abbrev=False,
     )
     parser.add_argument("--check", action="store_true", help="check each kernel; fail on errors")

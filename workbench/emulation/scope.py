@@ -34,7 +34,7 @@ class Emulation:
 
     def __init__(self, check: bool, device: Device | str | None, hosts: Sequence[Install]) -> None:
         self.findings: list[Finding] = []
-        self.launches = 0  # How many calls of `mx.fast.metal_kernel`'s kernels it has run.
+        self.launches = 0  # How many calls of the stand-ins' kernels it has run.
         self._checked = 0  # With the workbench's own kernels.
         self._check, self._device, self._hosts = check, device, hosts
         self._needed = check or not engine_for(device).lazy
@@ -49,7 +49,7 @@ class Emulation:
         return all(finding.severity != "error" for finding in self.findings)
 
     def close(self) -> None:
-        """Put MLX back as it was, unless another emulation is still in force."""
+        """Put the hosts back as they were, unless another emulation is still in force."""
         with _lock:
             if self in _active:
                 _active.remove(self)
