@@ -9,7 +9,7 @@ from workbench.emulation import emulate
 from workbench.errors import LaunchError
 from workbench.tools.verify import verifier
 from workbench.tools.verify.result import Verification
-from workbench.tools.verify.subject import Subject, parameters
+from workbench.tools.verify.subject import Subject, name_or, parameters
 
 
 def verify(
@@ -45,8 +45,7 @@ def verify(
     known = (parameters(f) for f in (function, reference) if callable(f))
     numbered = [f"args[{number}]" for number in range(len(example))]
     names = next((n[: len(example)] for n in known if len(n) >= len(example)), numbered)
-    name = getattr(function, "__name__", "")
-    name = name if name.isidentifier() else "function"
+    name = name_or(function, "function")
     subject = Subject(name, function, names, around=lambda: emulate(check=True))
     try:
         return verifier.verify(subject, example, *settings, bool(grad))

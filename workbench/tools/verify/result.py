@@ -40,7 +40,7 @@ class Verification:
     varied: Sequence[str]  # What differed from the example in the trials that passed.
     notes: Sequence[str]  # What could not be varied or checked, and why.
     warnings: Sequence[Finding]  # The checker's, in trials that passed.
-    stopped: str | None  # "budget" or "interrupt".
+    stopped: str | None  # "budget", "interrupt" or "hang".
     _device: str = ""
 
     @property

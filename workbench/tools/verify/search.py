@@ -25,7 +25,7 @@ _HOPELESS = 6  # Failures along an axis, with no success.
 
 
 class Stop(Exception):
-    """The time has run out."""
+    """Its argument says why: "budget" or "hang"."""
 
 
 class Search:
@@ -86,7 +86,7 @@ class Search:
     def _try(self, trial: Trial, extra: int = 0) -> Outcome:
         """With ``extra``, it may compile that many more times than the limit."""
         if trial not in self.trials.done and time.monotonic() > self._deadline:
-            raise Stop
+            raise Stop("budget")
         self._share += (1 - self._share) / 100
         self._report(self._share, f"{len(self.trials.done)} tried; {len(self.failures)} failed")
         return self.trials.run(trial, self._builds + extra * self._kernels)
@@ -127,7 +127,9 @@ class Search:
                     base = trial if outcome.status == "passed" else base
         launches = self.trials.first.launches
         groups = {n for k in launches for n in (*k.threadgroup, math.prod(k.threadgroup)) if n > 1}
-        groups.add(256)  # A threadgroup is cut to the grid, so a small example hides its size.
+        # A threadgroup is cut to the grid, so a small example hides its size.
+        asked = leaves([""], [self.trials.subject.fixed.get("threadgroup")]).values()
+        groups |= {256, *(int(n) for n in asked if is_integer(n) and n > 1)}
         queues = [self._along(base, a, sizes.awkward(base.lengths[a], groups)) for a in axes]
         try:
             for turn in zip_longest(*queues):  # In turns, since the builds may run out.
@@ -312,20 +314,25 @@ class Search:
         """Put the simplest trial that fails in the same way in its place."""
         first, slot = self.trials.done[trial], self._slot(trial)
         if first.cause == "hang":  # Each would take the whole timeout.
-            raise Stop
+            raise Stop("hang")
 
-        def prefer(*candidates: Trial) -> None:
+        def prefer(*candidates: Trial) -> bool:
             for other in map(self._allowed, candidates):
                 outcome = self._try(other, extra=3 * (first.status == "error"))
                 if (outcome.status, outcome.cause) == (first.status, first.cause):
                     self.failures[slot] = other
-                    return
+                    return True
+            return False
 
         prefer(trial._replace(dtype=None, layout=""), trial._replace(dtype=None))
         prefer(self.failures[slot]._replace(values=values.LIKE, only=""))
         for axis in sorted(self._shrinkable):
             now = self.failures[slot]
             prefer(*(now.along(axis, length) for length in sizes.smaller(now.lengths[axis])))
+            low = max(sizes.smaller(self.failures[slot].lengths[axis]), default=0)
+            while (high := self.failures[slot].lengths[axis]) > low + 1:
+                middle = self.failures[slot].along(axis, (low + high) // 2)
+                low = low if prefer(middle) else middle.lengths[axis]
         if (small := self.failures[slot]).values in (values.LIKE, values.EXAMPLE):
             prefer(small._replace(values=values.COUNTING))
             if self._findings(self.failures[slot]) > self._findings(small):  # As `exp` overflows.

@@ -80,6 +80,11 @@ class Subject:
         return run
 
 
+def name_or(function: object, otherwise: str) -> str:
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else otherwise
+
+
 def parameters(function: Function) -> list[str]:
     """Those that need an argument. Empty if that cannot be told."""
     try:

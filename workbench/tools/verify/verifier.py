@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from inspect import isfunction
 from numbers import Integral
 from typing import Any
 
@@ -25,11 +26,12 @@ from workbench.tools.verify import repeat, values
 from workbench.tools.verify.example import FLOATS, Example, Trial, leaves
 from workbench.tools.verify.result import Failure, Verification
 from workbench.tools.verify.search import Search, Stop
-from workbench.tools.verify.subject import Subject, taking_all, with_gradient
+from workbench.tools.verify.subject import Subject, name_or, taking_all, with_gradient
 from workbench.tools.verify.trials import Trials
 from workbench.tracing.recording import settle
 
 SETTINGS = "reference", "assume", "seed", "budget", "rtol", "atol"
+_STOPS = {"budget": "time ran out", "interrupt": "interrupted", "hang": "a launch did not end"}
 
 # pytest cuts the text of a failed `assert` to a line, but shows what the test logged in full.
 _log = logging.getLogger("workbench.verify")
@@ -105,6 +107,8 @@ def verify(
     budget = positive(budget, "budget", endless=True)
     matches(0.0, 0.0, rtol, atol)
     names, seed = subject.names, int(seed)
+    # A built-in such as mx.square does not go by its bare name.
+    named = name_or(isfunction(reference) and reference, "reference") if grad else None
     reference, assume = taking_all(reference, names), assume and taking_all(assume, names)
     if grad:
         if not any(type(a) is mx.array and a.dtype in FLOATS for a in leaves(names, args).values()):
@@ -118,16 +122,17 @@ def verify(
         search, stopped = Search(trials, budget, seed, report), None
         try:
             search.run()
-        except Stop:
-            stopped = "budget"
+        except Stop as stop:
+            stopped = str(stop)
         except KeyboardInterrupt:
             stopped = "interrupt"
-    if not (result := _result(search, stopped, grad)):
+    if not (result := _result(search, stopped, named)):
         _log.warning("%s", result)
     return result
 
 
-def _result(search: Search, stopped: str | None, grad: bool) -> Verification:
+def _result(search: Search, stopped: str | None, reference: str | None) -> Verification:
+    """``reference`` is its name, if a failure may be a gradient's."""
     trials, example, done = search.trials, search.example, search.trials.done
     judged = [t for t, o in done.items() if o.status != "skipped" and t not in search.excused]
     failed = sorted(dict.fromkeys(search.failures.values()), key=example.elements)
@@ -136,9 +141,7 @@ def _result(search: Search, stopped: str | None, grad: bool) -> Verification:
     passed = [t for t in judged if done[t].status == "passed" and t.values not in doubted]
     notes = list(dict.fromkeys(search.notes))
     if stopped:
-        notes.append(
-            f"It stopped early: {'time ran out' if stopped == 'budget' else 'interrupted'}."
-        )
+        notes.append(f"It stopped early: {_STOPS[stopped]}.")
     if any(trial.layout == "reversed" and done[trial].report for trial in failed):
         notes.append(
             "In a reversed view a stride is negative, so elements lie before the first."
@@ -151,7 +154,7 @@ def _result(search: Search, stopped: str | None, grad: bool) -> Verification:
     return Verification(
         trials.subject.name,
         len(judged),
-        tuple(_failure(trials, trial, index, grad) for index, trial in enumerate(failed)),
+        tuple(_failure(trials, trial, index, reference) for index, trial in enumerate(failed)),
         tuple(_varied(example, passed)),
         tuple(notes),
         tuple(trials.warned.values()),
@@ -178,14 +181,14 @@ def _varied(example: Example, passed: list[Trial]) -> Iterator[str]:
             yield ", ".join(dict.fromkeys(group))
 
 
-def _failure(trials: Trials, trial: Trial, index: int, grad: bool) -> Failure:
+def _failure(trials: Trials, trial: Trial, index: int, reference: str | None) -> Failure:
     example, subject, outcome = trials.example, trials.subject, trials.done[trial]
     args, name, report = example.arguments(trial), subject.name, outcome.report
     given = repeat.listed(example, trial) or f"*{subject.kept}.failures[{index}].args"
     if subject.spelled:
         line = f"{name}{'.check' * bool(report)}({given}{subject.spelled(args)})"
-    elif grad:
-        line = f"wb.verify({name}, {given}, reference=reference, grad=True)"
+    elif reference:
+        line = f"wb.verify({name}, {given}, reference={reference}, grad=True)"
     elif report:
         line = f"with wb.emulate(check=True) as run: {name}({given}); print(run)"
     else:

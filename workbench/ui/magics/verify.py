@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from workbench.calls.buffer import Buffer
 from workbench.calls.options import Options, is_function
+from workbench.calls.texture import Texture
 from workbench.kernels.base import BaseKernel
 from workbench.ui.magics import flags
 
@@ -19,7 +21,7 @@ def verify(
     from workbench.tools.verify.verifier import SETTINGS, verify_kernel
 
     names = list(kernel._inputs(args, {k: v for k, v in options.items() if k not in SETTINGS}))
-    loose = iter(names)
+    loose, originals = iter(names), {**options, **dict(zip(names, args, strict=False))}
     variables = {name or next(loose): text for name, text in line.inputs}
 
     def function(flag: str) -> Callable[..., Any]:
@@ -27,7 +29,7 @@ def verify(
 
         def evaluate(*values: Any) -> Any:
             # An input goes by either name of `-i x=a`, but the notebook's own `x` comes first.
-            given = dict(zip(names, values, strict=True))
+            given = {n: _like(originals[n], v) for n, v in zip(names, values, strict=True)}
             own = {name: given[name] for name in names if name not in namespace}
             named = {text: given[name] for name, text in variables.items() if text.isidentifier()}
             value = eval(code, namespace | own | named)
@@ -38,5 +40,12 @@ def verify(
     assume = function("--assume") if "--assume" in line.given else None
     given = {**options, "reference": function("--ref"), "assume": assume}
     result = verify_kernel(kernel, args, given, kept=f"{kernel.name}.verification")
-    vars(kernel)["verification"] = result
+    kernel.verification = result
     return result
+
+
+def _like(original: Any, value: Any) -> Any:
+    """A reference gets arrays, but a flag such as ``y.array()`` was written for a Buffer."""
+    if isinstance(original, Texture):
+        return Texture(value, original.device, kind=original.kind)
+    return Buffer(value, original.device) if isinstance(original, Buffer) else value
