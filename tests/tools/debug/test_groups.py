@@ -121,3 +121,16 @@ def test_a_cell_starts_at_the_first_fault():
     trace = debug_first_fault(call := grid((8, 3)), None, check(call))
     assert trace.thread == (6, 1, 0) and trace.steps[trace._start].line == 8
     assert "bad write of a[-1]" in repr(trace)
+    assert "thread (6, 1) makes a bad access" in debug(call, (4, 0)).notes[0]
+
+
+def test_a_read_of_what_no_group_has_written_is_noted():
+    kernel = wb.kernel(
+        "uint i = thread_position_in_grid.x;\nint seen = out[x[i]];\nout[i] = i + 1;",
+        ["x"],
+        ["out"],
+    ).with_options(threadgroup=1)
+    places = np.array([0, 0, 1, 3], np.int32)
+    earlier, never = (kernel.debug(places, thread=thread) for thread in (2, 3))
+    assert earlier.values("seen") == [2] and not earlier.notes
+    assert never.notes[0].startswith("At line 2 it reads out[3], which nothing has written.")

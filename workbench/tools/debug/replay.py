@@ -167,6 +167,14 @@ class Replay:
         shown = list(islice(parts, SHOWN_PARTS + 1))
         return ", ".join(shown[:SHOWN_PARTS] + ["…"] * (len(shown) > SHOWN_PARTS))
 
+    def unset_reads(self) -> Iterator[tuple[str, int]]:
+        """What the chosen thread read before anything wrote it, each with its line."""
+        is_unset = (self._events["kind"] == Kind.READ) & (self._events["depth"] == 1)
+        for span in self.spans if is_unset.any() else ():
+            for index in (np.flatnonzero(is_unset[span.start : span.end]) + span.start).tolist():
+                for part in self._access(self.event(index), self.data(index)):
+                    yield part.partition(" = ")[0], span.mark.line
+
     def _ends_loop_of_one_line(self, step: int) -> bool:
         """Such a step only counts and tests, so the line also shows what its last round did."""
         span, after = self.spans[step], self.spans[step + 1 : step + 2]

@@ -2,8 +2,9 @@
 
 import math
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from workbench.calls.call import Call
 from workbench.calls.values import shown
 from workbench.core.arguments import Argument, InPlace, Resident
 from workbench.core.launch import Launch, Size, thread_name
+from workbench.core.units import counted
 from workbench.engines.listeners import Debugger, Element, Kind, Recording
 from workbench.errors import LaunchError, did_you_mean
 from workbench.tools.check.report import Report, texts_of
@@ -70,8 +72,6 @@ def preserved(call: Call) -> Call:
 
 def _trace(launch: Launch, recording: Recording, notes: list[str]) -> Trace:
     replay = Replay(recording)
-    within = np.unravel_index(recording.thread, recording.size[::-1])[::-1]
-    x, y, z = (corner + int(n) for corner, n in zip(recording.corner, within, strict=True))
     steps = [
         Step(
             *span.mark[:2],
@@ -88,10 +88,10 @@ def _trace(launch: Launch, recording: Recording, notes: list[str]) -> Trace:
         launch.source, [launch.source.texts[0][0], *(replay.marks[n].file for n in run)]
     )
     start = min(recording.write or 0, max(0, len(steps) - 1))
-    notes = [*notes, *_warnings(recording, len(steps))]
+    notes = [*notes, *_warnings(replay, launch.grid)]
     return Trace(
         launch.name,
-        (x, y, z),
+        _thread_at(recording, recording.thread),
         steps,
         notes,
         _replay=replay,
@@ -101,24 +101,38 @@ def _trace(launch: Launch, recording: Recording, notes: list[str]) -> Trace:
     )
 
 
-def _warnings(recording: Recording, steps: int) -> list[str]:
-    kinds, found = recording.events["kind"], []
+def _thread_at(recording: Recording, index: int) -> Size:
+    within = np.unravel_index(index, recording.size[::-1])[::-1]
+    x, y, z = (corner + int(n) for corner, n in zip(recording.corner, within, strict=True))
+    return x, y, z
+
+
+def _warnings(replay: Replay, grid: Size) -> Iterator[str]:
+    recording, steps = replay.recording, len(replay.spans)
+    kinds = recording.events["kind"]
     if recording.cut[recording.thread]:
         late = ", and its write comes later" * ((recording.write or 0) >= steps)
-        found.append(f"Only its first {steps:,} steps were kept{late}. Try smaller inputs.")
+        yield f"Only its first {steps:,} steps were kept{late}. Try smaller inputs."
     if others := [n for n in np.flatnonzero(recording.cut) if n != recording.thread]:
         kept = np.diff(np.concatenate([[0], np.cumsum(kinds == Kind.STEP)])[recording.starts])
-        found.append(
-            f"Of {len(others):,} other threads in its group, only the first {kept[others].min():,}"
-            " steps or more were kept. Past those, threadgroup memory shows only what this thread"
-            " reads and writes."
+        shares = any(item.space == "threadgroup" for item in recording.objects)
+        yield (
+            f"Of {counted(len(others), 'other thread')} in its group, only the first"
+            f" {kept[others].min():,} steps or more were kept."
+            + " Past those, threadgroup memory shows only what this thread reads and writes."
+            * shares
         )
-    if (kinds == Kind.STRAY).any():
-        found.append(
-            "Its group makes bad accesses, which --check (k.check) explains. Here such a read gives"
-            " zero, and such a write is dropped."
+    for event in np.flatnonzero(kinds == Kind.STRAY)[:1]:
+        first = _thread_at(recording, int(np.searchsorted(recording.starts, event, "right")) - 1)
+        yield (
+            f"In its group, thread {thread_name(first, grid)} makes a bad access, which --check"
+            " (k.check) explains. Here such a read gives zero, and such a write is dropped."
         )
-    return found
+    for name, line in islice(replay.unset_reads(), 1):
+        yield (
+            f"At line {line} it reads {name}, which nothing has written. Here that gives zero, but"
+            " in a real run it may give anything."
+        )
 
 
 def _integers(value: Any) -> list[int] | None:

@@ -16,7 +16,8 @@ export class AccessesPanel {
   }
 
   draw() {
-    const all = this.replay.accesses(this.view.step);
+    const isPadding = (access) => access.unset && this.replay.described(access).next().done;
+    const all = this.replay.accesses(this.view.step).filter((access) => !isPadding(access));
     const rows = all.slice(0, SHOWN_ACCESSES).map((access) => this.row(access));
     if (all.length > rows.length) rows.push(muted(`And ${all.length - rows.length} more.`));
     if (this.view.step.waits) rows.push(muted("It waits at a barrier."));

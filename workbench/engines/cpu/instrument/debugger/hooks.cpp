@@ -29,6 +29,7 @@ struct Summary {
 // Who last wrote a byte: the thread's number plus one, and its step. Zero if none has.
 using Stamp = unsigned;
 constexpr unsigned step_bits = 21, last_step = (1 << step_bits) - 1;
+constexpr Stamp of_earlier_group = 1;
 
 struct Object : Memory {
   Stamp* stamps;
@@ -85,10 +86,9 @@ Stamp* stamps_at(const Span& span, unsigned thread) {
   return object.stamps ? object.stamps + start : nullptr;
 }
 
-// Whether a byte with no stamp holds nothing. Earlier groups leave no stamps.
+// Whether a byte with no stamp holds nothing.
 bool starts_unset(const Object& object) {
-  if (object.space == device) return object.unset && options->first == options->recorded;
-  return object.space != constant;
+  return object.space == device ? object.unset : object.space != constant;
 }
 
 void add(Thread& thread, const Event& event, const char* bytes = nullptr) {
@@ -200,7 +200,11 @@ char* access(Pointer root, Pointer pointer, size_t size, unsigned site, unsigned
       options->sought_offset < offset + size) {
     summary = {groups_begun - 1, index, step_of(index), mode != writing, summary.depends};
   }
-  if (recording) record(mode, {number, offset, size}, good, index, site);
+  if (recording) {
+    record(mode, {number, offset, size}, good, index, site);
+  } else if (stores && good && object.unset && object.space == device && options->recorded != none) {
+    for (size_t i = 0; i < size; ++i) object.stamps[offset + i] = of_earlier_group;
+  }
   if (!good) return stores ? spare_target : spare_source;
   return number ? object.at(offset, index) : reinterpret_cast<char*>(pointer);
 }
