@@ -215,9 +215,11 @@ def test_what_needs_a_mac_is_refused_by_name_and_the_other_kernels_run(device):
         ("read", "t.write(*o, uint2(0));", "access::write or access::read_write can be written"),
         ("write", "*o = t.read(uint2(0));", "access::write cannot be read"),
         ("read", f"{S}; *o = t.sample(s, float2(0));", "access::sample can be sampled"),
+        ("read", "*o = t.read(int2(0));", "a uint or a ushort for each axis"),
+        ("write", "t.write(*o, uint3(0));", "a uint or a ushort for each axis"),
     ],
 )
-def test_a_wrong_access_is_an_error_at_its_line(device, access, body, said):
+def test_a_wrong_access_or_coordinate_is_an_error_at_its_line(device, access, body, said):
     text = (
         f"{HEAD}kernel void k(texture2d<float, access::{access}> t, device float4* o) {{\n{body}}}"
     )

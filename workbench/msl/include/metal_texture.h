@@ -76,8 +76,11 @@ struct position {
 
   template <class U, enable_if_t<lanes<operand<U>> == 0, int> = 0>
   __WB_INLINE position(U all) : x(all), y(N > 1 ? x : 0), z(N > 2 ? x : 0) {}
-  template <class U, enable_if_t<lanes<U> == N && among<element<U>, uint, ushort>, int> = 0>
-  __WB_INLINE position(U v) : x(v.x), y(v.y), z(N > 2 ? lane<N - 1>(v) : 0) {}
+  template <class U, enable_if_t<lanes<U> != 0, int> = 0>
+  __WB_INLINE position(U v) : x(v.x), y(v.y), z(N > 2 ? lane<lanes<U> - 1>(v) : 0) {
+    static_assert(lanes<U> == N && among<element<U>, uint, ushort>,
+                  "a texel's coordinates are a uint or a ushort for each axis, as in uint2(p)");
+  }
   template <class... U, enable_if_t<(N > 1 && sizeof...(U) == N - 1), int> = 0>
   __WB_INLINE position(uint first, U... rest) : position(vec<uint, N>(first, rest...)) {}
 };
