@@ -73,13 +73,13 @@ def wall_seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def measure(case: Case, library: Any, program: Any, queue: Any) -> list[float]:
+def measure(case: Case, library: Any, context: Any, program: Any, queue: Any) -> list[float]:
     """Our kernel and the peer's, then our whole call and the peer's."""
     ours, theirs = library[case.name], cl.Kernel(program, case.name)
     arrays = [*case.inputs, np.zeros_like(case.expected)]
     buffers = [wb.Buffer(array, device="cpu") for array in arrays]
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    held = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
+    held = [cl.Buffer(context, flags, hostbuf=array) for array in arrays]
     scalars = [scalar.item() for scalar in case.scalars]
 
     def our_call(arguments: list[Any]) -> None:
@@ -125,13 +125,13 @@ def verdict(value: float, target: float) -> str:
     return f"{target:6.2f}x  {'met' if value <= target else 'MISSED':6}"
 
 
-def peer(word: str) -> tuple[Any, Any]:
-    """Its program and its queue."""
+def peer(word: str) -> tuple[Any, Any, Any]:
+    """Its context, which Intel's queue does not keep alive, its program and its queue."""
     platform = next(p for p in cl.get_platforms() if word in p.name)
     print(platform.name, platform.version)
     context = cl.Context(platform.get_devices(cl.device_type.CPU))
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    return cl.Program(context, (HERE / "cpu_kernels.cl").read_text()).build(), queue
+    return context, cl.Program(context, (HERE / "cpu_kernels.cl").read_text()).build(), queue
 
 
 def main(names: list[str]) -> None:
