@@ -11,6 +11,8 @@ import mlx.core as mx
 from workbench.core import events
 from workbench.core.arguments import (
     Argument,
+    Bytes,
+    Resident,
     Storage,
     Table,
 )
@@ -27,6 +29,7 @@ from workbench.engines.worker.transfer import Placed, Transfer
 from workbench.msl.lowering.lower import Lowered, lower
 
 _INLINE_BYTES = 2048  # Half of what CUDA allows a launch's parameters.
+_MAX_RECENT = 256
 
 
 class CudaEngine(Engine):
@@ -34,6 +37,7 @@ class CudaEngine(Engine):
         self.card = Card(index)
         self.device = self.card.device
         self.context = Context(self.device)
+        self._recent: dict[int, _Job] = {}  # By the id of its launch, which a loop makes again.
 
     def parameters(self, source: Source, entry: str, constants: Constants) -> tuple[Parameter, ...]:
         return compiler.parameters(source, entry, constants, self.card.architecture)
@@ -54,7 +58,11 @@ class CudaEngine(Engine):
 
     def run(self, launch: Launch) -> list[mx.array]:
         with self.context.lock:
-            job = _Job(self, launch, private=False)
+            job = self._recent.get(id(launch))
+            if job is None or not job.renew():
+                job = _Job(self, launch, private=False)
+                if len(self._recent) >= _MAX_RECENT:
+                    self._recent.clear()
             job.queue(1, partial(self._announce, launch) if events.listeners else None)
             outputs = []
             if job.written or job.shared or launch.timeout is not None:
@@ -62,6 +70,8 @@ class CudaEngine(Engine):
                 job.download()
                 outputs = job.transfer.deliver()
             job.close()
+            if job.is_repeatable:
+                self._recent[id(launch)] = job
             return outputs
 
     def stage(self, launch: Launch) -> Staged:
@@ -119,6 +129,23 @@ class _Job(Staged):
         self._binary, self._offsets, self._dynamic = engine.compile(launch, self._how)
         self.transfer = Transfer(launch, private)
         self._upload()
+        # Keeping it must keep no memory alive. A body's launch is new at each call.
+        self.is_repeatable = not (launch.body or self._borrowed) and all(
+            type(a) is Bytes or (type(a) is Resident and a.owner is None) for a in launch.arguments
+        )
+
+    def renew(self) -> bool:
+        """Make a closed job ready to queue again, unless the card has been reset since."""
+        if self._session is not self._context.session():
+            return False
+        used: dict[Memory, bool] = {}
+        for argument in self._launch.arguments:
+            if type(held := argument.storage) is CudaStorage:
+                memory = held.memory(argument.name)
+                used[memory] = argument.writable or used.get(memory, False)
+                self.shared |= held.shared
+        self._resident = used
+        return True
 
     def _upload(self) -> None:
         launch, how, self._session = self._launch, self._how, self._context.session()
@@ -189,9 +216,10 @@ class _Job(Staged):
         return self.transfer.results()
 
     def close(self) -> None:
-        with self._context.lock:
-            self._context.give_back(list(self._borrowed.values()))
-        self._borrowed.clear()
+        if self._borrowed:
+            with self._context.lock:
+                self._context.give_back(list(self._borrowed.values()))
+        self._borrowed, self._resident = {}, {}
         self.transfer.close()
 
     def _restore(self) -> None:

@@ -46,7 +46,7 @@ class CudaStorage(Storage):
 
     def write(self, data: memoryview) -> None:
         with self._context.lock:
-            self._context.synchronize()
+            self._wait()
             if self.held:
                 self.held.stale = ""
             if self.held and self.held.session is not self._context.session():
@@ -70,10 +70,15 @@ class CudaStorage(Storage):
         index = self._context.device.index
         return dlpack.export(dlpack.Tensor(mapping.address, shape, dtype, index, mapping))
 
+    def _wait(self) -> None:
+        """For queued launches. With none, that would only cost a round trip."""
+        if self._context.current() is None or self._context.session().running:
+            self._context.synchronize()
+
     def _copy(self, host: memoryview, inward: bool) -> None:
         context, pool = self._context, arena.shared()
         with context.lock:
-            context.synchronize()
+            self._wait()
             address = self.memory().address
             if self.shared:
                 wait_for_this_process(context.device.index)
