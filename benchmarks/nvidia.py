@@ -39,12 +39,19 @@ def peer(call: Callable[[], object]) -> Timer:
 
 def ours(name: str, inputs: list[Any], want: Any, scalars: list[Any], **options: Any) -> Timer:
     kernel = wb.compile(HERE / "cuda_kernels.metal")[name]
+    check = partial(torch.testing.assert_close, rtol=1e-3, atol=1e-3)
+    return staged(kernel, inputs, want, scalars, check, **options)
+
+
+def staged(
+    kernel: Any, inputs: list[Any], want: Any, scalars: list[Any], check: Any, **options: Any
+) -> Timer:
     buffers = [wb.Buffer(x, device="cuda") for x in (*inputs, torch.zeros_like(want))]
     kernel(*buffers, *scalars, **options)
-    torch.testing.assert_close(torch.from_dlpack(buffers[-1]), want, rtol=1e-3, atol=1e-3)
+    check(torch.from_dlpack(buffers[-1]), want)
     engine, planned = kernel._bind(*buffers, *scalars, **options)
-    staged = engine.stage(planned)
-    return lambda: staged.run(BATCH) / BATCH
+    job = engine.stage(planned)
+    return lambda: job.run(BATCH) / BATCH
 
 
 def race(*timers: Timer) -> list[float]:
@@ -53,7 +60,7 @@ def race(*timers: Timer) -> list[float]:
 
 
 def report(name: str, figure: str, target: str, met: bool) -> None:
-    print(f"{name:26}{figure:42}{target:12}{'met' if met else 'MISSED'}")
+    print(f"{name:26}{figure:44}{target:12}{'met' if met else 'MISSED'}")
 
 
 def bandwidth(x: Any) -> None:

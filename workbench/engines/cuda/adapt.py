@@ -14,6 +14,7 @@ _SHIFTS = {
     "<<=": "__wb::Shift() = ",
     ">>=": "__wb::Shift() = ",
 }
+_MATRICES = re.compile(r"simdgroup_(multiply\w*|matrix|\w+8x8)")
 _TO_LONG = re.compile(r"(cvt\.rzi\.[su]64\.f32)\s+(%\w+), (%\w+);")
 
 
@@ -23,6 +24,17 @@ def source(text: str, is_probe: bool = False) -> str:
     edits = [] if is_probe else [*lanes.insertions(syntax)]
     edits += [*_shifts(syntax), *_braces(syntax), *_declarations(syntax)]
     return _edited(syntax, [*edits, *_globals(syntax)])
+
+
+def has_matrices(text: str) -> bool:
+    """Whether a function that the kernel may call has SIMD-group matrices, going by names."""
+    if not _MATRICES.search(text):
+        return False
+    syntax = Syntax(text, Source(text, ()))
+    words = (
+        word for found in steps.reached(syntax) for word in syntax.words[found.head : found.end]
+    )
+    return any(map(_MATRICES.fullmatch, words))
 
 
 def with_steps(text: str, kept: Collection[int] | None) -> str:

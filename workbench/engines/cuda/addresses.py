@@ -44,11 +44,18 @@ UNKNOWN = Value(np.int64(0), 1)
 class Registers:
     """A register's value covers every instruction that sets it, so it holds throughout.
 
-    Its threads are those of one threadgroup of each size, laid end to end in whole warps.
+    Its threads are those of one threadgroup of each size, laid end to end in whole warps. For a
+    guess and not a proof, `unknown` may say what to take for all that cannot be followed.
     """
 
-    def __init__(self, kernel: Kernel, sizes: Sequence[Sequence[int]], wanted: Iterable[str]):
-        self._variables = kernel.spaces
+    def __init__(
+        self,
+        kernel: Kernel,
+        sizes: Sequence[Sequence[int]],
+        wanted: Iterable[str],
+        unknown: Value = UNKNOWN,
+    ) -> None:
+        self._variables, self._unknown = kernel.spaces, unknown
         self._values, self.threads = _special_registers(sizes)
         self._sources: dict[str, list[str]] = {}  # What each register that is set is made from.
         for each in kernel.instructions:
@@ -69,7 +76,7 @@ class Registers:
             return self._values.get(operand)
         if _INTEGER.fullmatch(operand):
             return Value(np.int64((int(operand.rstrip("uU"), 0) + 2**63) % 2**64 - 2**63))
-        return Value(np.int64(0), 0, operand) if operand in self._variables else UNKNOWN
+        return Value(np.int64(0), 0, operand) if operand in self._variables else self._unknown
 
     def _settle(self, setters: list[tuple[str, Instruction]]) -> None:
         # Only a register that is set twice can close a loop, and its modulus can only shrink.
@@ -90,7 +97,7 @@ class Registers:
 
     def _evaluate(self, each: Instruction) -> Value | None:
         if not _is_followed(each):
-            return UNKNOWN
+            return self._unknown
         given = [value for operand in each.operands[1:] if (value := self._read(operand))]
         if len(given) < len(each.operands) - 1:
             return None

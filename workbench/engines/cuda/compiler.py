@@ -11,7 +11,7 @@ from cuda.bindings.nvrtc import nvrtcVersion
 
 from workbench.core import cache as store
 from workbench.core.launch import Constants, Launch, Parameter, Source, round_up
-from workbench.engines.cuda import adapt, conditionals, geometry, nvrtc, ptx, sharing
+from workbench.engines.cuda import adapt, conditionals, geometry, nvrtc, optimise, ptx, sharing
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain
 from workbench.msl.lint import rules
@@ -26,6 +26,7 @@ POINTER, RESTRICTED = 0, -1
 _REGISTER_FILE = 65536
 _MAX_MENDS = 8
 _RESTRICT = "__restrict__ "
+_SIMD = re.compile(r"\b(simd|simdgroup|quad)_")
 _LABEL = b"\1reflection\0"  # As in engine.h.
 
 
@@ -37,6 +38,7 @@ class Variant(NamedTuple):
     shape: str = "whole"
     threads: int = 0  # A threadgroup size that it must leave enough registers for.
     blocks: geometry.Blocks | None = None  # If its lanes may share memory.
+    block: tuple[int, ...] = ()  # The size of every threadgroup, if that helps its SIMD calls.
 
 
 class Binary(NamedTuple):
@@ -66,7 +68,9 @@ def variant(launch: Launch, passing: tuple[int, ...], architecture: str) -> Vari
     sizes = launch.grid, launch.threadgroup
     plain = Variant(architecture, passing, geometry.shape(*sizes))
     if lowered.threadgroups or "__WB_THREADGROUP" in lowered.text or "volatile" in lowered.text:
-        return plain._replace(blocks=geometry.blocks(*sizes))
+        plain = plain._replace(blocks=geometry.blocks(*sizes))
+    if plain.shape == "whole" and (plain.blocks or _SIMD.search(lowered.text)):
+        plain = plain._replace(block=geometry.pieces(*sizes)[0].block)
     return plain
 
 
@@ -75,7 +79,8 @@ def binary(lowered: Lowered, variant: Variant) -> Binary:
     # Two parameters come before the arguments.
     written = [f"{KERNEL}_param_{n}" for n, how in enumerate(variant.passing, 2) if how == POINTER]
     kept = steps(lowered, variant)
-    cubin, log = _compile(lowered, _kernel(variant), variant.architecture, kept, written)
+    ending = _kernel(variant)
+    cubin, log = _compile(lowered, ending, variant.architecture, kept, written, variant.block)
 
     def figure(pattern: str) -> int:
         return max((int(number, 0) for number in re.findall(pattern, log)), default=0)
@@ -117,7 +122,8 @@ def _kernel(variant: Variant, is_probe: bool = False) -> str:
             declared.append(f"void* {_RESTRICT * (passing == RESTRICTED)}a{index}")
         addresses.append(f"(void*){'&' * (passing > 0)}a{index}, ")
     bounds = f"__launch_bounds__({variant.threads})" if variant.threads else ""
-    facts = variant.blocks.facts() if is_probe and variant.blocks else ()
+    facts = [f"blockDim.{a} == {size}" for a, size in zip("xyz", variant.block, strict=False)]
+    facts += variant.blocks.facts() if is_probe and variant.blocks else ()
     assumed = "".join(f"  __builtin_assume({fact});\n" for fact in facts)
     arguments = f"__wb_entry, __wb::Shape::{variant.shape}, {int(is_probe)}"
     return (
@@ -133,11 +139,12 @@ def _compile(
     architecture: str,
     kept: frozenset[int] | None = frozenset(),
     written: Sequence[str] = (),
+    block: tuple[int, ...] = (),
 ) -> tuple[bytes, str]:
     """The code, and what the compiler said. See `adapt.with_steps` for ``kept``."""
 
     def build(path: Path) -> None:
-        code, log = _mending(lowered, ending, architecture, kept, written)
+        code, log = _mending(lowered, ending, architecture, kept, written, block)
         path.write_bytes(log.encode().replace(b"\0", b"") + b"\0" + code)
 
     parts = lowered.preamble, lowered.alone, ending, architecture, kept and sorted(kept)
@@ -153,10 +160,13 @@ def _mending(
     architecture: str,
     kept: frozenset[int] | None,
     written: Sequence[str],
+    block: tuple[int, ...],
 ) -> tuple[bytes, str]:
     marked = lowered.alone if kept == frozenset() else adapt.with_steps(lowered.alone, kept)
     preamble, text, places = lowered.preamble, marked, set[tuple[str | None, int | None]]()
-    ending = f"bool __wb::cuda::has_steps() {{ return {int(bool(kept))}; }}\n{ending}"
+    is_renumbered = bool(block) and adapt.has_matrices(lowered.text)
+    for name, answer in (("has_steps", bool(kept)), ("is_renumbered", is_renumbered)):
+        ending = f"bool __wb::cuda::{name}() {{ return {int(answer)}; }}\n{ending}"
     for _ in range(_MAX_MENDS):
         adapted = adapt.source(text, is_probe=kept is None)
         unit = f'namespace __msl {{\n{adapted}\n#line 1 "<generated>"\n{ending}\n}}\n'
@@ -164,6 +174,9 @@ def _mending(
         if _RESTRICT in ending and ptx.takes_as_constant(assembly, written):
             ending = ending.replace(_RESTRICT, "")
             continue
+        if code and KERNEL in ending and architecture.startswith("sm_"):
+            better = adapt.ptx(optimise.optimised(assembly, architecture, block, is_renumbered))
+            return (code, log) if better == assembly else _assembled(better, architecture, log)
         if code or "too much shared data" in log:
             return code, log
         found = {(d.file, d.line) for d in diagnostics.parse(log) if '"?" operation' in d.message}
@@ -174,6 +187,13 @@ def _mending(
     if "__wb_printf_needs_the_cpu" in log:
         raise _printing(lowered)
     raise diagnostics.compile_error(log, lowered.source)
+
+
+def _assembled(assembly: str, architecture: str, first_log: str) -> tuple[bytes, str]:
+    """Threadgroup memory is counted as it was before any padding for alignment."""
+    code, log = nvrtc.assemble(assembly, architecture)
+    shared = " ".join(re.findall(r"\d+ bytes smem", first_log))
+    return code, re.sub(r"\d+ bytes smem", "", log) + f"\n{shared}"
 
 
 def _printing(lowered: Lowered) -> CompileError:

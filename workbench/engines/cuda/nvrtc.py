@@ -11,8 +11,6 @@ import psutil
 
 from workbench.core import cache as store
 from workbench.core import deadline
-from workbench.core.launch import round_up
-from workbench.engines.cuda import adapt
 from workbench.engines.worker.process import Job, Worker
 from workbench.errors import CompileError
 from workbench.msl import toolchain
@@ -64,13 +62,14 @@ def translate(preamble: str, unit: str, architecture: str) -> tuple[bytes, str, 
                 worker.call(("translate", f"{include};", *settings), _Compile())
             worker.state[key] = True
         cubin, ptx, log = worker.call(("translate", include + unit, *settings), _Compile())
-        if architecture.startswith("compute_"):
-            return ptx.encode(), ptx, log
-        if (mended := adapt.ptx(ptx)) != ptx:
-            registers = max(map(int, re.findall(r"Used (\d+) registers", log)), default=255)
-            request = "assemble", mended, architecture, min(255, round_up(registers, 8))
-            cubin = worker.call(request, _Compile())
-    return cubin, ptx, log
+    return ptx.encode() if architecture.startswith("compute_") else cubin, ptx, log
+
+
+def assemble(ptx: str, architecture: str) -> tuple[bytes, str]:
+    """The cubin and the log."""
+    with _worker() as worker:
+        cubin, log = worker.call(("assemble", ptx, architecture), _Compile())
+    return cubin, log
 
 
 @contextmanager

@@ -37,9 +37,10 @@ def translate(
     return cubin, ptx.decode(), log.decode(errors="replace")
 
 
-def assemble(ptx: str, architecture: str, registers: int) -> bytes:
-    from cuda.core import Program, ProgramOptions  # Slow to import, and seldom needed.
+def assemble(ptx: str, architecture: str) -> tuple[bytes, str]:
+    """The cubin and the log."""
+    from cuda.core import Linker, LinkerOptions, ObjectCode  # Slow to import.
 
-    options = ProgramOptions(arch=architecture, max_register_count=registers)
-    with closing(Program(ptx, "ptx", options)) as program:
-        return bytes(program.compile("cubin").code)
+    options = LinkerOptions(arch=architecture, verbose=True, ptxas_options=["-v"], no_cache=True)
+    with closing(Linker(ObjectCode.from_ptx(ptx.encode()), options=options)) as linker:
+        return bytes(linker.link("cubin").code), linker.get_info_log()

@@ -18,10 +18,8 @@ from workbench.engines.cuda.ptx import Block, Instruction, Kernel
 from workbench.errors import WorkbenchWarning
 
 _Stack = tuple[int, ...]  # The latest step of each function that has been called.
-_SPACES = {"shared", "global", "local", "const", "param"}
 _TALLIES = {"add", "min", "max", "and", "or", "xor"}
 _MAX_TOUCHES = 1 << 22  # With more, every access is taken to be shared.
-_VECTORS = {"v2": 2, "v4": 4, "v8": 8}
 
 
 class _Access(NamedTuple):
@@ -48,7 +46,7 @@ def steps(text: str, sizes: Sequence[Sequence[int]], volatile: bool) -> frozense
             WorkbenchWarning,
             stacklevel=1,
         )
-    wanted = [_address(each)[0] for each in kernel.instructions if _space(each) in ("shared", "")]
+    wanted = [each.address[0] for each in kernel.instructions if _space(each) in ("shared", "")]
     wanted += [each.guard.lstrip("!") for each in kernel.instructions]
     registers = Registers(kernel, sizes, wanted)
     threads, stacks = _threads(kernel, registers), _stacks(kernel)
@@ -69,13 +67,7 @@ def steps(text: str, sizes: Sequence[Sequence[int]], volatile: bool) -> frozense
 def _space(each: Instruction) -> str | None:
     if each.name not in ("ld", "st", "atom", "red") or "nc" in each.suffixes:
         return None
-    return next((space for s in each.suffixes if (space := s.partition(":")[0]) in _SPACES), "")
-
-
-def _address(each: Instruction) -> tuple[str, int]:
-    operand = next(operand for operand in each.operands if operand[0] == "[")
-    register, _, offset = operand[1:-1].partition("+")
-    return register, int(offset or 0)
+    return each.space
 
 
 def _threads(kernel: Kernel, registers: Registers) -> dict[Block, Any]:
@@ -129,11 +121,10 @@ def _accesses(
         elif each.suffixes == ("volatile",):  # The note of `mark_volatile` in engine.h.
             space, value, offset, size = "global", UNKNOWN, 0, 1
         elif space in ("shared", "global", ""):
-            register, offset = _address(each)
+            register, offset = each.address
             value = registers[register]
             space = space or kernel.spaces.get(value.base, "")
-            size = int(each.suffixes[-1].lstrip("bfsu")) // 8
-            size *= math.prod(_VECTORS.get(suffix, 1) for suffix in each.suffixes)
+            size = each.size
         else:
             continue
         if space in ("shared", "global", ""):

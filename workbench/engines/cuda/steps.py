@@ -22,7 +22,7 @@ _SCALING = {"*=", "/=", "<<=", ">>="}
 def insertions(syntax: Syntax, kept: Collection[int] | None) -> list[Insertion]:
     """Those of a probe, or else the steps with these numbers."""
     marker, words = _Marker(syntax, kept), syntax.words
-    for function in _reached(syntax):
+    for function in reached(syntax):
         head = words[function.head : function.name]
         if "constexpr" in head and "void" not in head:
             continue  # It may be needed as a constant. What it reads counts as its caller's.
@@ -34,17 +34,17 @@ def insertions(syntax: Syntax, kept: Collection[int] | None) -> list[Insertion]:
     return marker.found
 
 
-def _reached(syntax: Syntax) -> list[Declaration]:
+def reached(syntax: Syntax) -> list[Declaration]:
     """The functions that the kernel may call, going by names. A file may hold hundreds more."""
-    words, uses, reached = syntax.words, dict[str, set[str]](), set[Declaration]()
+    words, uses, live = syntax.words, dict[str, set[str]](), set[Declaration]()
     for found in syntax.declarations:
         if not found.owner:
             uses.setdefault(words[found.name], set()).update(words[found.start : found.end])
     names = spread(["__wb_entry", "operator"], uses, set())
     for found in syntax.declarations:
-        if found.owner in reached if found.owner else words[found.name] in names:
-            reached.add(found)
-    return [f for f in syntax.declarations if f in reached and f.body >= 0 and not f.is_class]
+        if found.owner in live if found.owner else words[found.name] in names:
+            live.add(found)
+    return [f for f in syntax.declarations if f in live and f.body >= 0 and not f.is_class]
 
 
 class _Marker:

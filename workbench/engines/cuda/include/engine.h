@@ -116,14 +116,15 @@ __WB_INLINE void run(const Piece& piece, const Offsets& offsets, void* const* bu
              {blockDim.x, blockDim.y, blockDim.z}};
   p.index = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
   cuda::start(shape == Shape::whole ? 32 : blockDim.x * blockDim.y * blockDim.z - (p.index & ~31));
+  if (cuda::is_renumbered()) p.index = (p.index & ~31) | cuda::in_metal(p.index % 32);
 #pragma unroll
-  for (unsigned d = 0, rest = threadIdx.x; d < 3; ++d) {
+  for (unsigned d = 0, rest = p.index; d < 3; ++d) {
     p.group[d] += shape == Shape::whole ? 0 : piece.first_group[d];
     p.threadgroup[d] = shape == Shape::whole ? p.group_size[d] : piece.threadgroup[d];
     p.groups[d] = piece.groups[d];
     p.grid[d] = piece.grid[d];
-    if constexpr (shape == Shape::flat) {
-      p.group_size[d] = piece.group_size[d];
+    if constexpr (shape == Shape::flat) p.group_size[d] = piece.group_size[d];
+    if (shape == Shape::flat || cuda::is_renumbered()) {
       p.thread[d] = rest % p.group_size[d];
       rest /= p.group_size[d];
     }
@@ -134,7 +135,9 @@ __WB_INLINE void run(const Piece& piece, const Offsets& offsets, void* const* bu
   } else if constexpr (Entry::threadgroup_count > 0) {
     extern __shared__ __align__(32) char dynamic[];
 #pragma unroll
-    for (int i = 0; i < Entry::threadgroup_count; ++i) threadgroups[i] = dynamic + offsets.of[i];
+    for (int i = 0; i < Entry::threadgroup_count; ++i) {
+      threadgroups[i] = dynamic + (offsets.of[i] & ~31);  // So that it is seen to be aligned.
+    }
   }
   Entry::run(p, buffers, threadgroups);
 }

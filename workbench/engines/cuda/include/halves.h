@@ -46,6 +46,13 @@ __WB_CUDA_INLINE float from_half(unsigned short bits) {
   return x;
 }
 
+// In the form that matrices.py knows.
+__WB_CUDA_INLINE float from_bfloat(unsigned short bits) {
+  float x;
+  asm("mov.b32 %0, {0, %1};" : "=f"(x) : "h"(bits));
+  return x;
+}
+
 __WB_CUDA_INLINE unsigned short to_bfloat(float x) {
 #if __CUDA_ARCH__ >= 800
   unsigned short bits;
@@ -87,8 +94,10 @@ struct Float {
   __WB_CUDA_INLINE Float(T& x) : __bits(x.__bits) {}
 
   __WB_CUDA_INLINE constexpr operator float() const {
-    if (fraction == 7) return __builtin_bit_cast(float, unsigned(__bits) << 16);
-    return __builtin_is_constant_evaluated() ? decode_half(__bits) : from_half(__bits);
+    if (!__builtin_is_constant_evaluated()) {
+      return fraction == 7 ? from_bfloat(__bits) : from_half(__bits);
+    }
+    return fraction == 7 ? __builtin_bit_cast(float, unsigned(__bits) << 16) : decode_half(__bits);
   }
   __WB_CUDA_INLINE operator float() const volatile { return float(Float(*this)); }
   template <class = void>

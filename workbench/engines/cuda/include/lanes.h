@@ -27,6 +27,22 @@ __WB_INLINE unsigned vote(unsigned lanes, bool yes) {
   return lanes == everyone ? ::__ballot_sync(everyone, yes) : ::__ballot_sync(lanes, yes);
 }
 
+// Keeps the lanes that give the same answer. uniform.py drops the line where they all must.
+__WB_INLINE void part(bool answer) {
+  asm volatile(
+      "/* part %0 */ { .reg .pred yes, all; .reg .b32 taken;"
+      " setp.ne.b32 yes, %0, 0; setp.eq.b32 all, __wb_lanes, -1; @all bra whole;"
+      " vote.sync.ballot.b32 taken, yes, __wb_lanes; bra voted;"
+      " whole: vote.sync.ballot.b32 taken, yes, -1;"
+      " voted: @!yes not.b32 taken, taken; and.b32 __wb_lanes, __wb_lanes, taken; }" ::"r"(
+          unsigned(answer)));
+}
+
+// The same, for those among `lanes` that have come to one label.
+__WB_INLINE void part(unsigned label, unsigned lanes) {
+  asm volatile("/* part %0 */ match.any.sync.b32 __wb_lanes, %0, %1;" ::"r"(label), "r"(lanes));
+}
+
 // Waiting for a mask that is not a constant is slow, and the lanes are nearly always together.
 __WB_INLINE void join(unsigned lanes) {
   if (lanes & ~::__activemask()) ::__syncwarp(lanes);
@@ -70,8 +86,7 @@ template <class T>
 __WB_INLINE T branch(T condition) {
   if constexpr (!__is_class(T) || narrow::is_narrow<T>) {
     cuda::before_parting();
-    const unsigned lanes = cuda::active(), taken = cuda::vote(lanes, bool(condition));
-    cuda::activate(condition ? taken : lanes & ~taken);
+    cuda::part(bool(condition));
   }
   return condition;
 }
@@ -86,7 +101,7 @@ struct Scope {
 
   __WB_INLINE Scope* open() { return cuda::before_parting(), choosing = true, this; }
   __WB_INLINE void arrive(unsigned label) {
-    if (choosing) cuda::activate(::__match_any_sync(lanes, label));
+    if (choosing) cuda::part(label, lanes);
     choosing = false;
   }
 

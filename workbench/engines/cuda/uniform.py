@@ -1,0 +1,99 @@
+"""Finds the branches at which the lanes of a warp cannot part, so that they need no vote."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.core.flow import spread
+from workbench.core.launch import SIMD_WIDTH
+from workbench.engines.cuda.addresses import Registers
+from workbench.engines.cuda.ptx import PURE, Block, Instruction, Kernel
+
+_LANES = "__wb_lanes"  # As in lanes.h.
+_SHARED_BY_A_GROUP = {"%ctaid", "%ntid", "%nctaid"}
+_NAME = re.compile(r"(?<![%\w.$])[A-Za-z_$][\w$]*")
+
+
+class Lanes(NamedTuple):
+    needless: list[Instruction]  # Each is a `part` of lanes.h.
+    together: set[Block]  # Those in which every lane that started is active.
+
+
+def analyse(kernel: Kernel, block: Sequence[int]) -> Lanes:
+    """Everything is taken to be uniform until it is seen to depend on something that is not."""
+    onward = {each: [to for to, _ in each.successors] for each in kernel.blocks}
+    joins, steady = _post_dominators(kernel), _steady(kernel, block)
+    written = {register for each in kernel.instructions for register in each.results}
+    varying = kernel.read - written - _SHARED_BY_A_GROUP
+    flows = {
+        at: [(each, each.sources, set(each.results) - steady) for each in at.instructions]
+        for at in kernel.blocks
+    }
+    forks, divergent, apart = set[Block](), set[Block](), set[Block]()
+    votes, size = set[Instruction](), -1
+    while size < (size := len(varying) + len(forks) + len(votes)):
+        for at in kernel.blocks:
+            for each, sources, results in flows[at]:
+                differs = at in divergent or not varying.isdisjoint(sources)
+                if results - varying and (differs or not _is_uniform(kernel, each, at in apart)):
+                    varying |= results
+                elif each.name == "part" and differs and each not in votes:
+                    votes.add(each)
+                    apart |= spread([at], onward, set())
+                elif differs and each.name in ("bra", "brx", "ret", "exit") and at not in forks:
+                    forks.add(at)
+                    if each.guard or each.name == "brx":
+                        after = joins[at] - {at}
+                        divergent |= spread(onward[at], onward, set(after)) - after
+    needless = [each for each in kernel.instructions if each.name == "part" and each not in votes]
+    return Lanes(needless, set(kernel.blocks) - apart)
+
+
+def _is_uniform(kernel: Kernel, each: Instruction, is_apart: bool) -> bool:
+    """Whether lanes that give it the same operands get the same result."""
+    names = set(_NAME.findall(" ".join(each.operands))) - kernel.spaces.keys()
+    names = {name for name in names if not name.startswith("__wb_kernel_param_")}
+    if each.name in ("vote", "match") or names == {_LANES}:
+        return not is_apart
+    # Other memory may change between one lane's read and another's.
+    is_fixed = each.name == "ld" and (each.space in ("param", "const") or "nc" in each.suffixes)
+    return not names and (each.name in PURE or is_fixed)
+
+
+def _steady(kernel: Kernel, block: Sequence[int]) -> set[str]:
+    """Registers that come from a thread's position and are alike in a warp, as its index is."""
+    if not block:
+        return set()
+    wanted = {r for each in kernel.instructions if each.name in PURE for r in each.results}
+    registers, found = Registers(kernel, [block], wanted), set()
+    for register in wanted:
+        if not (value := registers[register]).modulus:
+            warps = np.broadcast_to(value.residues, registers.threads.shape).reshape(-1, SIMD_WIDTH)
+            if (warps == warps[:, :1]).all():
+                found.add(register)
+    return found
+
+
+def _post_dominators(kernel: Kernel) -> dict[Block, set[Block]]:
+    """The blocks on every way from each block to the end. An endless loop has only itself."""
+    before: dict[Block, list[Block]] = {}
+    for block in kernel.blocks:
+        for successor, _ in block.successors:
+            before.setdefault(successor, []).append(block)
+    ends = [b for b in kernel.blocks if not b.successors or _may_return(b)]
+    ending = spread(ends, before, set())
+    found = {b: {b} if b in ends or b not in ending else ending for b in kernel.blocks}
+    inner, changed = [b for b in reversed(kernel.blocks) if found[b] is ending], True
+    while changed:
+        changed = False
+        for block in inner:
+            new = set.intersection(*(found[to] for to, _ in block.successors)) | {block}
+            changed |= len(new) != len(found[block])
+            found[block] = new
+    return found
+
+
+def _may_return(block: Block) -> bool:
+    return any(each.name in ("ret", "exit") for each in block.instructions[-1:])
