@@ -31,9 +31,9 @@ export function rangeOf(values) {
 
 export function scale([low, high]) {
   if (low > high) return "";
+  if (low === high) return key("even", brief(low));
   const bar = element("i", { class: "wb-ramp" });
-  const parts = low < high ? [brief(low), bar, brief(high)] : [`only ${brief(low)}`];
-  return element("span", { class: "wb-scale" }, ...parts);
+  return element("span", { class: "wb-scale" }, brief(low), bar, brief(high));
 }
 
 export function key(state, text) {
