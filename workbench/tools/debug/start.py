@@ -125,8 +125,8 @@ def _warnings(replay: Replay, grid: Size) -> Iterator[str]:
     for event in np.flatnonzero(kinds == Kind.STRAY)[:1]:
         first = _thread_at(recording, int(np.searchsorted(recording.starts, event, "right")) - 1)
         yield (
-            f"In its group, thread {thread_name(first, grid)} makes a bad access, which --check"
-            " (k.check) explains. Here such a read gives zero, and such a write is dropped."
+            f"In its group, thread {thread_name(first, grid)} makes a bad access. Here such a read"
+            " gives zero, and such a write is dropped. --check (k.check) tells whether it matters."
         )
     for name, line in islice(replay.unset_reads(), 1):
         yield (
