@@ -1,5 +1,6 @@
 import re
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -55,3 +56,12 @@ def test_a_warm_cache_does_not_hide_a_broken_compiler(examine, monkeypatch):
     monkeypatch.setattr("workbench.engines.cpu.llvm.build.assemble", broken)
     status, said = examine()
     assert status == 1 and re.search(r"FAIL +cpu .*the compiler is broken", said)
+
+
+def test_it_notes_widgets_that_are_too_old_for_jupyterlab(examine, monkeypatch):
+    version = metadata.version
+    monkeypatch.setattr(
+        metadata, "version", lambda name: "7.7.1" if name == "ipywidgets" else version(name)
+    )
+    status, said = examine()
+    assert status == 0 and "note  ipywidgets" in said

@@ -17,7 +17,7 @@ from workbench.errors import LaunchError, WorkbenchError
 
 _REINSTALL = "Reinstall the package in the environment that runs Jupyter."
 _EXTENSIONS = {
-    "metal-workbench": ("Metal highlighting", _REINSTALL),
+    "metal-workbench": ("the side panel and highlighting", _REINSTALL),
     "@jupyter-widgets/jupyterlab-manager": ("widgets", "pip install ipywidgets"),
     "anywidget": ("the dashboard", "pip install anywidget"),
     "jupyterlab-plotly": ("plots", "pip install 'plotly>=6.1'"),
@@ -157,6 +157,9 @@ def _jupyter() -> Iterator[Finding]:
     if metadata.version("ipykernel") == "7.0.0":
         detail = "7.0.0 drops the dashboard's updates"
         yield Finding("FAIL", "ipykernel", detail, "pip install --upgrade ipykernel")
+    if metadata.version("ipywidgets").startswith("7."):
+        detail = "7 suits Colab, but JupyterLab cannot show its widgets"
+        yield Finding("note", "ipywidgets", detail, "For JupyterLab: pip install -U ipywidgets")
     for name, (purpose, fix) in _EXTENSIONS.items():
         if not any(
             Path(at, name, "package.json").is_file() for at in jupyter_path("labextensions")
