@@ -149,6 +149,15 @@ def test_after_a_restart_it_shows_no_figure_and_takes_no_click(notebook, board):
     expect(board.locator("[data-slot=captures] tr").nth(1)).to_contain_text("unfinished")
 
 
+def test_it_does_not_pass_for_that_of_another_kernel(notebook, board):
+    notebook.js("await panel.sessionContext.changeKernel({name: 'python3'})")
+    notebook.connected()
+    expect(notebook.run("6 * 7")).to_contain_text("42")
+    expect(board.get_by_role("alert")).to_contain_text("stopped or restarted")
+    notebook.run(0)
+    expect(board.get_by_role("button", name="Start capture")).to_be_enabled()
+
+
 def test_a_snapshot_takes_its_place_when_the_kernel_is_gone(notebook):
     snapshot = notebook.output(0).locator(".wb-snapshot")
     expect(snapshot).to_be_hidden()

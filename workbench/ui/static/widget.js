@@ -6,16 +6,19 @@ const GONE = "The kernel of this dashboard has stopped or restarted. Run the cel
 const CUT_OFF = "The connection to the kernel is lost.";
 
 // Only JupyterLab's manager is known to have a `kernel`, so no other sign counts against it.
-function whyOffline(widget, { kernel }) {
+function whyOffline(widget, { kernel }, kernelId) {
   if (widget?.comm_live === false || kernel === null || kernel?.isDisposed) return GONE;
+  if (kernel?.id !== kernelId) return GONE; // The notebook has changed to another.
   if (["dead", "restarting", "autorestarting"].includes(kernel?.status)) return GONE;
   return ["connecting", "disconnected"].includes(kernel?.connectionStatus) ? CUT_OFF : "";
 }
 
 export default () => {
   const history = new History();
+  let kernelId;
 
   function initialize({ model }) {
+    kernelId = model.widget_manager?.kernel?.id;
     model.on("change:_recent", () => history.add(model.get("_recent"))); // Also with no view.
   }
 
@@ -30,10 +33,11 @@ export default () => {
     }
     model.on("msg:custom", (message, buffers) => view.receive(message, buffers));
 
-    const check = () => view.setOffline(whyOffline(widget, manager));
+    const reason = () => whyOffline(widget, manager, kernelId);
+    const check = () => view.setOffline(reason());
     const timer = setInterval(check, 500);
     check();
-    if (!whyOffline(widget, manager)) model.send({ action: "history" });
+    if (!reason()) model.send({ action: "history" });
     return () => {
       clearInterval(timer);
       view.close();
