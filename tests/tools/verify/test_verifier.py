@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import mlx.core as mx
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import workbench as wb
 from workbench.engines import engine_for
 from workbench.tools import progress
+from workbench.tools.verify import search
 
 INDEX = "uint i = thread_position_in_grid.x;\n"
 X = mx.array(np.random.default_rng(0).uniform(1, 2, 100))
@@ -228,6 +230,15 @@ def test_it_shows_progress_and_keeps_its_results_on_an_interrupt(shown):
 def test_a_budget_stops_it():
     result = double.verify(X, reference=twice, budget=1e-9)
     assert (result.stopped, result.trials, result.ok) == ("budget", 1, False)
+
+
+def test_slow_sizes_leave_time_for_values(shown, monkeypatch):
+    seconds = []
+    shown.append(lambda *_: seconds.append(1))
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: len(seconds)))
+    result = body("out[i] = abs(x[i]);").verify(X, reference=lambda x: x, budget=20)
+    assert result.notes[0] == "Some lengths were left out, to leave time for the rest."
+    assert "negative values" in result.failures[0].inputs
 
 
 def test_a_whole_file_whose_count_follows_and_whose_example_is_unchanged():

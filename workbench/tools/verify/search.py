@@ -35,6 +35,7 @@ class Search:
         self.trials, self.example, self._report = trials, trials.example, report
         self._follows = survey(trials)
         self._deadline = time.monotonic() + (budget or SECONDS)
+        self._halfway = self._deadline - (budget or SECONDS) / 2
         self._kernels = max(len(trials.built), 1)
         self._builds = math.inf if budget else self._kernels * (1 + _BUILDS)
         self._random, self._share = np.random.default_rng(seed), 0.0
@@ -137,6 +138,9 @@ class Search:
                     statuses = [outcome.status for outcome in seen[axis].values()]
                     if next_trial and ("passed" in statuses or statuses.count("error") < _HOPELESS):
                         seen[axis][next_trial] = self._try(next_trial)
+                if time.monotonic() > self._halfway:
+                    self.notes.append("Some lengths were left out, to leave time for the rest.")
+                    break
             blamed = [t for axis in axes for t in self._judge_axis(base, axis, seen[axis])]
         except (Stop, KeyboardInterrupt):
             for axis in (axis for axis in axes if not (self._bound() or self._tied(axis))):
