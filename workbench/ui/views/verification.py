@@ -24,7 +24,7 @@ def verification_card(result: "Verification") -> Html:
     return html.card(
         result.name,
         *body,
-        subtitle=f"verified under the checker, and on {result._device}" * bool(result._device),
+        subtitle=f"run under the checker, and on {result._device}" * bool(result._device),
         status=result._summary(),
         tone="error" if result._has_errors else "ok" if is_clean else "warning",
         styles=("findings.css",) if shown and shown[0].findings else (),
