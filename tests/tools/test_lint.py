@@ -1,4 +1,5 @@
 import asyncio
+import io
 import warnings
 
 import mlx.core as mx
@@ -191,3 +192,43 @@ def test_messages_have_none_of_our_names(statement, message, cure):
     (found,) = wb.lint(text).findings
     assert found.message == message
     assert cure in (found.cure or "")
+
+
+@pytest.mark.parametrize(
+    ("header", "text"),
+    [
+        ("SwiftUI/SwiftUI_Metal.h", "[[stitchable]] half4 f(SwiftUI::Layer l) { return l.at; }"),
+        ("RealityKit/RealityKit.h", "[[visible]] void f(realitykit::surface_parameters p) {}"),
+        ("CoreImage/CoreImage.h", "namespace coreimage { float4 f(sample_t s) { return s; } }"),
+    ],
+)
+def test_a_frameworks_functions_are_passed_over(header, text):
+    result = wb.lint(f"#include <{header}>\n{FILE % ''}{text}")
+    assert (result.ok, result.kernels, result.passed_over) == (True, 1, ("f (frameworks)",))
+
+
+def test_a_sequence_of_integers_runs():
+    header = """template <int... I> void fill(device int* out, integer_sequence<int, I...> all) {
+        int n = 0;
+        ((out[n++] = I * all.size()), ...);
+    }"""
+    kernel = wb.kernel("fill(out, make_integer_sequence<int, 13>());", [], ["out"], header=header)
+    with warnings.catch_warnings(action="error"):
+        out = kernel(shape=13, dtype=mx.int32, grid=1)
+    np.testing.assert_array_equal(out, np.arange(13) * 13)
+
+
+def test_the_command_prints_in_an_ascii_locale(tmp_path, monkeypatch):
+    (tmp_path / "a.metal").write_text(FILE % f"{MIXED} // café", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    assert main(["lint", str(tmp_path)]) == 1
+    assert rb"// caf\xe9" in out.buffer.getvalue()
+
+
+def test_what_needs_a_specialisation_that_is_passed_over_is_too():
+    formats = (
+        "template <int Bits> struct Format;\n"
+        "template <> struct Format<4> { using type = int4b_format; };\n"
+    )
+    result = wb.lint(FILE.replace("kernel", formats + "kernel") % "*out = sizeof(Format<4>);")
+    assert (result.ok, result.passed_over) == (True, ("k (packed numbers)",))

@@ -1,6 +1,7 @@
 """The ``workbench`` command. Each subcommand imports only what it needs."""
 
 import argparse
+import io
 import json
 import pkgutil
 import sys
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.parse_args(argv[:1])
         parser.print_help()
         return 0
+    if argv[0] != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A CI's locale may be ASCII.
     try:
         return pkgutil.resolve_name(COMMANDS[argv[0]][0])(argv[1:]) or 0
     except WorkbenchError as error:

@@ -194,6 +194,21 @@ template <class T, class U, class... Rest> struct common_type<T, U, Rest...>
     : common_type<conditional_t<is_same_v<decay_t<T>, decay_t<U>>, T,
                                 decltype(declval<T>() + declval<U>())>, Rest...> {};
 
+template <class T, T... Values> struct integer_sequence {
+  using value_type = T;
+  __WB_INLINE static constexpr size_t size() { return sizeof...(Values); }
+};
+namespace __impl {
+// Doubling keeps a long sequence within the limit on nested templates.
+template <class S, bool OneMore> struct doubled;
+template <class T, T... I, bool OneMore> struct doubled<integer_sequence<T, I...>, OneMore>
+    : conditional<OneMore, integer_sequence<T, I..., T(sizeof...(I) + I)..., T(2 * sizeof...(I))>,
+                  integer_sequence<T, I..., T(sizeof...(I) + I)...>> {};
+template <class T, size_t N> struct counted : doubled<typename counted<T, N / 2>::type, N % 2 == 1> {};
+template <class T> struct counted<T, 0> : is<integer_sequence<T>> {};
+}  // namespace __impl
+template <class T, T N> using make_integer_sequence = typename __impl::counted<T, size_t(N)>::type;
+
 // It only promises that all threads hold one value.
 template <class T> using uniform = T;
 template <class T> __WB_INLINE constexpr T make_uniform(T value) { return value; }

@@ -279,6 +279,7 @@ struct alignas(alignment<T, N, Packed>) vec<T[N], Packed> : storage<T, N>, opera
 #define __WB_VECTOR(T, N)                                    \
   typedef metal::vec<T, N> T##N, vector_##T##N, simd_##T##N; \
   typedef metal::packed_vec<T, N> packed_##T##N;             \
+  typedef packed_##T##N simd_packed_##T##N;                  \
   namespace metal {                                          \
   typedef vec<T, N> T##N;                                    \
   typedef packed_vec<T, N> packed_##T##N;                    \

@@ -101,7 +101,7 @@ class Dialect:
         syntax, words, out = self.syntax, self.syntax.words, self.out
         methods, constructors = dict(_methods(syntax)), set[object]()
         elsewhere = {words[f.name] for f, at in methods.items() if words[at] in _ELSEWHERE}
-        spaced = {found.owner for found, at in methods.items() if words[at] in _ELSEWHERE}
+        generic = {_key(syntax, f) for f, at in methods.items() if words[at] == "threadgroup"}
         for found, at in methods.items():
             name, is_default = words[found.name], words[found.end - 2] == "default"
             if name == _class_name(syntax, found):
@@ -111,7 +111,8 @@ class Dialect:
                     self._twins.append(found)
                 constructors.add(head)
                 continue
-            if name == "operator" and syntax.is_name(found.name + 1) and found.owner not in spaced:
+            converts = name == "operator" and syntax.is_name(found.name + 1)
+            if converts and words[at] not in _ELSEWHERE and _key(syntax, found) not in generic:
                 # clang converts a temporary only with an operator that is for every space.
                 out[at] = "" if words[at] in SPACES else out[at]
                 continue
@@ -269,6 +270,10 @@ def _is_idle(syntax: Syntax, index: int) -> bool:
     while syntax.is_name(last + 1):
         last += 1
     return words[last + 1] == "&&" or not _ELSEWHERE.isdisjoint(words[first : last + 1])
+
+
+def _key(syntax: Syntax, method: Declaration) -> tuple[str, ...]:
+    return _class_name(syntax, method), *syntax.words[method.name : method.parameters]
 
 
 def _class_name(syntax: Syntax, method: Declaration) -> str:

@@ -96,10 +96,12 @@ _WORDINGS = [
 # In OpenCL, `n += object` does not look for the object's conversions.
 _NUMBER_AND_CLASS = re.compile(r"invalid operands .*' and '(?![^']*\b[a-z_]+[234]')")
 _VECTOR = re.compile(r"\b(packed_)?(float|half|int)[234]\b")
-_TEMPORARY = re.compile(
-    r"(would make|could not match) '(const )?__private [^'*]*'.* (equal|against) "
-    r"(?!.*(__private|__local|__global|address_space))"
+_NO_SPACE = r"(?!(?:const |volatile )*__)"
+_DEDUCED = re.compile(
+    rf"(would make|could not match) '(const )?__private [^'*]*'.* (equal|against) '{_NO_SPACE}"
 )
+_OBJECT = re.compile(rf"cannot initialize object parameter .* expression of type '{_NO_SPACE}")
+_OPERAND = re.compile(rf"invalid argument type '{_NO_SPACE}")
 _OBJECT_SPACE = re.compile(r"'this' object is in address space '(device|constant|threadgroup)'")
 _NO_CONVERSION = re.compile(
     r"no known conversion from ('[^']*').*? to '(?:const |volatile |generic )*([^'&]*[\w>])"
@@ -118,8 +120,8 @@ def problems(log: str, syntax: Syntax) -> Iterator[tuple[int, str, list[str]]]:
             continue  # A vector's lanes need no braces of their own, but a class's would.
         if message.startswith("no matching") and _passes_braces(found, syntax, index):
             continue
-        if any(_TEMPORARY.search(note.message) for note in found.notes):
-            continue  # Having no space, it deduces nothing for a `const thread T&`.
+        if _is_of_temporary(found, syntax, index):
+            continue
         if "ambiguous" in message and _is_false_tie(found, syntax):
             continue
         if found.level == "error":
@@ -142,6 +144,17 @@ def _is_artefact(message: str, notes: list[str]) -> bool:
         re.search(pattern, message) and (not noted or any(re.search(noted, n) for n in notes))
         for pattern, noted in _ARTEFACTS
     )
+
+
+def _is_of_temporary(found: Diagnostic, syntax: Syntax, index: int) -> bool:
+    """Having no space, it fits no `const thread T&` of a template, and no const method."""
+    if _OBJECT.match(found.message) or any(_DEDUCED.search(n.message) for n in found.notes):
+        return True
+    if not _OPERAND.match(found.message):
+        return False
+    words = syntax.words
+    operators = {words[f.name + 1] for f in syntax.declarations if words[f.name] == "operator"}
+    return words[index] in operators
 
 
 def _passes_braces(found: Diagnostic, syntax: Syntax, index: int) -> bool:

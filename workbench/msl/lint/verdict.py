@@ -107,7 +107,7 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
     others = (
         (syntax.words[each.name], feature)
         for each, feature in passed.items()
-        if each.body >= 0 and (entries.is_kernel(syntax, each) or unjudged.is_stage(syntax, each))
+        if unjudged.is_entry(syntax, each)
     )
     return Verdict(errors, len(judged), tuple(others))
 

@@ -28,6 +28,8 @@ _FRAMEWORK_HEADERS = (
     *(f"simd/{name}.h" for name in ("simd", "vector_types", "matrix_types", "packed")),
     "MetalPerformancePrimitives/MetalPerformancePrimitives.h",
     *(f"MetalPerformancePrimitives/MPPTensorOps{name}.h" for name in ("MatMul2d", "Convolution2d")),
+    *("SwiftUI/SwiftUI.h", "SwiftUI/SwiftUI_Metal.h", "CoreImage/CoreImage.h"),
+    *("RealityKit/RealityKit.h", "SceneKit/scn_metal"),
 )
 
 
@@ -81,8 +83,8 @@ def _preprocessor() -> list[str | Path]:
 
 def _empty_headers() -> Path:
     folder = cache.folder() / f"headers-{cache.digest(_HEADERS, _FRAMEWORK_HEADERS)}"
-    for name in ("simd", "MetalPerformancePrimitives"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
     for name in (*_FRAMEWORK_HEADERS, *(f"metal_{name}" for name in _HEADERS)):
-        (folder / name).write_bytes(b"")
+        if not (path := folder / name).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
     return folder

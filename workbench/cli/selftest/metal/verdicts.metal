@@ -20,6 +20,10 @@ KERNEL {
   out[i] = total(global, local, generic, pipe, read_only) + factorial(i);
 }
 
+// valid: a sequence of integers
+template <int... I> int total(integer_sequence<int, I...>) { return (I + ...); }
+KERNEL { out[i] = total(make_integer_sequence<int, 5>()); }
+
 // refused: new
 KERNEL { out[i] = *new float(1); }
 
@@ -119,6 +123,16 @@ template <class F> float call(thread F&& f) { return f(); }
 template <class T> struct Row { T cells[2]; thread T* at; Row(); T operator()() { return *at; } };
 template <class T> Row<T>::Row() { at = &cells[1]; }
 KERNEL { out[i] = larger(first(float2(i) * 2), 1.0f) + call(Row<float>()); }
+
+// valid: const methods and operators of a temporary
+struct Field {
+  uint v;
+  Field squared() const { return {v * v}; }
+  Field operator-() const { return {-v}; }
+  Field operator-() const device { return -Field{v}; }
+  explicit operator bool() const { return v; }
+};
+KERNEL { Field f = {i}; if (f.squared()) out[i] = (-f.squared()).squared().squared().v; }
 
 // valid: thread beside another space
 KERNEL { thread const device float* rows[2] = {out, out + 8}; out[i] = rows[1][i]; }
@@ -359,7 +373,7 @@ KERNEL { out[i] = float4(1, 2, 3).w; }
 KERNEL { float2 v = {1, 2, 3}; }
 
 // valid: a scalar and a pair as four
-KERNEL { out[i] = uint4(i, uint2(0)).x; }
+KERNEL { out[i] = uint4(i, uint2(0)).x + float4(float2(i), 0.0f).x; }
 
 // refused: a part of another type
 KERNEL { out[i] = half4(float3(1), 1).w; }

@@ -147,7 +147,8 @@ template <class T, int N, class, class... U> struct parts_of {};
 template <class T, int N, class... U> struct parts_of<T, N, enable_if_t<(count<operand<U>> + ...) == N>, U...>
     : enable_if<((!lanes<U> || is_same_v<element<U>, T>) && ...), int> {};
 // A scalar and a pair are one lane short, but Apple's compiler is known to take them.
-template <class T> struct parts_of<T, 4, void, T, vec<T[2]>> : is<int> {};
+template <class T, class U> struct parts_of<T, 4, enable_if_t<kind<U> != 0>, U, vec<T[2]>> : is<int> {};
+template <class T, class U> struct parts_of<T, 4, enable_if_t<kind<U> != 0>, vec<T[2]>, U> : is<int> {};
 template <class T, int N, class... U> using parts = parts_of<T, N, void, U...>;
 
 template <class T, int N, bool Packed>
