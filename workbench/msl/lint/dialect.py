@@ -7,6 +7,7 @@ from workbench.msl import versions
 from workbench.msl.lowering import swizzles
 from workbench.msl.lowering.rewrite import literal
 from workbench.msl.lowering.syntax import CLASS_KEYS, OPAQUE, SPACES, Declaration, Syntax
+from workbench.msl.signature import ATTRIBUTES
 from workbench.msl.tokens import line_mark
 
 FILE = "<token>"  # Its line numbers are token indices, counted from 1.
@@ -19,6 +20,7 @@ _OPENCL_WORDS = re.compile(
     r"|atomic_(u?int|u?long|float|double|half|flag)"
 )
 _ELSEWHERE = SPACES - {"thread"}
+_GIVEN = frozenset({"function_constant", "buffer", "texture", "sampler", *ATTRIBUTES})
 _LANES = frozenset("xyzwrgba")
 _BEFORE_OPERANDS = frozenset({"(", ",", "=", "?", ":", "{", "return", "*"})
 _LIBRARY_REFERENCES = {"frexp": {1}, "modf": {1}, "sincos": {1}}
@@ -116,13 +118,14 @@ class Dialect:
                 # clang converts a temporary only with an operator that is for every space.
                 out[at] = "" if words[at] in SPACES else out[at]
                 continue
-            if words[at] in SPACES and is_default:
-                out[found.end - 3 : found.end - 1] = "", ""  # clang writes only generic ones.
-            elif words[at] not in SPACES:
+            if words[at] not in SPACES:
                 # Before Metal 4.1, a method with no address space is for objects in `thread`.
-                if versions.number(syntax.source) >= 410 or is_default:
+                is_generic = versions.number(syntax.source) >= 410 or is_default
+                if is_generic and _key(syntax, found) not in generic:
                     continue
                 out[at - 1] += " __THREAD"
+            if is_default:
+                out[found.end - 3 : found.end - 1] = "", ""  # clang writes only generic ones.
             if name in elsewhere and words[at] not in _ELSEWHERE:
                 out[found.head] = f"__PREFERRED {out[found.head]}"
 
@@ -143,10 +146,14 @@ class Dialect:
                 out[found.end - 1] = f"; typedef __wb::decayed<__{name}> {name};"
 
     def _rewrite_head(self, found: Declaration) -> None:
-        """What the host sets is declared and not defined."""
+        """What the host sets is declared and not defined, and a result has no space."""
         syntax, words = self.syntax, self.syntax.words
+        outer = list(syntax.outer(found.head, found.name)) if found.parameters >= 0 else []
+        if not any(words[index] in ("*", "&") for index in outer):
+            for index in (index for index in outer if words[index] == "thread"):
+                self.out[index] = self.out[index].removesuffix("__THREAD")
         is_variable = found.parameters < 0 and not found.is_class and not found.owner
-        if is_variable and syntax.attributes.get(found.end - 1) and words[found.name + 1] != "=":
+        if is_variable and is_set_by_host(syntax, found) and words[found.name + 1] != "=":
             for index in range(found.head, found.name):
                 if words[index] in ("static", "extern", "constexpr"):
                     self.out[index] = ""
@@ -190,6 +197,12 @@ class Dialect:
 def mark(index: int) -> str:
     """The directive after which text counts as this token."""
     return f"{line_mark(index + 1, FILE)}\n"
+
+
+def is_set_by_host(syntax: Syntax, variable: Declaration) -> bool:
+    """Whether a variable outside functions has an attribute that gives it its value."""
+    names = {each.name for each in syntax.attributes_in(variable.start, variable.end - 1)}
+    return bool(syntax.attributes.get(variable.end - 1) or names & _GIVEN)
 
 
 def threadgroup_variables(syntax: Syntax) -> Iterator[tuple[int, int]]:
@@ -263,13 +276,14 @@ def _methods(syntax: Syntax) -> Iterator[tuple[Declaration, int]]:
 
 
 def _is_idle(syntax: Syntax, index: int) -> bool:
-    """Whether this `thread` gives way to another space, or is on a reference that may forward."""
+    """Whether this `thread` gives way to another space, one that is deduced included."""
     words, first, last = syntax.words, index, index
     while syntax.is_name(first - 1):
         first -= 1
     while syntax.is_name(last + 1):
         last += 1
-    return words[last + 1] == "&&" or not _ELSEWHERE.isdisjoint(words[first : last + 1])
+    said = set(words[first : last + 1])
+    return words[last + 1] == "&&" or "auto" in said or bool(said & _ELSEWHERE)
 
 
 def _key(syntax: Syntax, method: Declaration) -> tuple[str, ...]:

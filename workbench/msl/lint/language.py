@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from workbench.msl import versions
-from workbench.msl.lint.dialect import threadgroup_variables
+from workbench.msl.lint.dialect import is_set_by_host, threadgroup_variables
 from workbench.msl.lowering import refusals
 from workbench.msl.lowering.entries import is_kernel
 from workbench.msl.lowering.syntax import CLASS_KEYS, SPACES, Declaration, Syntax
@@ -197,4 +197,4 @@ def _is_global(syntax: Syntax, found: Declaration) -> bool:
         return False
     if said & _NOT_VARIABLES or words[found.name - 1] in CLASS_KEYS:
         return False
-    return "static" in said if found.owner else not syntax.attributes.get(found.end - 1)
+    return "static" in said if found.owner else not is_set_by_host(syntax, found)

@@ -14,7 +14,7 @@ _ARTEFACTS = [
     (r"(of type|from|from incompatible type|assigning) '[^']*generic", ""),
     (r"cannot (bind|pass)[^']*'generic'", ""),
     ("", r"(bind reference in|pass pointer to|object is in) address space 'generic'"),
-    ("", r"(equal|conversion from|against) '[^']*generic"),
+    ("", r"(equal|conversion from|against|adjusted type) '[^']*generic"),
     # A temporary has no space, and so is not in `thread`.
     ("", "reference in default address space to object in address space 'thread'"),
     (r"reference of type '(const )?thread .* cannot bind to a temporary", ""),
@@ -24,6 +24,7 @@ _ARTEFACTS = [
     (r"conditional expression is ambiguous.*(bfloat|packed_)", ""),
     # A constexpr function with such an error in it can no longer be called.
     ("no matching", r"substitution failure \[with (?!.*\]: )"),
+    ("default member initializer for .* needed within", ""),  # Nor can such an initialiser.
     # Apple's own builtins, which libraries call.
     ("undeclared identifier '__metal_", ""),
     # OpenCL's own restrictions.
@@ -97,10 +98,13 @@ _WORDINGS = [
 _NUMBER_AND_CLASS = re.compile(r"invalid operands .*' and '(?![^']*\b[a-z_]+[234]')")
 _VECTOR = re.compile(r"\b(packed_)?(float|half|int)[234]\b")
 _NO_SPACE = r"(?!(?:const |volatile )*__)"
-_DEDUCED = re.compile(
-    rf"(would make|could not match) '(const )?__private [^'*]*'.* (equal|against) '{_NO_SPACE}"
+_IN_THREAD = r"'(?:const )?__private [^'*]*"
+_TEMPORARY = re.compile(
+    rf"(would make|could not match) {_IN_THREAD}'.* (equal|against) '{_NO_SPACE}"
+    rf"|cannot initialize object parameter .* expression of type '{_NO_SPACE}"
+    rf"|conversion from '{_NO_SPACE}[^']*[]*]'.* to {_IN_THREAD}\*"
+    rf"|of type {_IN_THREAD}\*.* with an .value of type '{_NO_SPACE}[^']*[]*]'"
 )
-_OBJECT = re.compile(rf"cannot initialize object parameter .* expression of type '{_NO_SPACE}")
 _OPERAND = re.compile(rf"invalid argument type '{_NO_SPACE}")
 _OBJECT_SPACE = re.compile(r"'this' object is in address space '(device|constant|threadgroup)'")
 _NO_CONVERSION = re.compile(
@@ -147,8 +151,8 @@ def _is_artefact(message: str, notes: list[str]) -> bool:
 
 
 def _is_of_temporary(found: Diagnostic, syntax: Syntax, index: int) -> bool:
-    """Having no space, it fits no `const thread T&` of a template, and no const method."""
-    if _OBJECT.match(found.message) or any(_DEDUCED.search(n.message) for n in found.notes):
+    """Having no space, it fits no const method, `thread` pointer or template's `thread T&`."""
+    if any(_TEMPORARY.search(each.message) for each in (found, *found.notes)):
         return True
     if not _OPERAND.match(found.message):
         return False

@@ -134,8 +134,23 @@ struct Field {
 };
 KERNEL { Field f = {i}; if (f.squared()) out[i] = (-f.squared()).squared().squared().v; }
 
-// valid: thread beside another space
-KERNEL { thread const device float* rows[2] = {out, out + 8}; out[i] = rows[1][i]; }
+// valid: members given to templates in a constructor, and assignment for each space
+template <class T> void clear(thread T* p) { *p = 0; }
+struct Cell {
+  float v;
+  Cell() { clear(&v); }
+  thread Cell& operator=(const thread Cell&) = default;
+  void operator=(const thread Cell& other) threadgroup { v = other.v; }
+};
+KERNEL { Cell a, b; a = b; out[i] = a.v; }
+
+// valid: thread beside another space, and on a result
+static thread float half_of(thread const float x) { return x / 2; }
+KERNEL {
+  thread const device float* rows[2] = {out, out + 8};
+  thread auto& own = out[i];
+  own = half_of(rows[1][i]);
+}
 
 // from 4.1: a reference with no space, to a texture
 float4 corner(const texture2d<float>& image) { return image.read(uint2(0)); }
@@ -336,6 +351,9 @@ constant float2x2 M [[function_constant(0)]];
 // from 3.1: a thread attribute outside functions
 uint place [[thread_position_in_grid]];
 kernel void k(device float* out) { out[place] = 1; }
+
+// valid: an attribute before a function constant
+[[function_constant(0)]] constant int N;
 
 // refused: a function constant with a value
 constant int N [[function_constant(0)]] = 4;
