@@ -81,7 +81,7 @@ def test_threadgroup_memory_is_limited_to_32_kb():
         ("out[threadIdx.x] = 1;", "write thread_position_in_threadgroup"),
         ("out[i] = sqrtf(x[i]);", "Write sqrt."),
         ("out[i] = y[i];", "list it with -i"),
-        ("out[thread_position_in_grid] = 1;", "thread_position_in_grid.x"),
+        ("out[thread_position_in_grid] = 1;", "take a vector's .x"),
         ("out[i] = x[i].xy;", "is not a vector"),
         ("float2 v; v.xx = 1;", "names a lane twice"),
         ("out[i] = float2(1).xz.x;", "source, line 2"),
