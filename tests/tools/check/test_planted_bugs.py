@@ -543,3 +543,10 @@ def test_it_is_found_and_its_cure_is_clean(bug):
     if bug.kind == "race":
         assert found.thread != found.other_thread
     assert check(bug, 2).findings == ()
+
+
+def test_an_overrun_of_a_reversed_view_says_that_it_is_one():
+    source = "uint i = thread_position_in_grid.x; out[i] = x[i];"
+    kernel = wb.kernel(source, ["x"], ["out"], contiguous=False)
+    (finding,) = kernel.check(mx.arange(20.0)[::-1]).findings
+    assert finding.message.startswith("Thread 1 reads x[1], but x is a reversed view")

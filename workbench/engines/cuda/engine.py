@@ -124,6 +124,8 @@ class CudaEngine(Engine):
 class _Job(Staged):
     """A launch whose arguments are on the card."""
 
+    _resident: dict[Memory, bool]  # Whether it may be written.
+
     def __init__(self, engine: CudaEngine, launch: Launch, private: bool) -> None:
         self._context, self._launch, self._how = engine.context, launch, passing(launch)
         self._binary, self._offsets, self._dynamic = engine.compile(launch, self._how)
@@ -152,7 +154,7 @@ class _Job(Staged):
         self.shared = False  # Whether another library may be using one of its Buffers.
         self.written: list[tuple[int, int, int]] = []
         self._borrowed: dict[arena.Block, Memory] = {}
-        self._resident: dict[Memory, bool] = {}  # Whether it may be written.
+        self._resident = {}
         uploads, values, addresses = [], dict[int, bytes](), dict[int, int]()
         # From the last, since what a struct points to comes after it.
         for index, argument in reversed(list(enumerate(launch.arguments))):

@@ -103,6 +103,11 @@ class Words:
             what, extent = self.element, counted(item.size // item.itemsize, "element")
             if len(item.shape) > 1 and not item.given:
                 extent = " × ".join(map(str, item.shape)) + " elements"
+        if 0 <= self.offset <= item.size - self.fault.size:  # Its memory starts below its pointer.
+            return (
+                f"{does} {what}, but {self.name} is a reversed view, and ends before that.",
+                f"Apply {self.name}_strides in signed arithmetic, since some are negative.",
+            )
         message = f"{does} {what}, but {self.name} has {extent}."
         if 2**32 - 2**20 <= self.index < 2**32:
             return message, (
