@@ -176,18 +176,21 @@ def test_the_history_marks_cells_and_launches_whichever_tab_is_open(board, run):
     assert start <= launched <= start + duration <= recent["now"]
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 @pytest.mark.parametrize("way", ["dashboard", "mlx"])
-def test_the_cache_limit_also_binds_what_launches_keep(board, run, way):
-    launch = "wb.kernel('out[0] = x[0];', ['x'], ['out'])(mx.ones(1 << 22), device='cpu');"
+def test_the_cache_limit_also_binds_what_launches_keep(board, run, way, device):
+    if device not in map(str, wb.devices()):
+        pytest.skip("there is no NVIDIA card")
+    launch = f"wb.kernel('out[0] = x[0];', ['x'], ['out'])(mx.ones(1 << 22), device={device!r});"
     run(launch)
-    assert figure(board, "cache") >= 32 * MB
+    assert wb.memory(device).cache >= 32 * MB
     if way == "dashboard":
         click(board, "cache_limit", cache_limit="0")
         assert figure(board, "cache") == 0
     else:
         run("mx.set_cache_limit(0); mx.clear_cache()")
     run(launch)
-    assert figure(board, "cache") == 0
+    assert figure(board, "cache") == wb.memory(device).cache == 0
 
 
 def test_nothing_is_sent_while_nothing_changes(board, monkeypatch):
