@@ -1,5 +1,6 @@
 import re
 import struct
+import warnings
 
 import mlx.core as mx
 import numpy as np
@@ -276,3 +277,16 @@ def test_a_constant_of_minus_zero_is_not_zero():
     for value in (0.0, -0.0, 0.0):
         kernel(y, grid=1, constants={"c": value})
         assert y.tobytes() == np.float32(value).tobytes()
+
+
+def test_a_group_past_the_kernels_own_limit_warns():
+    kernel = wb.compile("""
+        template <int N> [[kernel, max_total_threads_per_threadgroup(N * 32)]]
+        void fill(device int* out, uint i [[thread_position_in_grid]]) { out[i] = N; }
+        template [[host_name("two")]] kernel void fill<2>(device int*, uint);""").two
+    out = np.zeros(128, np.int32)
+    with warnings.catch_warnings(action="error"):
+        kernel(out, grid=128, threadgroup=64)
+    with pytest.warns(wb.WorkbenchWarning, match="would refuse groups of 128 threads"):
+        kernel(out, grid=128)
+    assert out.tolist() == [2] * 128

@@ -146,6 +146,7 @@ class _Walk:
         self.unsure = False  # Whether only a preprocessor can tell which files are meant.
         self.macros = {name: {value} for name, value in defines}
         self.undefined: set[str] = set()
+        self.imported: set[str] = set()  # `#import` acts as a `#pragma once` in the file.
         self.included: set[tuple[str, tuple[object, ...]]] = set()
         self.open: list[tuple[str, tuple[object, ...]]] = []
         self.size = 0
@@ -197,7 +198,9 @@ class _Walk:
                 self.texts[found] = self.known[found] if found in self.known else read(Path(found))
             except CompileError as error:
                 return self._fail(directive, error.message, certain=not branches)
-        guard = _scan(self.texts[found], found)[1]
+        if directive.word == "import":
+            self.imported.add(found)
+        guard = _scan(self.texts[found], found)[1] or ("once" if found in self.imported else None)
         guarded = guard is not None and guard not in self.undefined
         if guarded and any(
             (found, branches[:n]) in self.included for n in range(len(branches) + 1)

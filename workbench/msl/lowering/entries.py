@@ -1,5 +1,7 @@
 """Finds a file's kernels, and writes the C++ that binds one of them to a launch."""
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -115,6 +117,16 @@ def bind(
     if namespace:
         text = f"namespace {namespace} {{ {text} }} using {namespace}::__wb_entry;"
     return text, memory
+
+
+def most_threads(syntax: Syntax, out: Sequence[str], kernel: Kernel) -> int | None:
+    """Its [[max_total_threads_per_threadgroup]], if that is a product of plain numbers."""
+    for attribute in (each for found in kernel for each in _head_attributes(syntax, found)):
+        if attribute.name == "max_total_threads_per_threadgroup":
+            factors = re.sub(r"[()\s]", "", _argument(syntax, out, kernel, attribute)).split("*")
+            if all(re.fullmatch(r"[1-9]\d{0,8}[uU]?", factor) for factor in factors):
+                return math.prod(int(factor.rstrip("uU")) for factor in factors)
+    return None
 
 
 def _head_attributes(syntax: Syntax, found: Declaration) -> list[Attribute]:

@@ -53,6 +53,7 @@ class Lowered:
     text: str = field(repr=False)  # Defines `__wb_entry`: see entry.h.
     buffers: tuple[entries.Declared, ...]  # As declared, also those that a constant leaves out.
     threadgroups: tuple[entries.Declared, ...]
+    most_threads: int | None  # In a group, if the kernel says.
     formats: tuple[int, ...] = ()  # Of its textures, once a launch has given them.
     edits: probes.Edits = field(default_factory=dict, repr=False, compare=False)
 
