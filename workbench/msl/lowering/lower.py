@@ -1,5 +1,7 @@
 """Turns a Metal file and one of its kernels into C++, for clang or NVRTC."""
 
+import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
@@ -22,7 +24,7 @@ from workbench.core.launch import (
     Source,
 )
 from workbench.core.textures import AXES, FORMATS, SIZES, texel_bytes
-from workbench.errors import CompileError, LaunchError, did_you_mean
+from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_you_mean
 from workbench.msl import diagnostics, hints, toolchain
 from workbench.msl.lowering import constants as function_constants
 from workbench.msl.lowering import entries, overloads, probes, refusals, textures
@@ -94,6 +96,12 @@ class Lowered:
 
         ``is_used`` tells whether the optimised code still has one of ``threadgroups``.
         """
+        if self.most_threads and (threads := math.prod(launch.threadgroup)) > self.most_threads:
+            message = (
+                f"{launch.name}: a Mac would refuse groups of {threads} threads, since the kernel"
+                f" has [[max_total_threads_per_threadgroup({self.most_threads})]]."
+            )
+            warnings.warn(message, WorkbenchWarning, stacklevel=1)
         sizes = dict(launch.threadgroup_memory)
         for number, item in enumerate(self.threadgroups):
             if item.slot not in sizes and not item.optional and is_used(number):
@@ -138,7 +146,9 @@ def lower(source: Source, entry: str, constants: Constants = NO_CONSTANTS) -> Lo
     buffers = tuple(item for item in memory if item.space != "threadgroup")
     threadgroups = tuple(item for item in memory if item.space == "threadgroup")
     preamble = _preamble(file.preamble, False)
-    return Lowered(source, entry, constants, preamble, text, buffers, threadgroups, edits=edits)
+    limit = entries.most_threads(file.syntax, file.rewritten.out, file.kernels[entry])
+    parts = preamble, text, buffers, threadgroups, limit
+    return Lowered(source, entry, constants, *parts, edits=edits)
 
 
 class _File:

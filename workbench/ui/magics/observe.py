@@ -34,10 +34,10 @@ def launch(
     mx.eval(launch.inputs)
     engine.synchronize()
 
-    with capture:
-        resources, cautions = cards.resources(told := engine.prepare(launch))
-        with warnings_into(cautions, launch.name):
-            outputs, seconds, clock = call.timed()
+    with capture, warnings_into(cautions := list[str](), launch.name):
+        resources, spills = cards.resources(told := engine.prepare(launch))
+        cautions += spills
+        outputs, seconds, clock = call.timed()
 
     results = {**outputs, **written}
     has_nan = (mx.isnan(mx.array(readable(array))).any() for array in outputs.values())
