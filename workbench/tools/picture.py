@@ -31,6 +31,7 @@ _MAX_SIDE, _SMALL_SIDE, _MIN_SIDE = 512, 320, 32  # In pixels.
 _LINE_SIZE, _LINE_PARTS = (560, 180), 500
 _HOVER_BYTES = 65_536
 _FEW_MARKS = 32
+_DRAFT_PIXELS = 256 * 256  # A PNG of fewer is quick enough to make and to send.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +40,7 @@ class Picture:
 
     kind: Kind
     caption: str
-    png: bytes
+    png: bytes  # Or a draft's JPEG, which browsers tell by its first bytes.
     size: tuple[int, int]  # The width and height at which to show it.
     shape: tuple[int, ...]  # Of what was drawn.
     span: Span  # The values at the two ends of the palette, or of a line's axis.
@@ -66,11 +67,12 @@ def draw(
     side: int = _MAX_SIDE,
     budget: int | None = SAVED_BYTES,
     texture: TextureLayout | None = None,
+    draft: bool = False,
 ) -> Picture:
     """The scale is ``span``, or ``keep`` while that suits the values, or else their range.
 
     It has at most ``side`` pixels each way, and fewer until it fits ``budget`` bytes. An array that
-    came from a ``texture`` is drawn as that would be.
+    came from a ``texture`` is drawn as that would be. A ``draft`` of a large image is a JPEG.
     """
     given, dtype = as_numpy(array, "what is drawn")
     if not given.size:
@@ -107,7 +109,7 @@ def draw(
             image = image.resize(
                 (image.width * zoom, image.height * zoom), Image.Resampling.NEAREST
             )
-        png = _encoded(image, thorough=budget is not None)
+        png = _encoded(image, thorough=budget is not None, draft=draft)
         if not budget or len(png) <= budget:
             break
         share = min(0.9, math.sqrt(budget / len(png)))
@@ -236,9 +238,12 @@ def _enlarge_lone(bad: np.ndarray) -> None:
             bad[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = True
 
 
-def _encoded(image: Image.Image, thorough: bool) -> bytes:
+def _encoded(image: Image.Image, thorough: bool, draft: bool = False) -> bytes:
     if image.mode == "RGBA" and image.getchannel("A").getextrema() == (255, 255):
         image = image.convert("RGB")
+    if draft and image.mode == "RGB" and image.width * image.height > _DRAFT_PIXELS:
+        image.save(file := io.BytesIO(), "jpeg", quality=90)
+        return file.getvalue()
     if not thorough and image.mode != "P":
         return _quick_png(np.asarray(image))
     image.save(file := io.BytesIO(), "png", compress_level=6 if thorough else 1)

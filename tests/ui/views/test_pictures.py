@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import re
+from unittest.mock import Mock
 
 import ipywidgets
 import numpy as np
@@ -112,3 +113,18 @@ def test_a_texture_follows_a_slider(run, shell):
     assert np.asarray(shell.ev("t"))[:, 0, 0].tolist() == [0, 0, 0, 51]
     (picture,) = images(widget._still()["text/html"])
     assert picture[0, 0].tolist() == [0] * 3 and picture[-1, -1].tolist() == [51] * 3
+
+
+def test_a_drag_sends_drafts_and_ends_on_the_exact_picture(run, shell, monkeypatch):
+    monkeypatch.setattr("workbench.tools.interact.widget._SETTLE_SECONDS", 60)
+    run("x = np.random.default_rng(0).integers(0, 200, (300, 300, 3), np.uint8)")
+    cell = run(f"%%metal k -i x add -o out --interact add=(0, 50)\n{COPY}x[i] + add;")
+    (widget := widget_of(cell))._stills.append(Mock())
+    image, formats = widget._pictures.children[0].children[0], []
+    for add in (1, 2):
+        widget.controls["add"].value = add
+        formats.append(Image.open(io.BytesIO(image.value)).format)
+    widget._settling.cancel()
+    widget._settling.function()
+    assert formats == ["PNG", "JPEG"]
+    np.testing.assert_array_equal(Image.open(io.BytesIO(image.value)), shell.ev("x") + 2)

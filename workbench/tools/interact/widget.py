@@ -160,6 +160,8 @@ class Interactive(widgets.VBox):
             self._update()
 
     def _update(self) -> None:
+        # Only a move that closely follows another is part of a drag.
+        is_drag = bool(self._settling and self._settling.is_alive())
         if self._settling:  # First, or a slow kernel would have it drawn after each move.
             self._settling.cancel()
         advances, self._advancing, values = self._advancing, False, values_of(self.controls)
@@ -176,11 +178,11 @@ class Interactive(widgets.VBox):
             self.results, self.error, self._textures = frame.results, None, frame.textures
             timing = f"{settings}: {frame.clock} {units.seconds(frame.seconds)}"
             self._status = "\n".join([timing, *(f"⚠ {warning}" for warning in frame.warnings)])
-            self._show(self._drawn(self.results, budget=None))
+            self._show(self._drawn(self.results, budget=None, draft=is_drag))
         self._said.value = self._status
         (self.add_class if self.error else self.remove_class)("wb-failed")
         if self._stills:
-            self._settling = threading.Timer(_SETTLE_SECONDS, self._renew_stills)
+            self._settling = threading.Timer(_SETTLE_SECONDS, self._settle)
             self._settling.start()
 
     def _drawn(self, results: Options, **how: Any) -> list[Picture]:
@@ -210,7 +212,11 @@ class Interactive(widgets.VBox):
         if handle := display(self._still(), raw=True, display_id=True):
             self._stills.append(handle)
 
-    def _renew_stills(self) -> None:
+    def _settle(self) -> None:
+        """The exact pictures take the place of a drag's drafts."""
+        with self._lock:
+            if not self.error:
+                self._show(self._drawn(self.results, budget=None))
         still = self._still()
         for handle in self._stills:
             handle.update(still, raw=True)
