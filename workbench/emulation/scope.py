@@ -107,7 +107,7 @@ def run(call: Call) -> list[mx.array]:
     for emulation in tuple(_active):
         emulation.launches += not call.launch.is_empty
     outputs = call.run()
-    call.warn_if_invalid(_told)
+    call.warn_if_invalid(_told, stacklevel=4)
     return outputs
 
 

@@ -9,7 +9,9 @@ import pytest
 
 import workbench as wb
 from workbench.core.launch import Source
+from workbench.errors import WorkbenchWarning
 from workbench.msl import toolchain
+from workbench.msl.includes import source_of
 from workbench.msl.lowering import lower, preprocess
 
 TOP = "#include <metal_stdlib>\nusing namespace metal;\n"
@@ -364,3 +366,12 @@ def test_a_constant_is_required_through_a_global_that_only_seems_to_be_declared(
         kernel void k(device float* out) {{ *out = {use}; }}"""
     with pytest.raises(wb.LaunchError, match="needs a value for the function constant n"):
         launch(text)
+
+
+def test_what_only_clang_can_tell_is_not_passed_over_without_it(monkeypatch):
+    text = "kernel void lone(device float4* out) { out[0] = float4{out[1].x}; }"
+    source = source_of(text, "source", (), (), "safe")
+    lower.kernel_names(source)  # The preprocessor is clang too.
+    monkeypatch.setattr("workbench.msl.toolchain.zig_path", lambda: None)
+    with pytest.warns(WorkbenchWarning, match="lone: its results may be wrong"):
+        lower.lower(source, "lone")

@@ -40,6 +40,10 @@ _DTYPES = (
     *(None, mx.bool_, mx.int8, mx.int16, mx.int32, mx.int64),
     *(mx.uint8, mx.uint16, mx.uint32, mx.uint64, mx.float16, mx.bfloat16, mx.float32),
 )
+_UNASKED = (
+    "its results may be wrong. It has one value in braces, or a choice by address space, whose"
+    " meaning only clang can tell. Install that with: pip install ziglang"
+)
 _TABLES = "buffer", "texture", "sampler"
 _TABLE_SIZE = 1 << 16  # As in texture_entry.h.
 
@@ -233,11 +237,12 @@ class _File:
 
     def corrections(self, entry: str, constants: Constants) -> probes.Edits:
         def ask(edits: probes.Edits, marked: bool) -> list[diagnostics.Diagnostic]:
+            if toolchain.zig_path() is None:
+                warnings.warn(f"{entry}: {_UNASKED}", WorkbenchWarning, stacklevel=1)
+                return []
             rewritten = self.marked if marked else self.rewritten
             return self._opinion(self.render(rewritten, entry, constants, edits)[0], marked)
 
-        if toolchain.zig_path() is None:
-            return {}
         reached = self._reached(self.kernels[entry], *self.by_name.get("operator", ()))
         return probes.corrections(self.rewritten, reached, ask)
 

@@ -102,3 +102,18 @@ def test_if_the_pass_fails_the_kernel_still_runs(use, monkeypatch):
     monkeypatch.setattr(program.Program, "in_loops", lambda *_: program.Module("this is not LLVM"))
     with pytest.warns(wb.WorkbenchWarning, match="runs this kernel a slower way"):
         assert run("BARRIER; out[i] = x[i] + 23;", np.zeros(8, np.int32))[0] == 23
+
+
+@pytest.mark.parametrize("groups", [1, 512])
+def test_a_product_of_some_lanes_leaves_the_next_one_whole(groups):
+    source = """
+        uint i = thread_position_in_grid.x;
+        simdgroup_float8x8 m, part, whole;
+        simdgroup_load(m, x, 8);
+        if (i % 32 < 9) simdgroup_multiply(part, m, m);
+        simdgroup_multiply(whole, m, m);
+        simdgroup_store(whole, out + i / 32 * 64, 8);"""
+    x = np.arange(64, dtype=np.float32).reshape(8, 8)
+    kernel = wb.kernel(source, ["x"], ["out"])
+    out = kernel(x, shape=(groups, 8, 8), grid=32 * groups, threadgroup=32, device="cpu")
+    np.testing.assert_array_equal(out, np.broadcast_to(x @ x, out.shape))

@@ -114,14 +114,13 @@ struct Product {
 };
 
 extern "C" __WB_COMBINE void __wb_combine_matrices(unsigned* words, unsigned active) {
-  if (~active) {
-    for (unsigned i = 0; i < 6 * 32; ++i) {
-      words[i / 32 * row_length + i % 32] &= -(active >> i % 32 & 1);
-    }
-  }
   Elements matrices[3][2];
   for (unsigned i = 0; i < 6; ++i) {
     __builtin_memcpy(&matrices[i / 2][i % 2], words + i * row_length, sizeof(Elements));
+  }
+  // Inactive lanes give zeros. Their words must stay: they may be waiting at another product.
+  for (unsigned lane = 0; ~active && lane < 32; ++lane) {
+    for (unsigned i = 0; i < 6 && !(active >> lane & 1); ++i) matrices[i / 2][i % 2][lane] = 0;
   }
   auto& [a, b, d] = matrices;
   __make_integer_seq<Product, unsigned, 32>::add(a, b, d);
