@@ -60,7 +60,7 @@ class _Buffer(Exporter):
             self._device = Buffer.zeros((-(-length // _PAGE), _PAGE), mx.uint8, device._place)
         self._host = np.zeros(self._device.nbytes, np.uint8)  # Takes no memory until it is used.
         self._host_is_old = self._device_is_old = False
-        self._views: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+        self._views: list[weakref.ref] = []  # With no callbacks, which could swallow an interrupt.
         self._pinned: np.ndarray | None = None  # A view whose end cannot be seen.
 
     def __str__(self) -> str:
@@ -69,9 +69,12 @@ class _Buffer(Exporter):
     def _export(self, held: bool) -> np.ndarray:
         with _lock:
             view = np.frombuffer(self._fetch().data, np.uint8)
-            self._views[id(view)], self._device_is_old = view, True
+            self._views, self._device_is_old = [*self._live_views(), weakref.ref(view)], True
             self._pinned = self._pinned if held else view
             return view
+
+    def _live_views(self) -> list[weakref.ref]:
+        return [view for view in self._views if view() is not None]
 
     def _write(self, start: int, data: np.ndarray) -> None:
         with _lock:
@@ -85,7 +88,7 @@ class _Buffer(Exporter):
         return self._host[: self._length]
 
     def _send(self) -> None:
-        is_viewed = bool(self._views)
+        is_viewed = bool(self._live_views())
         self._device._storage().write(self._host.data)
         self._device_is_old = is_viewed
 
