@@ -1,6 +1,7 @@
 """How fast a 512 × 512 picture follows a dragged slider, in JupyterLab in Chromium.
 
-The peer is `ipywidgets.interact`, which runs the same kernel and draws with matplotlib.
+The peer is `ipywidgets.interact`, which runs the same kernel and draws with matplotlib. A slider
+that only swaps two ready pictures shows the most that Jupyter and the browser allow here.
 """
 
 import json
@@ -42,7 +43,16 @@ kernel void zoom(texture2d<float> photo, texture2d<float, access::write> out, co
   constexpr sampler smooth(filter::linear, address::mirrored_repeat);
   out.write(photo.sample(smooth, (float2(p) / 512 - 0.5f) * by + 0.5f), p);
 }""",
-    "the same, by the peer": """\
+    "no kernel, ready pictures": """\
+import io, itertools, PIL.Image
+def encoded(pixels):
+    PIL.Image.fromarray(pixels[..., :3]).save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
+ready = itertools.cycle([encoded(np.asarray(photo)), encoded(np.asarray(out))])
+slider, image = ipywidgets.FloatSlider(step=0.01), ipywidgets.Image(value=next(ready))
+slider.observe(lambda _: setattr(image, "value", next(ready)), "value")
+ipywidgets.VBox([slider, image])""",
+    "the texture, by the peer": """\
 @ipywidgets.interact(by=(0.8, 1.2, 0.0002))
 def peer(by):
     zoom(by, photo, out)
@@ -116,7 +126,7 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(120_000)
         page.goto(address)
-        *ours, peer = measured = list(rates(page))
+        *ours, _, peer = measured = list(rates(page))
     for name, rate in zip(CELLS, measured, strict=True):
         verdict = f"target {TARGET}: {'met' if rate >= TARGET else 'missed'}" * (rate in ours)
         print(f"{name:28}{rate:6.1f} frames a second   {verdict}")
