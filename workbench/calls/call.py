@@ -103,14 +103,20 @@ class Call(NamedTuple):
         launch = self.launch
         return () if launch.is_empty else self.engine.invalid(launch.source, launch.entry)
 
-    def warn_if_invalid(self, told: set[object], stacklevel: int = 3) -> None:
-        """After a run, which has the verdict ready. ``told`` keeps what was said before."""
-        errors = () if _interceptors else self.invalid()
+    def warn_if_invalid(self, told: set[object], stacklevel: int = 3) -> bool:
+        """After a run, which has the verdict ready. False if this run had none.
+
+        ``told`` keeps what was said before.
+        """
+        if _interceptors or self.launch.is_empty:
+            return False
+        errors = self.invalid()
         if errors and (places := (self.launch.source.texts, *(e.line for e in errors))) not in told:
             told.add(places)
             lead = f"{self.launch.name}: this runs here, but Apple's compiler would refuse it."
             text = "\n".join([lead, *map(str, errors[:_SHOWN_ERRORS])])
             warnings.warn(text, WorkbenchWarning, stacklevel=stacklevel)
+        return True
 
     def stage(self) -> Staged:
         """On private copies of its arguments, with the code that many calls would get."""

@@ -17,8 +17,6 @@ from workbench.errors import LaunchError
 
 def among(values: tuple) -> list[Any]:
     """The tensors among these values, and inside their dicts."""
-    if "torch" not in sys.modules:
-        return []
     inside = [item for value in values if is_struct(value) for _, item in members_of("", value)]
     return [value for value in (*values, *inside) if is_tensor(value)]
 

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -71,6 +72,7 @@ class BaseKernel(Bindable):
     def _set_defaults(self, options: Options) -> None:
         self._defaults, self._has_rules = options, rules.follows_inputs(options)
         self._remembered: dict[Any, Any] = {}
+        self._judged: tuple = ()  # The engine and the source whose verdict was told last.
         self._settled: dict[Any, _Settled] = {}
         self._shortcuts: dict[Any, tuple[Engine, Callable[[Sequence], list[mx.array]]]] = {}
 
@@ -79,11 +81,17 @@ class BaseKernel(Bindable):
         """``options`` hold the defaults too, and are its own to change."""
 
     def _bind(self, /, *args: Any, **options: Any) -> Call:
-        if lent := tensors.among((*args, *options.values())):
+        if "into" in options and (call := self._bind_into(args, options)):
+            return call
+        if "torch" in sys.modules and (lent := tensors.among((*args, *options.values()))):
             return self._bind_tensors(args, options, lent)
         if self._has_rules or (options and rules.follows_inputs(options)):
             return self._bind_by_rules(args, options)
         return self._call(args, merged(self._defaults, options) if self._defaults else options)
+
+    def _bind_into(self, args: tuple, options: dict[str, Any]) -> Call | None:
+        """None if ``into`` is no option here, but perhaps an argument."""
+        return None
 
     def _bind_tensors(self, args: tuple, options: dict[str, Any], lent: list[Any]) -> Call:
         device = options.get("device") or self._defaults.get("device") or tensors.device_of(lent)
@@ -172,7 +180,8 @@ class BaseKernel(Bindable):
                 return returned(known[1](args))
         engine, launch = call = self._bind(*args, **options)
         outputs = call.run()
-        call.warn_if_invalid(self._told)
+        if self._judged != (judged := (engine, launch.source)) and call.warn_if_invalid(self._told):
+            self._judged = judged
         # A lazy launch costs MLX less than binding it costs us, so the next one skips that.
         repeat = (
             engine.lazy and not (launch.warnings or launch.is_empty) and engine.shortcut(launch)
@@ -195,7 +204,7 @@ class BaseKernel(Bindable):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_remembered": {}, "_settled": {}, "_shortcuts": {}}
+        return vars(self) | {"_remembered": {}, "_settled": {}, "_shortcuts": {}, "_judged": ()}
 
     def check(self, /, *args: Any, **options: Any) -> "Report":
         """Run on the CPU, and report bad accesses, races and divergence, line by line."""

@@ -114,16 +114,14 @@ class Kernel(BaseKernel):
             implied["T"] = (first if type(first) is rules.Shaped else to_array(first, "T")).dtype
         return rules.Scope(inputs, options, implied)
 
-    def _bind(self, /, *args: Any, **options: Any) -> Call:
-        if "into" not in options or "into" in self._bare.inputs:
-            return super()._bind(*args, **options)
-        if (given := options.pop("into")) is None:
-            return super()._bind(*args, **options)
+    def _bind_into(self, args: tuple, options: dict[str, Any]) -> Call | None:
+        if "into" in self._bare.inputs or (given := options.pop("into")) is None:
+            return None
         arrays = destinations.by_output(given, self._bare.outputs)
         for name, value in destinations.implied(arrays).items():
             if options.get(name) is None and self._defaults.get(name) is None:
                 options[name] = value
-        return destinations.redirected(super()._bind(*args, **options), arrays)
+        return destinations.redirected(self._bind(*args, **options), arrays)
 
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         names = self._bare.inputs

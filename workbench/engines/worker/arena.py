@@ -133,7 +133,7 @@ class Arena:
         return block
 
     def give_back(self, blocks: list[Block]) -> None:
-        most = min(self._most_spare, cache_limit.room(sum(block.size for block in blocks)))
+        most = min(self._most_spare, cache_limit.room(sum([block.size for block in blocks])))
         with self._lock:
             # Reversed, so that the same call again gets the same block for each argument.
             for block in reversed(blocks):
