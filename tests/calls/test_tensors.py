@@ -90,3 +90,10 @@ def test_a_tensor_on_a_card_never_passes_through_the_host(monkeypatch):
     wb.kernel(ADD, ["a", "b"], ["out"])(a, a, into=a)
     assert not copied
     np.testing.assert_array_equal(a.tolist(), 2 * np.arange(24).reshape(4, 6))
+
+
+def test_verify_takes_tensors_as_its_example():
+    add = wb.compile(FILE, defines={"TYPE": "float"}).add.with_options(grid=lambda x: x.size)
+    x = numbers("cpu")
+    assert add.verify(x, x.clone(), reference=lambda x, y: x + y, budget=1).ok
+    assert not add.verify(x, x.clone(), reference=lambda x, y: x + abs(y)).ok

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterator
 
 from workbench.core.launch import Source
 from workbench.msl.tokens import tokenize
@@ -65,6 +66,23 @@ def for_kernel_head(text: str) -> str:
         if first != "kernel" and _nearest(first) == "kernel":
             return f"For `{first}`, write `kernel`."
     return ""
+
+
+def comma_indices(text: str) -> Iterator[str]:
+    """A warning for each `a[y, x]`, which compiles, and is not what it is in Python."""
+    tokens, opened = tokenize(text), list[int]()
+    for index, token in enumerate(tokens):
+        if token.text in ("(", "[", "{"):
+            opened.append(index)
+        elif token.text in (")", "]", "}") and opened:
+            opened.pop()
+        elif token.text == "," and opened and tokens[opened[-1]].text == "[" and opened[-1]:
+            array, inside = tokens[opened[-1] - 1], {t.text for t in tokens[opened[-1] : index]}
+            if array.kind == "name" and array.text not in ("auto", "return") and "<" not in inside:
+                yield (
+                    f"line {token.line}: Metal reads {array.text}[y, x] as {array.text}[x]."
+                    f" A buffer is flat, so write {array.text}[y * width + x]."
+                )
 
 
 def for_operator(message: str, line: str, marked: str) -> str:

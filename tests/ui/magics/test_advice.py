@@ -109,3 +109,26 @@ def test_gpu_time_tells_of_work_that_is_dropped(run, shell, code, line):
 def test_gpu_time_gives_no_verdict_on_a_cell_with_no_arrays(run):
     cell = run("%%gpu_time --budget 0.01\nsum(range(100_000))")
     assert cell.result.verdict.startswith("No verdict") and "bound by" not in cell.html
+
+
+def test_an_index_with_a_comma_is_a_warning_on_the_card(run):
+    assert "line 3: Metal reads img[y, x] as img[x]" in run(BODY + "out[i] = img[0, i];").text
+    fine = "auto f = [i, k](uint j) { return j + i; }; out[i] = a[min(f(0), 63u)];"
+    assert "Metal reads" not in run(BODY + fine).text
+
+
+def test_a_tuning_names_the_flags_that_go_on_with_it(run):
+    cell = "%%metal f -i a -o out --tune {'N': list(range(1, 40))} --budget 0.01 %s\n"
+    cell += "uint i = thread_position_in_grid.x; out[i] = a[i] + 0 * a[i + N];"
+    assert "give --no-check" in run(cell.replace("%s", ""), fails=True).printed
+    assert "pass --resume" in run(cell.replace("%s", "--no-check")).text
+
+
+def test_the_call_on_a_card_is_python_whatever_the_parameters_are_named(run, shell):
+    cell = """%%metal copy -i in=a y=b --grid 64
+    kernel void copy(const device float* in, device float* y, uint i [[thread_position_in_grid]]) {
+      y[i] += in[i];
+    }"""
+    run("b = np.zeros(64, np.float32)")
+    run(run(cell).text.partition("From Python: ")[2])
+    assert shell.user_ns["b"].tolist() == [i / 32 for i in range(64)]

@@ -11,6 +11,7 @@ import mlx.core as mx
 import numpy as np
 
 from workbench.core.launch import MAX_BUFFERS, MAX_THREADGROUP_BYTES, Launch, round_up
+from workbench.core.spelling import spelt
 from workbench.core.textures import TextureLayout
 from workbench.engines.base import Staged, Usage
 from workbench.engines.metal import failures, pipelines
@@ -166,7 +167,7 @@ def _fit(launch: Launch, pipeline: Pipeline) -> tuple[tuple[int, int], ...]:
         if used and index not in lengths:
             raise LaunchError(
                 f"the parameter {name!r} of {launch.name} needs a size."
-                f" Pass threadgroup_memory={{{index}: bytes}}."
+                f" Pass {spelt(f'threadgroup_memory={{{index}: bytes}}')}."
             )
     if lengths and max(lengths) >= MAX_BUFFERS:
         raise LaunchError(f"{launch.name} has no [[threadgroup({max(lengths)})]] parameter.")

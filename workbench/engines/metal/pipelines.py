@@ -10,6 +10,7 @@ from workbench.core import events
 from workbench.core.dtypes import name_of, to_bytes
 from workbench.core.launch import TEXTURE_SIZES, Constants, Parameter, Source
 from workbench.core.members import DataType, dtype_of
+from workbench.core.spelling import spelt
 from workbench.engines.metal import failures, struct_layout
 from workbench.engines.metal.api import Metal, device, objc, reason
 from workbench.errors import CompileError, LaunchError, did_you_mean
@@ -208,7 +209,8 @@ def _check_names(text: str, entry: str, declared: dict[str, Any], constants: Con
     for name, constant in declared.items():
         if constant.required() and name not in given:
             raise LaunchError(
-                f"{entry} needs the function constant {name!r}. Give constants={{{name!r}: ...}}."
+                f"{entry} needs the function constant {name!r}."
+                f" Give {spelt(f'constants={{{name!r}: ...}}')}."
             )
 
 

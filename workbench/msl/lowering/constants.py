@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from workbench.core.launch import Constants
+from workbench.core.spelling import spelt
 from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.lowering.syntax import QUALIFIERS, Declaration, Syntax
 
@@ -42,7 +43,7 @@ def specialize(syntax: Syntax, out: list[str], given: Constants, reached: Collec
         example = ", ".join(f"{name!r}: ..." for name in unset)
         raise LaunchError(
             f"the kernel needs a value for the function constant{'s' * (len(unset) > 1)}"
-            f" {', '.join(unset)}. Pass constants={{{example}}}."
+            f" {', '.join(unset)}. Pass {spelt(f'constants={{{example}}}')}."
         )
     for name, found in declared.items():
         # One that is not set is never read, and 1 is safe to divide by.

@@ -23,6 +23,7 @@ from workbench.core.launch import (
     Parameter,
     Source,
 )
+from workbench.core.spelling import spelt
 from workbench.core.textures import AXES, FORMATS, SIZES, texel_bytes
 from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_you_mean
 from workbench.msl import diagnostics, hints, toolchain
@@ -111,7 +112,7 @@ class Lowered:
             if item.slot not in sizes and not item.optional and is_used(number):
                 raise LaunchError(
                     f"the parameter {item.name!r} of {launch.name} needs a size."
-                    f" Pass threadgroup_memory={{{item.slot}: bytes}}."
+                    f" Pass {spelt(f'threadgroup_memory={{{item.slot}: bytes}}')}."
                 )
         if unknown := sizes.keys() - {item.slot for item in self.threadgroups}:
             raise LaunchError(f"{launch.name} has no [[threadgroup({min(unknown)})]] parameter")

@@ -233,7 +233,8 @@ class Words:
             "local": f"Give {self.name} a value where it is declared.",
             "threadgroup": "Threadgroup memory starts with garbage. Write each element that is"
             " read, also at the edges, and then wait at a barrier.",
-            "device": "Outputs start with garbage. Pass init=0 (init_value=0 to MLX), or write"
+            "device": "Outputs start with garbage. Pass"
+            f" {spelt('init=0 (init_value=0 to MLX)', '--init 0')}, or write"
             " before reading.",
         }
         return f"{message}, and the results depend on it.", cures[self.object.space]

@@ -21,6 +21,7 @@ from workbench.calls.launch_rules import Rule, functions
 from workbench.calls.values import shown, to_dtype
 from workbench.core import units
 from workbench.core.dtypes import BY_NAME, name_of
+from workbench.core.spelling import spelt
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.tools.bench import sampling
 from workbench.tools.bench.compare import aligned
@@ -178,7 +179,7 @@ class Tuning:
         }
         if self.stopped not in reasons:
             return [*self.notes]
-        how = "To go on from here, pass this result as resume=."
+        how = f"To go on from here, pass {spelt('this result as resume=', '--resume')}."
         return [*self.notes, f"{reasons[self.stopped]}. {how}"]
 
 

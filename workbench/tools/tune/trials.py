@@ -10,6 +10,7 @@ import numpy as np
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable, Call
 from workbench.core.arguments import InPlace, Resident, Storage
+from workbench.core.spelling import spelt
 from workbench.engines.base import Engine, Staged
 from workbench.errors import CompileError, KernelFault, LaunchError, WorkbenchError
 from workbench.tools.bench import sampling, staging
@@ -88,7 +89,8 @@ class Trials:
                 self._name_reference(call, results)
             found = matches(results, self._reference, *self._tolerances)
             if found.problem and self._given and self._quickest is None:
-                raise BadReference(f"reference= does not fit {launch.name}: {found.problem}.")
+                reference = spelt("reference=", "--ref")
+                raise BadReference(f"{reference} does not fit {launch.name}: {found.problem}.")
             if not found:
                 which = "the reference" if self._given else "the first configuration that ran"
                 raise Rejected(f"wrong: {found.describe(which)}")

@@ -18,6 +18,7 @@ from workbench.core import cache, units
 from workbench.core.deadline import Deadline
 from workbench.core.dtypes import name_of
 from workbench.core.launch import Launch
+from workbench.core.spelling import spelt
 from workbench.engines.base import Engine, Staged
 from workbench.errors import (
     CompileError,
@@ -314,11 +315,12 @@ class _Tuner:
         earlier = resume if isinstance(resume, Tuning) else load_tuning(resume)
         found = {p: t for t in earlier.trials if (p := self._space.point(t.config)) is not None}
         if not (first := next((point for point, t in found.items() if t.samples), None)):
-            raise LaunchError("resume= holds no timed configuration of this space.")
+            raise LaunchError(f"{spelt('resume=')} holds no timed configuration of this space.")
         engine, launch = call = self.trials.call(self._options(first))
         if (earlier.device, earlier._subject) != (_place(engine), _subject(launch)):
             raise LaunchError(
-                f"resume= holds times of {earlier.name} on {earlier.device}, for another kernel"
+                f"{spelt('resume=')} holds times of {earlier.name} on {earlier.device},"
+                " for another kernel"
                 " text, other shapes or another device. Tune without it."
             )
         if earlier._dtypes is None:
@@ -328,7 +330,8 @@ class _Tuner:
             )
         elif earlier._dtypes != _dtypes(launch):
             raise LaunchError(
-                f"resume= holds times for arrays of {', '.join(earlier._dtypes)}, but these are"
+                f"{spelt('resume=')} holds times for arrays of {', '.join(earlier._dtypes)},"
+                " but these are"
                 f" {', '.join(_dtypes(launch))}. Tune without it."
             )
         self._done = {p: replace(t, finalist=False, tied=False) for p, t in found.items()}
@@ -366,7 +369,8 @@ class _Tuner:
         ]
         head = f"every configuration of {self.name} that was tried was rejected."
         if self.trials.safety.rejected:
-            lines.append("If the checker's errors do no harm, give check=False.")
+            unchecked = spelt("check=False", "--no-check")
+            lines.append(f"If the checker's errors do no harm, give {unchecked}.")
         return LaunchError("\n".join([head, *lines]))
 
 

@@ -79,7 +79,8 @@ class Trials:
             wanted = self._wanted(self._plain(trial))
         except (Refused, LaunchError) as error:
             said = str(error).rstrip(".")
-            raise LaunchError(f"reference= does not fit {subject.name}: {said}.") from None
+            option = spelt("reference=", "--ref")
+            raise LaunchError(f"{option} does not fit {subject.name}: {said}.") from None
         scales = {name: _scale(value) for name, value in wanted.items()}
         self._judge = Judge(example, self._wanted, *tolerances, grad, scales)
         self.done = {trial: self._judged(trial, args, self.first, wanted)}

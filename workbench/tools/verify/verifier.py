@@ -15,7 +15,7 @@ from workbench.calls import launch_rules as rules
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable, returned
 from workbench.calls.options import NAMES, Options, merged
-from workbench.calls.values import shown, to_array
+from workbench.calls.values import is_tensor, shown, to_array
 from workbench.core.dtypes import name_of
 from workbench.errors import LaunchError, did_you_mean
 from workbench.tools import progress
@@ -23,7 +23,7 @@ from workbench.tools.bench.timing import positive
 from workbench.tools.check.findings import Severity
 from workbench.tools.reference import matches
 from workbench.tools.verify import repeat, values
-from workbench.tools.verify.example import FLOATS, Example, Trial, leaves
+from workbench.tools.verify.example import FLOATS, Example, Trial, leaves, mapped
 from workbench.tools.verify.result import Failure, Verification
 from workbench.tools.verify.search import Search, Stop
 from workbench.tools.verify.subject import Subject, name_or, taking_all, with_gradient
@@ -38,6 +38,10 @@ _log = logging.getLogger("workbench.verify")
 _log.addHandler(logging.NullHandler())
 
 
+def _without_torch(name: str, value: Any) -> Any:
+    return Buffer(to_array(value, "a tensor")) if is_tensor(value) else value
+
+
 def verify_kernel(
     kernel: Bindable, args: tuple, given: Options, kept: str = Subject.kept
 ) -> Verification:
@@ -47,6 +51,7 @@ def verify_kernel(
     every = merged(kernel._defaults, options)
     inputs = _inputs(kernel, args, every, named)
     args = (*args, *(named.pop(name) for name in list(inputs)[len(args) :]))
+    args = tuple(mapped(_without_torch, "", value) for value in args)
     if body := kernel._bind(*args, **options).with_threads().body:
         # Only MLX's arrays keep their strides.
         as_given = (*rules.NUMBERS, *(Buffer, np.ndarray)[: 1 + body.contiguous])

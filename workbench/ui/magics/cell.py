@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import keyword
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ _PER_KERNEL = (*SIZES, "threadgroup", "threadgroup_memory")
 _BODY_FLAGS = "-o -T --template --header --atomic --no-contiguous --shape --dtype --init --into"
 _FILE_FLAGS = "--include --constants --threadgroup-memory"
 _LAUNCH_FLAGS = " ".join(["-i --grid --groups --ref", *flags.LAUNCHING])
-_SHOWN_KERNELS = 12
+_SHOWN_KERNELS, _SHOWN_COMMAS = 12, 3
 
 
 class Cell:
@@ -213,11 +214,12 @@ class Cell:
             for name, text in sizes.items()
             if not (self.space or self._flags.inputs_of(options.get(name)))
         ]
-        inputs = [f"{n}={e}" if n and self.whole else e for n, e in self.line.inputs]
+        inputs = [_by_name(n, e) if n and self.whole else e for n, e in self.line.inputs]
+        commas = list(dict.fromkeys(habits.comma_indices(self.source)))
         usage = [f"{kernel.name}({', '.join(inputs + words)})"]
         return dataclasses.replace(
             card,
-            warnings=[*self._flags.warnings, *card.warnings],
+            warnings=[*self._flags.warnings, *commas[:_SHOWN_COMMAS], *card.warnings],
             remarks=[*card.remarks, *self._flags.remarks],
             usage=usage if sizes and (self.whole or self.line.name) else [],
         )
@@ -270,3 +272,7 @@ class Cell:
         title = self.line.name or ", ".join(kernel.name for kernel in listed)
         subtitle, invalid = f"compiled {cards.place(engine.device)}", cards.refused(errors)
         return cards.Card(title, subtitle, remarks=more, usage=usage, invalid=invalid)
+
+
+def _by_name(name: str, value: str) -> str:
+    return f"**{{{name!r}: {value}}}" if keyword.iskeyword(name) else f"{name}={value}"

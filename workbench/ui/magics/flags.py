@@ -119,6 +119,7 @@ FLAGS = {
     "--tune": Flag("EXPR", "Search this dict of lists, and use the best configuration."),
     "--budget": Flag("EXPR", "Seconds for --tune, or else for --verify and --bench."),
     "--resume": Flag("[EXPR]", "Go on from this tuning or its file. Alone, from NAME.tuning."),
+    "--no-check": Flag("", "With --tune, keep configurations in which the checker finds errors."),
     "--show": Flag("", "Draw the results: a line, a heat map or an image."),
     "--interact": Flag("NAME=EXPR", "A control for a scalar or a define, as in gain=(0.0, 2.0)."),
     "--capture": Flag("", "Run inside a GPU capture."),
@@ -150,6 +151,7 @@ _NEEDS = {
     "--verify": "--ref",
     "--assume": "--verify",
     "--resume": "--tune",
+    "--no-check": "--tune",
 }
 
 _STRING = re.compile(r"""('''|\"\"\"|'|")(?:\\.|[^\\])*?\1""")

@@ -160,6 +160,7 @@ class Launching:
         given, kernel = self._given, self._kernel
         extra = {"space": given.value("--tune"), "reference": reference, **self._tolerances}
         extra |= given.values("budget") | {"resume": self._earlier()}
+        extra |= {"check": False} if given.has("--no-check") else {}
         kernel.tuning = kernel.tune(*self.args, **self.named, **self.options, **extra)
         display(kernel.tuning)
         self.options = merged(self.options, kernel.tuning.options)
