@@ -27,7 +27,9 @@ def block(nbytes):
     return mx.zeros(nbytes, mx.uint8)
 
 
-def test_largest_first_and_only_those_that_hold():
+def test_largest_first_and_only_those_that_hold(monkeypatch):
+    # What other tests left alive in this process would show as a remainder.
+    monkeypatch.setattr("workbench.monitor.holders.pools", list)
     found = wb.holders({"small": block(10), "text": "abc", "large": mx.zeros((3, 5)), "mx": mx})
     assert [(h.name, h.nbytes, h.description) for h in found] == [
         ("large", 60, "float32 [3, 5]"),
