@@ -48,6 +48,18 @@ def test_an_input_keeps_its_values_while_it_is_written(hold):
     np.testing.assert_array_equal(np.asarray(held), X[::-1, ::-1])
 
 
+@pytest.mark.parametrize("size", [8, 1 << 20])
+@pytest.mark.parametrize("read", [np.s_[:-1], np.s_[:0:-1]], ids=["shifted", "reversed"])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_init_spares_an_input_that_overlaps_the_array(library, read, size):
+    values = np.arange(size, dtype=np.float32)
+    expected, x, into = values[read] + 1, values[read], values[1:]
+    if library == "torch":
+        into = pytest.importorskip("torch").from_numpy(into)
+    wb.kernel(I + "out[i] = x[i] + 1;", ["x"], ["out"])(x, into=into, init=7)
+    np.testing.assert_array_equal(values[1:], expected)
+
+
 @pytest.mark.parametrize("hold", [np.array, wb.Buffer])
 def test_init_fills_it_at_each_call(hold):
     source = I + "atomic_fetch_add_explicit(out, x[i], memory_order_relaxed);"

@@ -79,9 +79,10 @@ class _Redirected(Call):
                 held[output.name] = loans.stand_in(self.arrays[output.name])
                 arguments[place] = _argument(output, held[output.name])
         # An input must keep its values while the kernel writes.
-        written = {argument.identity for argument in arguments if argument.writable}
+        written = [argument for argument in arguments if argument.writable]
         arguments = [
-            _copied(a) if not a.writable and a.identity in written else a for a in arguments
+            _copied(a) if not a.writable and any(_meet(a, other) for other in written) else a
+            for a in arguments
         ]
         for output in self.launch.outputs:
             if output.init is not None and output.name in held:
@@ -96,6 +97,12 @@ def _argument(output: Output, holder: Buffer | np.ndarray) -> Argument:
         return holder._resident(output.name, writable=True)
     bits = holder.view(np.uint16) if output.dtype == mx.bfloat16 else holder
     return InPlace(output.name, bits, output.dtype, writable=True)
+
+
+def _meet(one: Argument, other: Argument) -> bool:
+    if isinstance(one, InPlace) and isinstance(other, InPlace):
+        return np.may_share_memory(one.array, other.array)
+    return one.identity == other.identity
 
 
 def _copied(argument: Argument) -> Argument:
