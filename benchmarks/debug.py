@@ -4,21 +4,11 @@ It needs Playwright and Chromium, and drives a real JupyterLab. Each run has a t
 compiled. The peer is the same cell without ``--debug``, until its card is on screen.
 """
 
-import json
-import os
 import random
-import shutil
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
-import nbformat
-from playwright.sync_api import Page, sync_playwright
+from lab import open_notebook
+from playwright.sync_api import Page
 
 ROUNDS = 5
 SETUP = """%load_ext workbench
@@ -61,48 +51,13 @@ RUN = """async ([source, wanted]) => {
 }"""
 
 
-@contextmanager
-def notebook_address() -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=kernel)
-        nbformat.write(notebook, folder / "a.ipynb")
-        command = [sys.executable, "-m", "workbench", "lab", "--no-browser", "--port=0"]
-        command += "--expose-app-in-browser", "--LabApp.news_url=None"
-        command += ("--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",)
-        command += ("--LabApp.extension_manager=readonly",)
-        env = os.environ | {"JUPYTER_RUNTIME_DIR": name, "JUPYTER_CONFIG_DIR": name}
-        with (folder / "log").open("w") as log:
-            server = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
-        try:
-            while "is running at" not in (said := (folder / "log").read_text()):
-                assert server.poll() is None, said
-                time.sleep(0.1)
-            found = json.loads((folder / f"jpserver-{server.pid}.json").read_text())
-            yield f"{found['url']}lab/tree/a.ipynb?token={found['token']}"
-        finally:
-            server.terminate()
-            server.wait()
-
-
 def seconds(page: Page, flags: str, wanted: str) -> float:
     body = BODY.replace("SALT", str(random.randrange(2, 1 << 24)))
     return page.evaluate(RUN, [f"%%metal mean -o out --threadgroup 256 {flags}{body}", wanted])
 
 
 def main() -> None:
-    with notebook_address() as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-        )
-        page = browser.new_page()
-        page.goto(address)
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-            "?.status === 'idle'",
-            timeout=120_000,
-        )
+    with open_notebook("") as (page, _):
         page.evaluate(RUN, [SETUP, ""])
         drawn = ".wb-debugger [aria-current]"
         seconds(page, "-i x=small", ".wb-card")

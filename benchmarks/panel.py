@@ -1,21 +1,10 @@
 """What the open side panel costs the kernel, the server and Chromium, in a real JupyterLab."""
 
-import contextlib
-import json
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
-from pathlib import Path
 
-import nbformat
 import psutil
-from playwright.sync_api import Page, sync_playwright
-
-import workbench
+from lab import KERNEL, open_notebook
+from playwright.sync_api import Page
 
 SECONDS = 30
 TARGET = 0.5  # Per cent of a core.
@@ -30,37 +19,6 @@ def churn():
         time.sleep(0.2)
 threading.Thread(target=churn, daemon=True).start()
 """
-KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-
-
-@contextlib.contextmanager
-def serve(home: Path) -> Iterator[tuple[psutil.Process, str]]:
-    """The server, and the address of a blank notebook."""
-    (home / "data/labextensions").mkdir(parents=True)
-    extension = Path(workbench.__file__).parent / "ui/labextension"
-    (home / "data/labextensions/metal-workbench").symlink_to(extension)
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(metadata=metadata), home / "a.ipynb")
-    env = {f"JUPYTER_{n.upper()}_DIR": str(home / n) for n in ("config", "data", "runtime")}
-    env |= {"JUPYTER_PATH": str(home / "data"), "IPYTHONDIR": str(home / "ipython")}
-    command = [sys.executable, "-m", "workbench", "lab", "--no-course", "--no-browser", "--port=0"]
-    command += ["--expose-app-in-browser", "--LabApp.news_url=None"]
-    command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    command += ["--LabApp.extension_manager=readonly"]
-    log = home / "log"
-    with log.open("w") as file:
-        server = psutil.Popen(
-            command, cwd=home, env=os.environ | env, stdin=subprocess.DEVNULL, stderr=file
-        )
-    try:
-        while "is running at" not in log.read_text():
-            assert server.poll() is None, log.read_text()
-            time.sleep(0.1)
-        found = json.loads((home / f"runtime/jpserver-{server.pid}.json").read_text())
-        yield server, f"{found['url']}lab/tree/a.ipynb?token={found['token']}"
-    finally:
-        server.terminate()
-        server.wait()
 
 
 def run(page: Page, code: str) -> None:
@@ -91,7 +49,6 @@ def measure(page: Page, server: psutil.Process) -> dict[str, list[float]]:
             run(page, code)
             yield shares(page, server)
 
-    page.wait_for_function(f"{KERNEL}?.status === 'idle'")
     page.evaluate("jupyterapp.shell.collapseLeft()")
     run(page, CHURN)
     page.wait_for_timeout(20_000)  # JupyterLab goes on starting for a while.
@@ -105,19 +62,8 @@ def measure(page: Page, server: psutil.Process) -> dict[str, list[float]]:
 
 
 def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as home,
-        serve(Path(home)) as (server, address),
-        sync_playwright() as playwright,
-    ):
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-        )
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
-        page.set_default_timeout(120_000)
-        page.goto(address)
+    with open_notebook() as (page, server):
         added = measure(page, server)
-        browser.close()
     print(f"% of a core that the open panel adds. The target is {TARGET}.")
     print(f"{'':18}" + "".join(f"{name:>15}" for name in ("kernel", "server", "Chromium", "all")))
     for state, values in added.items():

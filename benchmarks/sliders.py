@@ -4,19 +4,10 @@ The peer is `ipywidgets.interact`, which runs the same kernel and draws with mat
 that only swaps two ready pictures shows the most that Jupyter and the browser allow here.
 """
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
-import nbformat
-from playwright.sync_api import Page, sync_playwright
+from lab import open_notebook
+from playwright.sync_api import Page
 
 SECONDS, TARGET = 5, 20
 SETUP = """%load_ext workbench
@@ -78,35 +69,7 @@ DRAG = """async (cell, seconds) => {
 }"""
 
 
-@contextmanager
-def served(folder: Path) -> Iterator[str]:
-    """The address of a notebook of the cells."""
-    cells = [*map(nbformat.v4.new_code_cell, [SETUP, *CELLS.values()])]
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), folder / "a.ipynb")
-    options = "--no-browser --port=0 --expose-app-in-browser --LabApp.news_url=None"
-    options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
-    server = subprocess.Popen(
-        [sys.executable, "-m", "workbench", "lab", *options.split()],
-        cwd=folder,
-        env=os.environ | {f"JUPYTER_{n}_DIR": str(folder) for n in ("CONFIG", "RUNTIME")},
-        stderr=subprocess.DEVNULL,
-    )
-    try:
-        while not any(folder.glob("jpserver-*-open.html")):
-            assert server.poll() is None, "JupyterLab did not start"
-            time.sleep(0.2)
-        found = json.loads((folder / f"jpserver-{server.pid}.json").read_text())
-        yield f"{found['url']}lab/tree/a.ipynb?token={found['token']}"
-    finally:
-        server.terminate()
-        server.wait()
-
-
 def rates(page: Page) -> Iterator[float]:
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
-    )
     page.evaluate(RUN, 0)
     for index in range(1, len(CELLS) + 1):
         page.evaluate(RUN, index)
@@ -117,15 +80,7 @@ def rates(page: Page) -> Iterator[float]:
 
 
 def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        served(Path(folder)) as address,
-        sync_playwright() as playwright,
-    ):
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
-        page.set_default_timeout(120_000)
-        page.goto(address)
+    with open_notebook(SETUP, *CELLS.values()) as (page, _):
         *ours, _, peer = measured = list(rates(page))
     for name, rate in zip(CELLS, measured, strict=True):
         verdict = f"target {TARGET}: {'met' if rate >= TARGET else 'missed'}" * (rate in ours)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from workbench.core.launch import MAX_BUFFERS
 from workbench.msl import versions
 from workbench.msl.expansion import evaluate
 from workbench.msl.lint.dialect import Dialect, mark
@@ -12,10 +13,9 @@ from workbench.msl.lowering.entries import is_kernel
 from workbench.msl.lowering.syntax import Attribute, Declaration, Syntax
 from workbench.msl.signature import ATTRIBUTES
 
-_MAX_BUFFERS = 31
 # For each kind of resource: how many indices it has, its role in checks.h, and that in words.
 _RESOURCES = {
-    "buffer": (_MAX_BUFFERS, "d", "a pointer or reference to device or constant memory"),
+    "buffer": (MAX_BUFFERS, "d", "a pointer or reference to device or constant memory"),
     "threadgroup": (31, "t", "a pointer or reference to threadgroup memory"),
     "texture": (128, "x", "a texture"),
     "sampler": (16, "s", "a sampler"),
@@ -33,7 +33,7 @@ _OF_GRAPHICS = {"vertex_id", "instance_id", "position", "color", "front_facing",
 _OTHERS = {"stage_in", "imageblock_data", "render_target_array_index", "tile_index", "payload"}
 _MATRIX = re.compile(r"(half|float)[234]x[234]")
 _SAME = {"thread_execution_width": "threads_per_simdgroup"}
-_TOO_MANY = f"a kernel cannot have more than {_MAX_BUFFERS} buffers"
+_TOO_MANY = f"a kernel cannot have more than {MAX_BUFFERS} buffers"
 _NO_ATTRIBUTE = (
     "a kernel's parameter that is not a buffer, a texture or a sampler needs a thread attribute"
 )
@@ -165,7 +165,7 @@ def _assertions(
     syntax, first_width = dialect.syntax, ""
     slots: dict[str, list[tuple[str, str]]] = {name: [] for name in _RESOURCES}
     parameters, buffers = _parameters(syntax, found), ["0"]
-    is_crowded = len(parameters) > _MAX_BUFFERS
+    is_crowded = len(parameters) > MAX_BUFFERS
     for attribute in syntax.attributes_in(found.start, found.parameters):
         if attribute.name == "max_total_threads_per_threadgroup":
             yield found.name, f"{_slot(attribute)} > 0", f"[[{attribute.name}]] must be positive"
@@ -176,7 +176,7 @@ def _assertions(
         kind = f"decltype({dialect.out[name]})"
         if is_crowded and not packs and "function_constant" not in attributes:
             buffers.append(f"({_has_role(kind, 'd')})")
-            yield name, f"{' + '.join(buffers)} != {_MAX_BUFFERS + 1} || !{buffers[-1]}", _TOO_MANY
+            yield name, f"{' + '.join(buffers)} != {MAX_BUFFERS + 1} || !{buffers[-1]}", _TOO_MANY
         if resource := next((each for each in attributes if each in _RESOURCES), None):
             count, role, described = _RESOURCES[resource]
             yield name, _has_role(kind, role), f"[[{resource}]] takes {described}"

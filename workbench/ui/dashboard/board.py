@@ -36,12 +36,6 @@ Send = Callable[[dict[str, Any], list[bytes]], None]
 _WAITING = html.muted("Waiting for the running cell to end.")
 
 
-def script(*names: str) -> str:
-    """These files of ``static/`` as one module, since a view can fetch no other."""
-    lines = (line for name in names for line in (html.STATIC / name).read_text("utf-8").split("\n"))
-    return "\n".join(line for line in lines if not line.startswith("import "))
-
-
 class Board:
     """It may be made on any thread. ``send`` takes a message and its buffers."""
 

@@ -108,7 +108,7 @@ class Link:
 
         self._board = self._board or board.Board(self._namespace, self._send_with_gauge, PERIOD)
         self._board.introduce(
-            script=board.script(*board.SCRIPTS),
+            script=html.script(*board.SCRIPTS),
             styles=html.css(*board.STYLES),
             frame=frame.live(self._board.report),
         )

@@ -41,7 +41,7 @@ def _synced() -> Any:
 
 
 class Dashboard(anywidget.AnyWidget):
-    _esm = board.script(*board.SCRIPTS, "widget.js")
+    _esm = html.script(*board.SCRIPTS, "widget.js")
     _css = html.css(*board.STYLES)
 
     _id, _frame = _synced(), _synced()

@@ -1,6 +1,5 @@
 """Hands a whole recording to the browser, where the scripts in ``static/debugger/`` replay it."""
 
-import re
 import zlib
 from collections import deque
 from pathlib import PurePath
@@ -24,14 +23,8 @@ _SCRIPTS = "elements values moves replay heat source variables threads memory wi
 _open: deque["Debugger"] = deque()
 
 
-def _script() -> str:
-    """A widget is one module, so the files are joined, without their imports of one another."""
-    paths = (html.STATIC / f"debugger/{name}.js" for name in _SCRIPTS.split())
-    return re.sub(r"(?m)^import [^;]*;", "", "\n".join(path.read_text("utf-8") for path in paths))
-
-
 class Debugger(anywidget.AnyWidget):
-    _esm = _script()
+    _esm = html.script(*(f"debugger/{name}.js" for name in _SCRIPTS.split()))
     _css = html.css("base.css", "debugger.css")
 
     _outline = traitlets.Dict().tag(sync=True)

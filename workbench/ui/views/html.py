@@ -69,6 +69,15 @@ def css(*names: str) -> str:
     return re.sub(r" ?([{};,]) ?|(:) ", r"\1\2", text).strip()
 
 
+def script(*names: str) -> str:
+    """The named files of ``static/`` as one module, since a view can fetch no other.
+
+    Each comes after those that it imports, and the imports are dropped.
+    """
+    text = "\n".join((STATIC / name).read_text(encoding="utf-8") for name in names)
+    return re.sub(r"(?m)^import [^;]*;", "", text)
+
+
 def card(
     title: object,
     *body: object,
