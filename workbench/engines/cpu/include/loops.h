@@ -31,18 +31,22 @@ __WB_FOR_PASSES int __wb_earliest(const int* states, unsigned threads, bool& eve
   return lowest;
 }
 
-// A SIMD call of the threads that are in `state`, or of all if there are no `states`.
+// Of the SIMD group that starts at `first`, the lanes in `state`, or all if there are no `states`.
+__WB_INLINE unsigned __wb_active(unsigned first, unsigned threads, const int* states, int state) {
+  typedef int Lanes __attribute__((ext_vector_type(32), aligned(4)));
+  typedef bool Votes __attribute__((ext_vector_type(32)));
+  unsigned present = threads - first < 32 ? (1u << threads - first) - 1 : ~0u;
+  if (!states) return present;
+  Lanes here = *reinterpret_cast<const Lanes*>(states + first) == state;
+  return present & __builtin_bit_cast(unsigned, __builtin_convertvector(here, Votes));
+}
+
+// A SIMD call of those lanes, in each SIMD group.
 __attribute__((noinline)) __WB_FOR_PASSES void __wb_combine(__wb::Combine combine, unsigned* words,
                                                             unsigned threads, const int* states,
                                                             int state) {
-  typedef int Lanes __attribute__((ext_vector_type(32), aligned(4)));
-  typedef bool Votes __attribute__((ext_vector_type(32)));
   for (unsigned first = 0; first < threads; first += 32) {
-    unsigned active = threads - first < 32 ? (1u << threads - first) - 1 : ~0u;
-    if (states) {
-      Lanes here = *reinterpret_cast<const Lanes*>(states + first) == state;
-      active &= __builtin_bit_cast(unsigned, __builtin_convertvector(here, Votes));
-    }
+    unsigned active = __wb_active(first, threads, states, state);
     if (active) combine(words + first, active);
   }
 }

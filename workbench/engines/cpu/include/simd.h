@@ -93,40 +93,71 @@ extern "C" __WB_COMBINE void __wb_combine_shuffle(unsigned* words, unsigned acti
   }
 }
 
-// An element of a matrix for each lane. A lane's number holds its row in bits 1, 2 and 4, and half
-// of its first column in bits 0 and 3.
-typedef float Elements __attribute__((ext_vector_type(32)));
-constexpr unsigned row_bits = 0b10110, column_bits = 0b01001;
-
-// Adds column k of `a` times row k of `b`, for each k in turn. The matrices stay in their lanes.
-template <class, unsigned... lane>
+// A product's rows of words: two for each matrix of `d = a * b + c`. A lane's number holds its
+// matrix row in bits 1, 2 and 4, and half of its first column in bits 0 and 3.
 struct Product {
-  template <unsigned k = 0>
-  static __WB_INLINE void add(const Elements (&a)[2], const Elements (&b)[2], Elements (&d)[2]) {
-    constexpr unsigned column = (k & 2) / 2 | (k & 4) * 2, row = (k & 3) * 2 | (k & 4) * 4;
-    Elements left = __builtin_shufflevector(a[k % 2], a[k % 2], (lane & row_bits | column)...);
-    for (unsigned i = 0; i < 2; ++i) {
-      Elements right = __builtin_shufflevector(b[i], b[i], (lane & column_bits | row)...);
-      d[i] = __builtin_elementwise_fma(left, right, d[i]);
-    }
-    if constexpr (k < 7) add<k + 1>(a, b, d);
-  }
+  float *a[2], *b[2], *c[2], *d[2];
 };
 
+typedef float Lanes2 __attribute__((ext_vector_type(2), aligned(4)));
+typedef float Lanes8 __attribute__((ext_vector_type(8), aligned(4)));
+
+// Adds column k of `a` times row k of `b`, for each k in turn. Each factor is one load on x86.
+__WB_INLINE void multiply_whole(const Product& rows, unsigned long first) {
+  Lanes8 sums[8];
+#pragma unroll
+  for (unsigned n = 0; n < 8; ++n) sums[n] = *(Lanes8*)(rows.c[n / 4] + first + n % 4 * 8);
+  // In one block, the compiler would run the eight sums one after another.
+#pragma nounroll
+  for (unsigned long half = 0; half < 2; ++half) {
+#pragma unroll
+    for (unsigned k = 0; k < 4; ++k) {
+#pragma unroll
+      for (unsigned n = 0; n < 8; ++n) {
+        Lanes8 column = *(Lanes8*)(rows.a[k % 2] + first + half * 8 + (n & 2) * 8);
+        Lanes2 row = *(Lanes2*)(rows.b[n / 4] + first + half * 16 + (n & 1) * 8 + k * 2);
+        Lanes8 left = k & 2 ? column.s11335577 : column.s00224466;
+        sums[n] = __builtin_elementwise_fma(left, Lanes8(row.xyxyxyxy), sums[n]);
+      }
+    }
+  }
+#pragma unroll
+  for (unsigned n = 0; n < 8; ++n) *(Lanes8*)(rows.d[n / 4] + first + n % 4 * 8) = sums[n];
+}
+
+// Inactive lanes give zeros. Their words must stay: they may be waiting at another product.
+__WB_INLINE void multiply_part(const Product& rows, unsigned long first, unsigned active) {
+  float own[8][32];
+#pragma nounroll
+  for (unsigned lane = 0; lane < 32; ++lane) {
+    for (unsigned i = 0; i < 2; ++i) {
+      own[i][lane] = active >> lane & 1 ? rows.a[i][first + lane] : 0;
+      own[2 + i][lane] = active >> lane & 1 ? rows.b[i][first + lane] : 0;
+      own[4 + i][lane] = active >> lane & 1 ? rows.c[i][first + lane] : 0;
+    }
+  }
+  multiply_whole({own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]}, 0);
+#pragma nounroll
+  for (unsigned lane = 0; lane < 32; ++lane) {
+    if (!(active >> lane & 1)) continue;
+    for (unsigned i = 0; i < 2; ++i) rows.d[i][first + lane] = own[6 + i][lane];
+  }
+}
+
+// As `__wb_combine`, for the lanes `among` these. Rows may lie anywhere: see loops/products.py.
+extern "C" __attribute__((noinline)) __WB_COMBINE void __wb_multiply(
+    float* a0, float* a1, float* b0, float* b1, float* c0, float* c1, float* d0, float* d1,
+    unsigned among, unsigned threads, const int* states, int state) {
+  const Product rows = {a0, a1, b0, b1, c0, c1, d0, d1};
+  for (unsigned first = 0; first < threads; first += 32) {
+    unsigned active = among & __wb_active(first, threads, states, state);
+    if (active) ~active ? multiply_part(rows, first, active) : multiply_whole(rows, first);
+  }
+}
+
 extern "C" __WB_COMBINE void __wb_combine_matrices(unsigned* words, unsigned active) {
-  Elements matrices[3][2];
-  for (unsigned i = 0; i < 6; ++i) {
-    __builtin_memcpy(&matrices[i / 2][i % 2], words + i * row_length, sizeof(Elements));
-  }
-  // Inactive lanes give zeros. Their words must stay: they may be waiting at another product.
-  for (unsigned lane = 0; ~active && lane < 32; ++lane) {
-    for (unsigned i = 0; i < 6 && !(active >> lane & 1); ++i) matrices[i / 2][i % 2][lane] = 0;
-  }
-  auto& [a, b, d] = matrices;
-  __make_integer_seq<Product, unsigned, 32>::add(a, b, d);
-  for (unsigned i = 0; i < 2; ++i) {
-    __builtin_memcpy(words + (result_row + i) * row_length, &d[i], sizeof(Elements));
-  }
+  auto r = reinterpret_cast<float(*)[row_length]>(words);
+  __wb_multiply(r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], active, 32, nullptr, 0);
 }
 
 }  // namespace cpu

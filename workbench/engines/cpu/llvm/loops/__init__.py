@@ -12,7 +12,7 @@ from workbench.engines.cpu.llvm import build, passes
 from workbench.engines.cpu.llvm.ir import Module
 from workbench.engines.cpu.llvm.loops import order, strides
 from workbench.engines.cpu.llvm.loops.divergence import Divergence
-from workbench.engines.cpu.llvm.loops.graph import Declined, Graph
+from workbench.engines.cpu.llvm.loops.graph import EXIT, Declined, Graph
 from workbench.engines.cpu.llvm.loops.reader import Reader
 from workbench.engines.cpu.llvm.loops.regions import Regions
 from workbench.engines.cpu.llvm.loops.writer import Writer
@@ -23,7 +23,7 @@ __all__ = ["Declined", "whole_group"]
 MAX_INSTRUCTIONS = 8000
 MAX_STOPS = 128
 
-_HELPERS = "__wb_earliest", "__wb_combine", "__wb_shared", "__wb_part", "__wb_size"
+_HELPERS = [f"__wb_{n}" for n in ("earliest", "combine", "multiply", "shared", "part", "size")]
 _WAITS = "convergent nomerge nounwind"
 _ORDERED = "nomerge nounwind willreturn memory(inaccessiblemem: readwrite)"
 _OPAQUE = {
@@ -86,7 +86,10 @@ def _partition(module: Module, graph: Graph) -> Regions:
     for label, wait in graph.waits.items():
         if wait.callee == "__wb_barrier" and label in divergence.split:
             raise Declined("threads may wait at different barriers")
-    regions = Regions(graph, divergence, stops | headers)
+    # Or each round would pay for masked stores of what follows the last.
+    after = {b for h in headers for a in graph.loops[h] for b in graph.successors[a]}
+    after -= {EXIT, *divergence.split}.union(*map(graph.loops.__getitem__, headers))
+    regions = Regions(graph, divergence, stops | headers | after)
     if len(regions.blocks) > MAX_STOPS:
         raise Declined("it waits in many places")
     return regions

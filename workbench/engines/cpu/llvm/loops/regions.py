@@ -6,6 +6,7 @@ after another, up to their next stops. The earliest stop is always served first.
 """
 
 from workbench.engines.cpu.llvm.ir import Instruction
+from workbench.engines.cpu.llvm.loops import products
 from workbench.engines.cpu.llvm.loops.divergence import Divergence
 from workbench.engines.cpu.llvm.loops.graph import EXIT, Graph
 from workbench.engines.cpu.llvm.loops.reader import POSITIONS
@@ -37,6 +38,8 @@ class Regions:
                 if self.is_uniform(phi.result):
                     for value in phi.incoming.values():
                         self._provide(value)
+        self.products = products.accesses(graph)
+        self.in_place = self._find_in_place()
 
     def is_uniform(self, value: str) -> bool:
         return value not in self.divergence.varying
@@ -92,6 +95,15 @@ class Regions:
                 if (cost := 1 + sum(parts)) <= MAX_RECOMPUTED:
                     costs[each.result] = cost
         return costs
+
+    def _find_in_place(self) -> set[Instruction]:
+        """The products' accesses to rows for which the slot of a kept value stands in."""
+        words = {a: products.word(a) for rows in self.products.values() for a in rows.values()}
+        words = {a: word for a, word in words.items() if not self.is_uniform(word)}
+        for access, word in words.items():
+            if access.op == "store" and not self.is_recomputed(word):
+                self._provide(word)
+        return {access for access, word in words.items() if word in self.kept}
 
     def _provide(self, value: str) -> None:
         if made := self.graph.definitions.get(value):

@@ -4,8 +4,9 @@ from itertools import count
 
 from workbench.core.launch import round_up
 from workbench.engines.cpu.llvm.ir import Module
+from workbench.engines.cpu.llvm.loops import products
 from workbench.engines.cpu.llvm.loops.graph import EXIT, Declined
-from workbench.engines.cpu.llvm.loops.reader import INDEX, POSITIONS, X, Y, Z
+from workbench.engines.cpu.llvm.loops.reader import INDEX, POSITIONS, ROW_LENGTH, X, Y, Z
 from workbench.engines.cpu.llvm.loops.regions import EXITED, Regions
 
 SCRATCH_BYTES = 32 << 20  # As in runtime.cpp.
@@ -149,11 +150,7 @@ class Writer:
 
     def _write_region(self, stop: str, state: str | None, together: bool) -> None:
         """For the threads in ``state``, or for all. ``together``, they go on to the same stop."""
-        wait = self.graph.waits.get(stop)
-        if wait and (combine := wait.operands[0]).startswith("@"):
-            chosen = f"ptr %wb.states, i32 {state}" if state else "ptr null, i32 0"
-            arguments = f"ptr {combine}, ptr %wb.words, i32 %wb.threads, {chosen}"
-            self._emit(f"call void @__wb_combine({arguments})")
+        self._write_simd_call(stop, state)
         names: Names = {}
         for value in self.regions.needs(stop):
             self._fetch_uniform(value, names)
@@ -197,6 +194,23 @@ class Writer:
         self._emit(f"br i1 {more}, label {rows}, label {rows}.done, !llvm.loop {hints}")
         self._label(f"{rows}.done")
 
+    def _write_simd_call(self, stop: str, state: str | None) -> None:
+        lanes = "i32 %wb.threads, " + (
+            f"ptr %wb.states, i32 {state}" if state else "ptr null, i32 0"
+        )
+        wait = self.graph.waits.get(stop)
+        if stop in self.regions.products:
+            rows = ", ".join(f"ptr {self._row(stop, row)}" for row in range(products.ROWS))
+            self._emit(f"call void @__wb_multiply({rows}, i32 -1, {lanes})")
+        elif wait and (combine := wait.operands[0]).startswith("@"):
+            self._emit(f"call void @__wb_combine(ptr {combine}, ptr %wb.words, {lanes})")
+
+    def _row(self, stop: str, row: int) -> str:
+        """Where the product before a stop has this row."""
+        if (access := self.regions.products[stop].get(row)) in self.regions.in_place:
+            return f"{products.word(access)}.slot"
+        return self._new(f"getelementptr inbounds [{ROW_LENGTH} x i32], ptr %wb.words, i32 {row}")
+
     def _write_thread(
         self, stop: str, state: str | None, together: bool, loop: str, names: Names, known: Names
     ) -> None:
@@ -219,10 +233,14 @@ class Writer:
             *body, last = regions.body(label)
             self._label(names[label])
             for each in body:
-                text = each.renamed(names).text
-                self._emit(f"{names[each.result]} = {text}" if each.result else text)
+                if each not in regions.in_place:
+                    text = each.renamed(names).text
+                    self._emit(f"{names[each.result]} = {text}" if each.result else text)
+                elif each.result:
+                    slot = self._slot(each.result, names)
+                    self._emit(f"{names[each.result]} = load i32, ptr {slot}")
             for each in body:
-                if each.result in regions.kept:
+                if each.result in regions.kept and each not in regions.in_place:
                     self._keep(each.result, names[each.result], names)
             edges = {b: f"{label}.to.{b[1:]}{suffix}" for a, b in exits if a == label}
             early = [target for target in edges if self._may_settle_early(label, target)]
