@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from workbench.core import cache as store
 from workbench.core import deadline
-from workbench.engines.cpu.llvm import long_code, vectoriser
+from workbench.engines.cpu.llvm import long_code, masks, vectoriser
 from workbench.engines.cpu.llvm.ir import Module
 from workbench.errors import CompileError
 from workbench.msl import toolchain
@@ -140,15 +140,27 @@ def assemble(module: Module, path: Path, optimisation: str = "-O3", target: Targ
         # The first half of link-time optimisation stops just short of the vectoriser.
         half = "-flto=thin", *_AS_TEXT, "-o", "-"
         module = Module(toolchain.zig(*command, *half, stdin=str(module)))
-    command += (*long_code.tame(module), "-c", "-o", str(path))
-    if vectorises:
-        vectoriser.hide_wrapping(module)
-        # A few passes run first, so look at what the vectoriser was really given.
-        shown = "-fno-discard-value-names", "-mllvm", "-print-before=loop-vectorize"
-        given = toolchain.log(*command, *_UNSOUND, *_ALREADY_SIMPLE, *shown, stdin=str(module))
-        if not any(map(vectoriser.wrapping_steps, Module(given).functions.values())):
-            return
-    toolchain.zig(*command, *_SCALAR, stdin=str(module))
+    command += (*long_code.tame(module), "-o", str(path))
+    if not (vectorises and _vectorise(module, command, path)):
+        toolchain.zig(*command, "-c", *_SCALAR, stdin=str(module))
+
+
+def _vectorise(module: Module, command: Sequence[str], path: Path) -> bool:
+    """Whether the object code that ``command`` wrote to ``path`` can be trusted."""
+    vectoriser.hide_wrapping(module)
+    has_masks = masks.may_be_slow(module)
+    options = *_UNSOUND, *_ALREADY_SIMPLE, *(_AS_TEXT if has_masks else ["-c"])
+    # A few passes run first, so look at what the vectoriser was really given.
+    shown = "-fno-discard-value-names", "-mllvm", "-print-before=loop-vectorize"
+    given = toolchain.log(*command, *options, *shown, stdin=str(module))
+    if any(map(vectoriser.wrapping_steps, Module(given).functions.values())):
+        return False
+    if has_masks:
+        module = Module(path.read_text("utf-8"))
+        for function in module.functions.values():
+            masks.bypass(function)
+        toolchain.zig(*command, "-c", "-Xclang", "-disable-llvm-passes", stdin=str(module))
+    return True
 
 
 def library(
