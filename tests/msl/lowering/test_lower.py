@@ -261,7 +261,8 @@ def test_runaway_text_is_refused(header, monkeypatch):
 
 
 def test_damaged_text_gives_only_compile_errors(monkeypatch):
-    monkeypatch.setattr(lower, "preprocess", lambda source: ("", source.text))
+    for module in lower, preprocess:
+        monkeypatch.setattr(module, "preprocess", lambda source: ("", source.text))
     seed = (
         TOP
         + CONSTANTS

@@ -29,7 +29,7 @@ from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_yo
 from workbench.msl import diagnostics, hints, toolchain
 from workbench.msl.lowering import constants as function_constants
 from workbench.msl.lowering import entries, overloads, probes, refusals, textures
-from workbench.msl.lowering.preprocess import preprocess
+from workbench.msl.lowering.preprocess import parsed, preprocess
 from workbench.msl.lowering.rewrite import Rewritten
 from workbench.msl.lowering.syntax import CLASS_KEYS, Declaration, Syntax
 from workbench.msl.tokens import line_mark
@@ -160,8 +160,8 @@ class _File:
     """What the kernels of one file share."""
 
     def __init__(self, source: Source) -> None:
-        self.preamble, text = preprocess(source)
-        self.syntax = syntax = Syntax(text, source)
+        self.preamble, _ = preprocess(source)
+        self.syntax = syntax = parsed(source)
         refusals.check(syntax)
         self.kernels = entries.find_kernels(syntax)
         self.outer = [found for found in syntax.declarations if not found.owner]

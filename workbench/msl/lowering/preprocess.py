@@ -11,6 +11,7 @@ from workbench.core.launch import Source
 from workbench.errors import CompileError, WorkbenchError
 from workbench.msl import diagnostics, toolchain, versions
 from workbench.msl.includes import MLX_INCLUDE, SYSTEM_INCLUDE
+from workbench.msl.lowering.syntax import Syntax
 
 MAX_EXPANDED = 8 << 20
 
@@ -31,6 +32,12 @@ _FRAMEWORK_HEADERS = (
     *("SwiftUI/SwiftUI.h", "SwiftUI/SwiftUI_Metal.h", "CoreImage/CoreImage.h"),
     *("RealityKit/RealityKit.h", "SceneKit/scn_metal"),
 )
+
+
+@lru_cache(maxsize=8)
+def parsed(source: Source) -> Syntax:
+    """The source's own text. Lowering and lint share it, so neither may change it."""
+    return Syntax(preprocess(source)[1], source)
 
 
 @lru_cache(maxsize=8)
