@@ -1,7 +1,7 @@
 """How fast a 512 × 512 picture follows a dragged slider, in JupyterLab in Chromium.
 
 The peer is `ipywidgets.interact`, which runs the same kernel and draws with matplotlib. A slider
-that only swaps two ready pictures shows the most that Jupyter and the browser allow here.
+that only swaps two ready pictures shows what Jupyter and the browser cost here.
 """
 
 from collections.abc import Iterator

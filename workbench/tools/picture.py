@@ -209,8 +209,10 @@ def _coloured(values: np.ndarray, span: Span, palette: Palette) -> Image.Image:
     else:
         wide = np.result_type(values.dtype, np.float32 if max(map(abs, span)) < 1e30 else float)
         with np.errstate(all="ignore"):
-            scaled = (values.astype(wide) - span[0]) * (top / (span[1] - span[0])) + 0.5
-            levels = scaled.clip(0, top).astype(np.uint8)
+            scaled = np.subtract(values, span[0], dtype=wide)
+            scaled *= top / (span[1] - span[0])
+            scaled += 0.5
+            levels = scaled.clip(0, top, scaled).astype(np.uint8)
         bad = ~np.isfinite(values)
         if bad.ndim == 3:
             bad = bad.any(axis=2) if bad.any() else bad[..., 0]

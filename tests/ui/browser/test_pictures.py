@@ -27,6 +27,19 @@ def test_hovering_gives_a_value(notebook):
     expect(output.locator(".hovertext")).to_have_text("[1, 3] = 10.5")
 
 
+def test_the_tab_stays_busy_for_a_moment_after_a_picture(notebook):
+    output = notebook.run("wb.kernel('out[0] = a;', 'a', 'out').interact(a=(0, 9), shape=(8, 8))")
+    is_busy = output.locator(".wb-interact img").evaluate(
+        """async image => {
+          while (jupyterapp.status.isBusy) await new Promise(requestAnimationFrame);
+          image.dispatchEvent(new Event("load"));
+          return jupyterapp.status.isBusy;
+        }"""
+    )
+    assert is_busy
+    notebook.page.wait_for_function("!jupyterapp.status.isBusy")
+
+
 def test_the_picture_follows_its_controls_and_is_saved(notebook):
     from playwright.sync_api import expect
 

@@ -3,7 +3,7 @@
 (() => {
   "use strict";
 
-  const PLUGINS = ["highlighting.js", "capture.js", "panel.js", "output_views.js"];
+  const PLUGINS = ["highlighting.js", "capture.js", "panel.js", "output_views.js", "sliders.js"];
   const here = document.currentScript.src;
 
   let shared;
