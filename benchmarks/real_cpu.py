@@ -60,9 +60,15 @@ def large_call() -> None:
     add = wb.kernel("uint i = thread_position_in_grid.x; out[i] = a[i] + b[i];", "a b", "out")
     a, b = (mx.random.normal((1 << 24,)) for _ in range(2))
     assert mx.array_equal(add(a, b, device="cpu"), a + b)
-    whole, kernel = np.min([seconds(lambda: add(a, b, device="cpu")) for _ in range(ROUNDS)], 0)
-    ratio = f"{whole / kernel:.1f} times its kernel"
-    print(f"a call on two MLX arrays of 16M floats: {1e3 * whole:.1f} ms, {ratio} (target 4)")
+    calls = lambda: add(a, b, device="cpu"), lambda: mx.eval(a + b)
+    for cache in "as it starts", "raised to 1 GiB":
+        times = np.min([[*map(seconds, calls)] for _ in range(ROUNDS)], axis=0)
+        (whole, kernel), (own, _) = 1e3 * times
+        print(
+            f"a call on two MLX arrays of 16M floats, with MLX's cache {cache}: {whole:.0f} ms,"
+            f" {whole / kernel:.1f} times its kernel (target 4); MLX's own a + b: {own:.0f} ms"
+        )
+        mx.set_cache_limit(1 << 30)
 
 
 if __name__ == "__main__":
