@@ -5,9 +5,10 @@ Whoever waits for a compiler calls `check` a few times a second, and kills it if
 
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from workbench.errors import KernelFault
 
@@ -59,6 +60,17 @@ def check(spent: float = 0.0) -> None:
 
 def interruption() -> KernelFault:
     return KernelFault("compiling was interrupted, and the kernel did not run.")
+
+
+@contextmanager
+def beside(threads: int = 1) -> Iterator[Callable[[Callable[[], Any]], Future[Any]]]:
+    """Gives what starts a function on another thread. Leaving the block stops its compilers."""
+    own, pool = Deadline(), ThreadPoolExecutor(threads)
+    try:
+        yield lambda function: pool.submit(own.call, function)
+    finally:
+        own.interrupt()
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from workbench.core.deadline import Deadline
+from workbench.core import deadline
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain
 from workbench.msl.diagnostics import Diagnostic
@@ -39,10 +38,8 @@ def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
     if toolchain.zig_path() is None:
         yield
         return
-    beside = Deadline()
-    with ThreadPoolExecutor(1) as pool, ExitStack() as on_exit:
-        on_exit.callback(beside.interrupt)
-        check = pool.submit(beside.call, partial(_fatal, lowered, always))
+    with deadline.beside() as submit:
+        check = submit(partial(_fatal, lowered, always))
         if always and (broken := check.result()):
             raise diagnostics.error_from(broken, lowered.source, "")
         try:

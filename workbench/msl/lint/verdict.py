@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.core import cache
+from workbench.core import cache, deadline
 from workbench.core.launch import Source
 from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain, versions
@@ -21,7 +21,8 @@ from workbench.msl.tokens import Token
 MAX_ERRORS = 100
 
 _FOLDER = Path(__file__).parent
-_BATCH = 750  # Instantiations for one run of clang, which keeps them all in memory.
+_BATCH = 350  # Instantiations for one run of clang, which keeps them all in memory.
+_RUNS = 2  # At once.
 _FLAGS = (
     *(flag for flag in toolchain.LANGUAGE if not flag.startswith("-std=")),
     *("--target=x86_64-linux-gnu", "-cl-std=clc++1.0", "-cl-no-stdinc"),
@@ -98,10 +99,15 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
     library = _library(preamble, versions.of(source), has_library)
     # Past a keyword that is taken for a name, clang cannot make sense of the text.
     is_readable = not any(message.endswith(language.NOT_A_NAME) for _, message in broken)
-    for first in range(0, len(wanted) or 1, _BATCH) if is_readable else ():
-        batch = wanted[first : first + _BATCH]
-        text = dialect.render(set(instances).difference(batch).union(passed))
-        problems += messages.problems(_ask(library, text, len(batch)), syntax)
+    batches = [wanted[first : first + _BATCH] for first in range(0, len(wanted) or 1, _BATCH)]
+
+    def log_of(batch: list[Declaration]) -> str:
+        omitted = set(instances).difference(batch).union(passed)
+        return _ask(library, dialect.render(omitted), len(batch))
+
+    with deadline.beside(_RUNS) as submit:
+        for log in [submit(partial(log_of, batch)) for batch in batches if is_readable]:
+            problems += messages.problems(log.result(), syntax)
 
     errors = tuple(_errors(syntax, problems, list(passed), has_library))
     others = (
