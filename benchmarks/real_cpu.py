@@ -1,11 +1,13 @@
-"""Real work on the CPU engine, each beside its peer: ``python benchmarks/real_cpu.py``.
+"""Real work on the CPU engine, each beside its peer: ``python benchmarks/real_cpu.py [FILE]``.
 
-The two take turns, and each time is the least of its runs.
+The two take turns, and each time is the least of its runs. FILE is ggml's ``ggml-metal.metal``.
 """
 
 import struct
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -71,6 +73,25 @@ def large_call() -> None:
         mx.set_cache_limit(1 << 30)
 
 
+def edit(path: Path) -> None:
+    """The peer is the same edit, in a file that holds only that kernel."""
+    whole, out = path.read_text(), np.zeros(64, np.float32)
+    start = whole.index("kernel void kernel_arange_f32")
+    alone = '#include "ggml-metal-impl.h"\n' + whole[start : whole.index("\n}", start) + 2]
+
+    def edited(text: str) -> None:
+        text = text.replace("args.step * i0;", f"args.step * i0 + 0 * {time.time_ns()};")
+        library = wb.compile(text, include=path.parents[:2], device="cpu")
+        library.kernel_arange_f32(struct.pack("qff", 64, 1, 2), out.view("u1"), grid=32)
+        assert wb.matches(out, 1 + 2 * np.arange(64.0))
+
+    times = [(seconds(lambda: edited(whole)), seconds(lambda: edited(alone))) for _ in range(4)]
+    long, short = np.min(times, axis=0)[:, 0]
+    print(f"an edit of {path.name}: {long:.1f} s (target 1), {long / short:.0f} times the peer's")
+
+
 if __name__ == "__main__":
     matmul()
     large_call()
+    for name in sys.argv[1:]:
+        edit(Path(name).resolve())

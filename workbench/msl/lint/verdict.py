@@ -89,16 +89,12 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
     judged = {name: each for name, each in found.items() if not passed.keys() & set(each)}
     kernels.add_checks(dialect, packs=entry is not None)
 
-    broken = [*refusals.problems(syntax), *language.problems(syntax), *kernels.problems(syntax)]
-    problems = [(index, message, list[str]()) for index, message in broken]
     instances = [each.declaration for each in found.values() if each[0] is not each[1]]
     wanted = [each.declaration for name, each in judged.items() if entry in (None, name)]
     wanted = sorted(set(wanted).intersection(instances), key=lambda each: each.start)
     # For a launch on a Mac, the workbench includes the library itself.
     has_library = entry is not None or includes_library(text)
     library = _library(preamble, versions.of(source), has_library)
-    # Past a keyword that is taken for a name, clang cannot make sense of the text.
-    is_readable = not any(message.endswith(language.NOT_A_NAME) for _, message in broken)
     batches = [wanted[first : first + _BATCH] for first in range(0, len(wanted) or 1, _BATCH)]
 
     def log_of(batch: list[Declaration]) -> str:
@@ -106,8 +102,12 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
         return _ask(library, dialect.render(omitted), len(batch))
 
     with deadline.beside(_RUNS) as submit:
-        for log in [submit(partial(log_of, batch)) for batch in batches if is_readable]:
-            problems += messages.problems(log.result(), syntax)
+        logs = [submit(partial(log_of, batch)) for batch in batches]
+        broken = [*refusals.problems(syntax), *language.problems(syntax), *kernels.problems(syntax)]
+        problems = [(index, message, list[str]()) for index, message in broken]
+        # Past a keyword that is taken for a name, clang cannot make sense of the text.
+        if not any(message.endswith(language.NOT_A_NAME) for _, message in broken):
+            problems += (each for log in logs for each in messages.problems(log.result(), syntax))
 
     errors = tuple(_errors(syntax, problems, list(passed), has_library))
     others = (
