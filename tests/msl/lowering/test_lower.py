@@ -40,6 +40,12 @@ def test_keywords_in_comments_strings_and_macros():
     assert run(statements + "out[1] = sizeof(text);", header, 2) == [1.5, 16]
 
 
+@pytest.mark.parametrize(("vector", "scalar"), [("half2", "bfloat"), ("packed_bfloat3", "half")])
+def test_a_lane_is_cast_between_half_and_bfloat(vector, scalar):
+    text = f"kernel void k(device float* out) {{ {vector} v(3); *out = {scalar}(v[1]); }}"
+    assert launch(text) == [3]
+
+
 def test_literals_have_metals_types():
     sizes = ["1.0", "1e3", ".5h", "1.5bf", "0x1p3", "1.f", "1ull", "0xfe", "1 ? 1.0H : 2.0h"]
     statements = "".join(f"out[{at}] = sizeof({text});" for at, text in enumerate(sizes))

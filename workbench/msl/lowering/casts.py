@@ -1,17 +1,20 @@
 """Sends casts between half and bfloat through float. Metal allows them, and clang does not."""
 
+import re
+
 from workbench.msl.lowering.syntax import Syntax
 
-_HALF = frozenset({"half", "float16_t"})
-_BFLOAT = frozenset({"bfloat", "bfloat16_t"})
+_SCALARS = frozenset({"half", "float16_t", "bfloat", "bfloat16_t"})
+_OF_HALVES = re.compile(r"(packed_|simdgroup_)?half[\dx]*|float16_t")
+_OF_BFLOATS = re.compile(r"(packed_|simdgroup_)?bfloat[\dx]*|bfloat16_t")
 _STATEMENT_STARTS = ("", ";", "{", "}", ":", "::", ".", "->", "~", "<", ">")
 
 
 def rewrite(syntax: Syntax, out: list[str]) -> None:
-    words, present = syntax.words, set(syntax.words)
-    if not (present & _HALF and present & _BFLOAT):
+    words = syntax.words
+    if not (any(map(_OF_HALVES.fullmatch, {*words})) and any(map(_OF_BFLOATS.fullmatch, {*words}))):
         return
-    types = _HALF | _BFLOAT | _aliases(syntax)
+    types = _SCALARS | _aliases(syntax)
     for index, word in enumerate(words):
         if word == "static_cast" and (closer := syntax.closing_angle(index + 1)) > 0:
             target = words[index + 2 : closer]
