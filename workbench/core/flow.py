@@ -17,8 +17,8 @@ def spread(starts: Iterable[Node], edges: Edges[Node], seen: set[Node]) -> set[N
     return seen
 
 
-def reverse(edges: Edges[str]) -> dict[str, list[str]]:
-    sources: dict[str, list[str]] = {node: [] for node in edges}
+def reverse(edges: Edges[Node]) -> dict[Node, list[Node]]:
+    sources: dict[Node, list[Node]] = {node: [] for node in edges}
     for node, targets in edges.items():
         for target in targets:
             sources.setdefault(target, []).append(node)

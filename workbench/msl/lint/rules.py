@@ -11,6 +11,7 @@ from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain
 from workbench.msl.diagnostics import Diagnostic
 from workbench.msl.lint import verdict
+from workbench.msl.lowering import pruning
 from workbench.msl.lowering.lower import Lowered
 
 _TYPE = re.compile(r"'([^']*)'(?: \(aka '([^']*)'\))?")
@@ -50,6 +51,8 @@ def enforced(lowered: Lowered, always: bool = False) -> Iterator[None]:
             raise diagnostics.error_from(broken, lowered.source, error.log) from None
         if broken := check.result():
             raise diagnostics.error_from(broken, lowered.source, "")
+    if not verdict.of_launch(lowered.source, lowered.entry):
+        pruning.remember(lowered.source, lowered.given)
 
 
 def _fatal(lowered: Lowered, always: bool) -> Diagnostic | None:

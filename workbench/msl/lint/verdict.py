@@ -13,7 +13,7 @@ from workbench.errors import CompileError
 from workbench.msl import diagnostics, toolchain, versions
 from workbench.msl.lint import cures, kernels, language, messages, unjudged
 from workbench.msl.lint.dialect import FILE, PREAMBLE, Dialect
-from workbench.msl.lowering import entries, refusals
+from workbench.msl.lowering import entries, pruning, refusals
 from workbench.msl.lowering.preprocess import includes_library, parsed, preprocess
 from workbench.msl.lowering.syntax import Declaration, Syntax
 from workbench.msl.tokens import Token
@@ -79,7 +79,7 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
     """By the source's own version. With ``entry``, other instantiations are left out."""
     try:
         preamble, text = preprocess(source)
-        syntax = parsed(source)
+        syntax = parsed(source, pruning.pruned(source, entry) if entry else text)
         found, dialect = entries.find_kernels(syntax), Dialect(syntax)
     except CompileError as error:
         if error.line is None:

@@ -28,7 +28,7 @@ from workbench.core.textures import AXES, FORMATS, SIZES, texel_bytes
 from workbench.errors import CompileError, LaunchError, WorkbenchWarning, did_you_mean
 from workbench.msl import diagnostics, hints, toolchain
 from workbench.msl.lowering import constants as function_constants
-from workbench.msl.lowering import entries, overloads, probes, refusals, textures
+from workbench.msl.lowering import entries, overloads, probes, pruning, refusals, textures
 from workbench.msl.lowering.preprocess import parsed, preprocess
 from workbench.msl.lowering.rewrite import Rewritten
 from workbench.msl.lowering.syntax import CLASS_KEYS, Declaration, Syntax
@@ -56,6 +56,7 @@ class Lowered:
     source: Source
     entry: str
     constants: Constants
+    given: str = field(repr=False)  # The Metal that it was made from, preprocessed and pruned.
     preamble: str = field(repr=False)  # MLX's, the same for every body; or "".
     text: str = field(repr=False)  # Defines `__wb_entry`: see entry.h.
     buffers: tuple[entries.Declared, ...]  # As declared, also those that a constant leaves out.
@@ -67,7 +68,7 @@ class Lowered:
     @cached_property
     def alone(self) -> str:
         """``text`` without the file's other kernels, for a compiler that is slow to read them."""
-        file = _read(self.source)
+        file = _read(self.source, self.given)
         others = file.unnamed.difference(file.kernels[self.entry])
         if self.formats or not others:
             return self.text
@@ -127,13 +128,14 @@ class Lowered:
 
     def marked(self) -> tuple[str, str]:
         """The preamble and the text with their address spaces kept, for clang to check."""
-        file = _read(self.source)
+        file = _read(self.source, self.given)
         text, _ = file.render(file.marked, self.entry, self.constants)
         return _preamble(file.preamble, True), text
 
 
 def kernel_names(source: Source) -> tuple[str, ...]:
-    return tuple(_read(source).kernels)
+    file = _read(source, pruning.pruned(source))
+    return pruning.kernel_names(source) or tuple(file.kernels)
 
 
 @lru_cache(maxsize=32)
@@ -143,7 +145,7 @@ def lower(source: Source, entry: str, constants: Constants = NO_CONSTANTS) -> Lo
         text = textures.header(formats) + plain.text.removeprefix(textures.header())
         buffers = *plain.buffers, entries.Declared(SIZES, "constant", -1, False, -1)
         return replace(plain, text=text, buffers=buffers, formats=formats)
-    file = _read(source)
+    file = _read(source, pruning.pruned(source, entry))
     if entry not in file.kernels:
         raise LaunchError(f"the file has no kernel {entry!r}.{did_you_mean(entry, file.kernels)}")
     edits = file.corrections(entry, constants)
@@ -152,16 +154,16 @@ def lower(source: Source, entry: str, constants: Constants = NO_CONSTANTS) -> Lo
     threadgroups = tuple(item for item in memory if item.space == "threadgroup")
     preamble = _preamble(file.preamble, False)
     limit = entries.most_threads(file.syntax, file.rewritten.out, file.kernels[entry])
-    parts = preamble, text, buffers, threadgroups, limit
+    parts = file.syntax.text, preamble, text, buffers, threadgroups, limit
     return Lowered(source, entry, constants, *parts, edits=edits)
 
 
 class _File:
     """What the kernels of one file share."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, text: str) -> None:
         self.preamble, _ = preprocess(source)
-        self.syntax = syntax = parsed(source)
+        self.syntax = syntax = parsed(source, text)
         refusals.check(syntax)
         self.kernels = entries.find_kernels(syntax)
         self.outer = [found for found in syntax.declarations if not found.owner]

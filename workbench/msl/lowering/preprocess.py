@@ -35,9 +35,9 @@ _FRAMEWORK_HEADERS = (
 
 
 @lru_cache(maxsize=8)
-def parsed(source: Source) -> Syntax:
-    """The source's own text. Lowering and lint share it, so neither may change it."""
-    return Syntax(preprocess(source)[1], source)
+def parsed(source: Source, text: str) -> Syntax:
+    """Of its preprocessed text. Lowering and lint share it, so neither may change it."""
+    return Syntax(text, source)
 
 
 @lru_cache(maxsize=8)
