@@ -105,3 +105,11 @@ def test_an_input_named_into_is_still_an_input():
 def test_a_wrong_destination_is_refused(options, message):
     with pytest.raises(wb.LaunchError, match=message):
         pair()(X, **options)
+
+
+@pytest.mark.parametrize("hold", [np.array, wb.Buffer])
+def test_init_spares_the_array_if_the_kernel_does_not_compile(hold):
+    held = hold(X)
+    with pytest.raises(wb.CompileError):
+        wb.kernel(I + "out[i] = misspelt[i];", ["x"], ["out"])(held, into=held, init=0)
+    np.testing.assert_array_equal(np.asarray(held), X)

@@ -97,3 +97,22 @@ def test_verify_takes_tensors_as_its_example():
     x = numbers("cpu")
     assert add.verify(x, x.clone(), reference=lambda x, y: x + y, budget=1).ok
     assert not add.verify(x, x.clone(), reference=lambda x, y: x + abs(y)).ok
+
+
+def test_destinations_may_interleave_but_not_share_elements():
+    source = "uint i = thread_position_in_grid.x; p[i] = x[i]; q[i] = -x[i];"
+    pair, x, both = wb.kernel(source, "x", "p q"), np.arange(8, dtype="f"), torch.zeros(8, 2)
+    pair(x, into=[both[:, 0], both[:, 1]])
+    np.testing.assert_array_equal(both, np.stack([x, -x], 1))
+    with pytest.raises(wb.LaunchError, match="the same memory"):
+        pair(x, into=[both[:, 0], both.numpy()[:, 0]])
+
+
+def test_an_expanded_tensor_is_read_but_not_written():
+    add, ones = wb.kernel(ADD, "a b", "out"), torch.ones(1).expand(8)
+    negated = (ones * 2j).conj().imag
+    np.testing.assert_array_equal(add(ones, negated), np.full(8, -1))
+    with pytest.raises(wb.LaunchError, match="is expanded"):
+        add(ones, ones, into=ones)
+    with pytest.raises(wb.LaunchError, match="read-only"):
+        wb.compile(FILE, defines={"TYPE": "float"}).add(torch.arange(8.0), ones, grid=8)

@@ -84,10 +84,14 @@ class _Redirected(Call):
             _copied(a) if not a.writable and any(_meet(a, other) for other in written) else a
             for a in arguments
         ]
-        for output in self.launch.outputs:
-            if output.init is not None and output.name in held:
-                _fill(held[output.name], output.init)
-        others = iter(loans.repaying(self.changed(arguments=tuple(arguments))).run())
+        call = loans.repaying(self.changed(arguments=tuple(arguments)))
+        filled = [o for o in self.launch.outputs if o.init is not None and o.name in held]
+        if filled and not call.launch.is_empty:  # What cannot launch must not wipe the arrays.
+            call.changed(warnings=())._validate()
+            self.engine.prepare(call.launch)
+        for output in filled:
+            _fill(held[output.name], output.init)
+        others = iter(call.run())
         names = [output.name for output in self.launch.outputs]
         return [self.arrays[name] if name in held else next(others) for name in names]
 
@@ -122,6 +126,8 @@ def _dtype(name: str, array: Any) -> mx.Dtype:
 
 
 def _problem(array: Any) -> str:
+    if tensors.repeats(array):
+        return "expanded, so that its elements share memory"
     if isinstance(array, np.ndarray):
         is_plain = array.flags.writeable and array.dtype.isnative
         return "" if is_plain else "read-only, or of the other byte order"
@@ -133,6 +139,7 @@ def _problem(array: Any) -> str:
 
 
 def _overlap(one: Any, other: Any) -> bool:
+    one, other = tensors.viewed(one), tensors.viewed(other)
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return np.shares_memory(one, other)
     return one is other or (is_tensor(one) and is_tensor(other) and tensors.overlap(one, other))

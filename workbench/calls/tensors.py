@@ -26,6 +26,24 @@ def device_of(tensors: list[Any]) -> str | None:
     return next((str(tensor.device) for tensor in tensors if tensor.is_cuda), None)
 
 
+def viewed(value: Any) -> Any:
+    """A NumPy view of a tensor that can have one. Anything else stays as it is."""
+    if not is_tensor(value) or value.dtype == sys.modules["torch"].bfloat16:
+        return value
+    if not value.is_cpu or value.is_conj() or value.is_neg():
+        return value
+    view = value.detach().numpy()
+    if repeats(value):
+        view.flags.writeable = False
+    return view
+
+
+def repeats(value: Any) -> bool:
+    """Whether it is a tensor that `expand` made, which could keep only one of many writes."""
+    steps = zip(value.shape, value.stride(), strict=True) if is_tensor(value) else ()
+    return any(size > 1 and not step for size, step in steps) and value.numel() > 0
+
+
 class _Copy(Buffer):
     """It lasts as long as the launches that were bound to it."""
 
@@ -54,8 +72,8 @@ class Loans:
 
     def _held(self, tensor: Any) -> Any:
         torch = sys.modules["torch"]
-        if tensor.is_cpu and tensor.dtype != torch.bfloat16 and not tensor.is_conj():
-            return tensor.numpy()
+        if (view := viewed(tensor)) is not tensor:
+            return view
         stays = tensor.is_cuda and engine_for(self._device).device.kind == "cuda"
         tensor = tensor.float() if tensor.dtype == torch.float64 else tensor.resolve_conj()
         return _Copy(tensor if stays else tensor.cpu(), self._device)
