@@ -130,3 +130,19 @@ def test_a_tuned_cell_keeps_its_rules_and_its_tuning(run, names, tmp_path):
     bare = wb.kernel(kernel.source, "a", "out")
     for tuned in (kernel, found.kernel, bare.with_options(**loaded.options)):
         assert mx.array_equal(tuned(mx.arange(256.0)), 2 * mx.arange(256.0))
+
+
+@pytest.mark.parametrize(
+    ("line", "warns"),
+    [
+        ("twice -i a -o out --ref twice(a)", True),
+        ("twice -i a -o out --ref lambda x: twice(x)", True),
+        ("k -i a -o out --ref out", True),
+        ("abs -i a -o out --ref dict(out=mx.abs(a))", False),
+        ("k -i a=out -o out --ref out", False),
+    ],
+)
+def test_the_card_warns_if_a_rerun_would_be_its_own_reference(run, names, line, warns):
+    names.update(twice=lambda x: 2 * x, out=2 * names["a"])
+    for _ in range(2):
+        assert ("which this cell replaces" in run(f"%%metal {line}{COPY}").text) == warns

@@ -15,3 +15,15 @@ def test_a_cell_writes_into_an_array_and_its_callable_does_not(run, shell, hold)
     assert shell.user_ns["out"] is shell.user_ns["x"]
     assert run("step(x)").result.tolist() == [3] * 5
     assert np.asarray(shell.user_ns["x"]).tolist() == [2] * 5
+
+
+@pytest.mark.parametrize("hold", ["np.array", "wb.Buffer"])
+def test_a_reference_in_a_list_is_taken_before_the_launch(run, hold):
+    run(f"x = {hold}(np.zeros(5, np.float32))")
+    assert "5 of 5 elements differ" in run(CELL.replace("np.array(x) + 1", "[x]")).text
+
+
+def test_a_kernel_does_not_replace_its_destination(run, shell):
+    run("x, step = np.zeros((2, 5), np.float32)")
+    assert "would replace" in run(CELL.replace("--into x", "--into step"), fails=True).text
+    assert shell.user_ns["step"].tolist() == [0] * 5

@@ -57,6 +57,7 @@ class Cell:
         found, chosen = self._file(launches) if self.whole else self._body()
         options = self._options(launches)
         if chosen and launches:
+            self._flags.watch_reference([*found, *self.line.outputs])
             options = self._launch(chosen, options)
         else:
             options = self._compile(list(found.values()), chosen, options)
@@ -142,7 +143,8 @@ class Cell:
         return {self.line.name: kernel}, kernel
 
     def _spare_inputs(self, kernels: list[str], inputs: list[str]) -> None:
-        read = {name for _, text in self.line.inputs for name in flags.names_in(text)}
+        texts = [text for _, text in self.line.inputs] + [self.line.given.get("--into", "")]
+        read = {name for text in texts for name in flags.names_in(text)}
         for name in (read & self.namespace.keys()).union(inputs).intersection(kernels):
             if name in inputs or not isinstance(self.namespace[name], BaseKernel | file.Library):
                 raise LaunchError(

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -92,6 +92,17 @@ class FlagRules:
         names = {name for rule in rules.functions(option) for name in rules.parameters(rule)}
         others = [self._found[name][0] for name in names & self._found.keys() - self._tuned.keys()]
         return (names & self._inputs.keys()).union(*map(self.inputs_of, others))
+
+    def watch_reference(self, bound: Iterable[str]) -> None:
+        """``bound`` are the names that the cell binds. A rerun would match the kernel to itself."""
+        read = set(_free_names(f"[{self._line.given.get('--ref', '')}]"))
+        read -= {name for _, text in self._line.inputs for name in flags.names_in(text)}
+        self.warnings += [
+            f"--ref reads {name}, which this cell replaces: when it runs again, the kernel is"
+            " compared with its own last run. Rename one of them."
+            for name in bound
+            if name in read
+        ]
 
     def _split(self, option: str) -> None:
         """Each entry of a dict is a rule of its own, so that a call can replace one."""

@@ -147,6 +147,8 @@ class Launching:
             return {name: self._kept(item) for name, item in value.items()}
         if isinstance(value, tuple):
             return tuple(map(self._kept, value))
+        if isinstance(value, list):
+            return list(map(self._kept, value))
         is_written = self._given.has("--into") or not self._given.line.outputs
         if is_written and isinstance(value, np.ndarray):
             return value.copy()
