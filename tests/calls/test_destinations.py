@@ -113,3 +113,9 @@ def test_init_spares_the_array_if_the_kernel_does_not_compile(hold):
     with pytest.raises(wb.CompileError):
         wb.kernel(I + "out[i] = misspelt[i];", ["x"], ["out"])(held, into=held, init=0)
     np.testing.assert_array_equal(np.asarray(held), X)
+
+
+def test_options_for_some_outputs_leave_the_others_to_their_arrays():
+    low, high = pair()(X, into={"high": np.zeros(X.size, np.int32)}, dtype={"low": mx.int16})
+    np.testing.assert_array_equal(low, (X - 1).astype(np.int16), strict=True)
+    np.testing.assert_array_equal(high, X.ravel() + 1)

@@ -14,7 +14,7 @@ from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
 from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Call
-from workbench.calls.fitted import CellSize
+from workbench.calls.fitted import CellSize, misfit
 from workbench.calls.options import Options
 from workbench.calls.values import check_fits, shown, to_array, to_dtype, to_number, to_shape
 from workbench.core.arguments import Argument, InPlace, Input, Output
@@ -118,9 +118,15 @@ class Kernel(BaseKernel):
         if "into" in self._bare.inputs or (given := options.pop("into")) is None:
             return None
         arrays = destinations.by_output(given, self._bare.outputs)
+        every = checked.merged(self._defaults, options)
+        if isinstance(size := every.get("shape"), CellSize) and len(arrays) == len(self.outputs):
+            is_dropped = misfit(size.shapes, rules.shapes_of(self._inputs(args, every)))
+            every["shape"] = None if is_dropped else size
         for name, value in destinations.implied(arrays).items():
-            if options.get(name) is None and self._defaults.get(name) is None:
+            if (chosen := every.get(name)) is None:
                 options[name] = value
+            elif isinstance(chosen, dict):
+                options[name] = checked.merged(value, chosen)
         return destinations.redirected(self._bind(*args, **options), arrays)
 
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:

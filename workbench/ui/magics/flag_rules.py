@@ -246,7 +246,8 @@ def fitted(
             rule = _suggestion(values[name], scope.inputs)
             advice = f"Give {name}=, or write the flag as a rule, such as --{name} {rule}"
         value = values[name] if isinstance(value, Tuned) else value
-        flag = f"--{name} {given[f'--{name}']}"
+        flag = f"--{name}" if f"--{name}" in given else "--into"
+        flag += f" {given[flag]}"
         result[name] = CellSize(value, shapes, () if name == "shape" else outputs, flag, advice)
     return result
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from IPython.display import display
 
+from workbench.calls import destinations
 from workbench.calls.call import Call
+from workbench.calls.launch_rules import seen
 from workbench.calls.options import in_order, merged
 from workbench.errors import KernelFault, LaunchError
 from workbench.kernels.base import BaseKernel
@@ -45,6 +47,8 @@ class Launching:
         given, kernel = self._given, self._kernel
         controls = self._controls()
         reference = self._reference()
+        if (into := given.value("--into")) is not None:
+            self._follow_destinations(into)
         if given.has("--tune"):
             self._tune(reference)
         call = kernel._bind(*self.args, **self.named, **self.options, **given.values("into"))
@@ -90,6 +94,16 @@ class Launching:
                 self._debug(before, card.difference, report)
                 self._measure(call, is_safe)
         return call
+
+    def _follow_destinations(self, into: Any) -> None:
+        """Tuning, `verify` and the callable do without the arrays, but need what they imply."""
+        arrays = destinations.by_output(into, tuple(self._given.line.outputs))
+        implied, first = destinations.implied(arrays), seen("", self.args[0]) if self.args else None
+        for name in ("shape", "dtype"):
+            usual, given = getattr(first, name, None), self.options.get(name)
+            values = {key: v for key, v in implied[name].items() if usual is None or v != usual}
+            if values and isinstance(given, dict | None):
+                self.options = self.options | {name: values | (given or {})}
 
     def _debug(
         self, before: Call | None, difference: Difference | None, report: Report | None
