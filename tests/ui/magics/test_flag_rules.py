@@ -146,3 +146,33 @@ def test_the_card_warns_if_a_rerun_would_be_its_own_reference(run, names, line, 
     names.update(twice=lambda x: 2 * x, out=2 * names["a"])
     for _ in range(2):
         assert ("which this cell replaces" in run(f"%%metal {line}{COPY}").text) == warns
+
+
+def test_a_tuned_grid_still_follows_its_defines(run, names):
+    run("%%metal k -i a -o out --grid n // EACH --tune {'EACH': [8]}" + EACH)
+    assert mx.array_equal(names["k"](names["a"], defines={"EACH": 2}, init=0), 2 * names["a"])
+
+
+@pytest.mark.parametrize("tool", ["--tune {'threadgroup': [8]} --no-check", "--verify --budget 1"])
+@pytest.mark.parametrize("name", ["seed", "check", "reference"])
+def test_a_parameter_may_have_the_name_of_a_tools_setting(run, names, name, tool):
+    names["y"] = np.zeros(8, np.float32)
+    run(f"""%%metal -i y {name}=3 --grid y.size --ref lambda y, n: y + n {tool}
+kernel void add(device float* y, constant int& {name}, uint i [[thread_position_in_grid]]) {{
+  y[i] += {name};
+}}""")
+    assert names["y"].tolist() == [3] * 8
+
+
+def test_a_tensors_size_and_type_are_rules(run, names):
+    torch = pytest.importorskip("torch")
+    names["a"] = torch.ones(8)
+    run("%%metal k -i a -o out --grid a.size --dtype a.dtype" + COPY)
+    other = np.arange(20, dtype=np.int32)
+    np.testing.assert_array_equal(names["k"](torch.from_numpy(other)), other, strict=True)
+
+
+def test_the_card_says_if_a_flag_reads_what_an_input_was_made_from(run):
+    line = "%%metal flip -i x=(2 * img) -o out --grid x.shape[::-1] -D W={}.shape[1]"
+    assert "reads img, not the input x" in run(line.format("img") + FLIP).text
+    assert "not the input" not in run(line.format("x") + FLIP).text

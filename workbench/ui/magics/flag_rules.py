@@ -1,6 +1,7 @@
 """Turns a cell's flags into launch options. One that reads only shapes and types is a rule."""
 
 import ast
+import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -171,6 +172,14 @@ class FlagRules:
     def _read(self, flag: str, text: str) -> tuple[Any, Any]:
         """The option, and its value in this cell's own launch."""
         meanings = self._meanings(text)
+        label = f"{flag} {self._pending[-1]}={text}" if flag in _PAIRS else f"{flag} {text}"
+        self.remarks += [
+            f"{label} reads {name}, not the input {own}, so other inputs do not change it."
+            for own, made in self._inputs.items()
+            for name in _free_names(text)
+            if name in flags.names_in(made) - meanings.keys()
+            and isinstance(getattr(self._namespace.get(name), "shape", None), tuple)
+        ]
         if not meanings:
             return (flags.evaluate(flag, text, self._namespace),) * 2
         now = {name: self._now(meaning) for name, meaning in meanings.items()}
@@ -178,9 +187,10 @@ class FlagRules:
             return self._rule(text, meanings), _FAILED
         inputs = [name for name in meanings if meanings[name] in self._inputs]
         views = now | {name: rules.seen(name, now[name], self._whole) for name in inputs}
-        label = f"{flag} {self._pending[-1]}={text}" if flag in _PAIRS else f"{flag} {text}"
         as_written = _attempt(text, {**self._namespace, **self._tuned})
         as_rule = _attempt(text, {**self._namespace, **views})
+        if any(map(inspect.isbuiltin, rules.functions(as_written))):  # A tensor's size is a method.
+            as_written = _FAILED
         if as_rule is not _FAILED and (as_written is _FAILED or _same(as_rule, as_written)):
             return self._rule(text, meanings), as_rule
 
@@ -323,8 +333,8 @@ def _same(one: Any, other: Any) -> bool:
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic | mx.array):
             value = value.tolist()
-        if isinstance(value, np.dtype):
-            return mx.float32 if value == np.float64 else to_dtype(value, "a dtype")
+        if isinstance(value, np.dtype) or type(value).__name__ == "dtype":  # Or torch's.
+            return mx.float32 if str(value).endswith("float64") else to_dtype(value, "a dtype")
         if isinstance(value, Mapping):
             return {key: plain(item) for key, item in value.items()}
         return [*map(plain, value)] if isinstance(value, list | tuple) else value

@@ -11,9 +11,9 @@ from IPython.display import display
 
 from workbench.calls import destinations
 from workbench.calls.call import Call
-from workbench.calls.launch_rules import seen
+from workbench.calls.launch_rules import Rule, seen
 from workbench.calls.options import in_order, merged
-from workbench.errors import KernelFault, LaunchError
+from workbench.errors import CompileError, KernelFault, LaunchError
 from workbench.kernels.base import BaseKernel
 from workbench.tools.bench.timing import bench
 from workbench.tools.check.report import Report, check
@@ -49,6 +49,9 @@ class Launching:
         reference = self._reference()
         if (into := given.value("--into")) is not None:
             self._follow_destinations(into)
+        if self.named and given.has("--tune --verify"):  # A name may be a setting's, such as seed.
+            with contextlib.suppress(LaunchError, CompileError):  # The launch will meet it again.
+                self.args, self.named = list(self._in_order()), {}
         if given.has("--tune"):
             self._tune(reference)
         call = kernel._bind(*self.args, **self.named, **self.options, **given.values("into"))
@@ -170,6 +173,8 @@ class Launching:
 
     def _in_order(self) -> tuple:
         names = self._kernel._parameters((*self.args, *self.named.values()), self.options)
+        for name in self.named.keys() - names:
+            raise LaunchError(f"{self._kernel.name} has no parameter {name!r}.")
         return in_order(self._kernel.name, "argument", names, tuple(self.args), self.named)
 
     def _tune(self, reference: Any) -> None:
@@ -179,7 +184,9 @@ class Launching:
         extra |= {"check": False} if given.has("--no-check") else {}
         kernel.tuning = kernel.tune(*self.args, **self.named, **self.options, **extra)
         display(kernel.tuning)
-        self.options = merged(self.options, kernel.tuning.options)
+        # The result has a value for a grid that follows no input, but it still follows defines.
+        own = {n: rule for n in ("grid", "groups") if isinstance(rule := self.options.get(n), Rule)}
+        self.options = merged(self.options, kernel.tuning.options) | own
 
     def _earlier(self) -> Any:
         """What --resume names or, if it stands alone, the last run's tuning if there was one."""
