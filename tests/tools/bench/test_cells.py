@@ -31,3 +31,21 @@ def test_bench_needs_a_function():
         wb.bench(mx.ones(3) + 1)
     with pytest.raises(wb.LaunchError, match=r"^budget must be a positive number"):
         wb.bench(mx.ones, 3, budget=0)
+
+
+def test_bench_leaves_the_variables_that_the_function_names_as_one_call_does():
+    step = wb.compile("kernel void step(device int* a, device int* b) { ++*a; ++*b; }").step
+    names = {"step": step, "a": np.zeros(1, np.int32), "b": wb.Buffer.zeros(1, mx.int32)}
+    exec("def inner(): step(a, b, grid=1)\ndef outer(): [inner() for _ in range(2)]", names)
+    wb.bench(names["outer"])
+    assert names["a"].tolist() == names["b"].array().tolist() == [2]
+    a, b = np.zeros((2, 1), np.int32)
+    wb.bench(lambda: step(a, b, grid=1))
+    assert a.tolist() == b.tolist() == [1]
+
+
+def test_bench_leaves_a_tensor_as_one_call_does():
+    torch = pytest.importorskip("torch")
+    total = torch.zeros(3)
+    wb.bench(torch.Tensor.add_, total, torch.ones(1).expand(3))
+    assert total.tolist() == [1] * 3

@@ -1,11 +1,13 @@
 """Times Python code that uses MLX, with its lazy work forced."""
 
 import copy
+import gc
 import io
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import mlx.core as mx
@@ -13,7 +15,7 @@ import numpy as np
 
 from workbench import engines
 from workbench.calls.call import Bindable
-from workbench.calls.values import shown
+from workbench.calls.values import is_tensor, shown
 from workbench.core import events, units
 from workbench.engines.base import Engine, Staged
 from workbench.errors import LaunchError
@@ -50,10 +52,25 @@ def bench(
         return timing.bench(function._bind(*args, **named), flops, nbytes, budget, fresh)
     flops, nbytes = positive(flops, "flops"), positive(nbytes, "nbytes")
     budget = positive(budget, "budget")
-    given = {f"given_{n}": value for n, value in enumerate((function, *args, *named.values()))}
+    given = {f"given_{n}": v for n, v in enumerate(_named_by(function, *args, *named.values()))}
     run, code = partial(function, *args, **named), ", ".join(given)
     found = time_cell(run, given, code, flops=flops, nbytes=nbytes, budget=budget)
     return replace(found, name=getattr(function, "__name__", "function").strip("<>"))
+
+
+def _named_by(function: Any, *arguments: Any) -> list[Any]:
+    """These, and the variables that the function names, also through others of its module."""
+    found, done = [function, *arguments], set[int]()
+    home = getattr(function, "__globals__", {})
+    for item in found:  # It grows as it goes.
+        if isinstance(item, FunctionType | MethodType) and id(item) not in done:
+            done.add(id(item))
+            if getattr(item, "__globals__", None) is home:
+                found += [item.__code__, *gc.get_referents(*item.__closure__ or ())]
+        elif isinstance(item, CodeType):
+            found += [home[name] for name in item.co_names if name in home]
+            found += [inner for inner in item.co_consts if isinstance(inner, CodeType)]
+    return found
 
 
 def time_cell(
@@ -137,10 +154,17 @@ class _Cell(Staged):
             array: Any
             for array in (*self._first.inputs(), *hosted):
                 undo.callback(array.__setitem__, ..., copy.copy(array))
+            for tensor in (v.data for v in named if is_tensor(v) and not v.is_sparse):
+                undo.callback(_restore, tensor, tensor.clone())
             yield
 
     def results(self) -> dict[str, mx.array]:
         return {}
+
+
+def _restore(tensor: Any, saved: Any) -> None:
+    if not tensor.equal(saved):  # An expanded one cannot be written.
+        tensor.copy_(saved)
 
 
 def _rebind(namespace: Namespace, bindings: Namespace) -> None:
