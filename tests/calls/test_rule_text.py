@@ -25,6 +25,12 @@ def by_rows(x):
     return side, side
 
 
+def by_tiles(x):
+    across, down = (ceil_div(n) for n in reversed(x.shape))
+    across *= TILE
+    return across, down
+
+
 def power_of_two(x):
     n = 1
     while n < x.size:
@@ -49,6 +55,7 @@ ON_ONE_LINE = lambda x: x.size + 1, lambda x: x.size - 1, lambda x: 1 - x.size
         (lambda x: 1 << (x.size - 1).bit_length(), "1 << (x.size - 1).bit_length()"),
         *zip(ON_ONE_LINE, ["x.size + 1", "x.size - 1", "1 - x.size"], strict=True),
         (by_rows, None),
+        (by_tiles, None),
     ],
 )
 def test_the_text_gives_what_the_function_gives(rule, text):

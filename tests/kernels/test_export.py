@@ -100,3 +100,24 @@ def test_rules_become_code_that_suits_any_shape():
 def test_a_rule_that_cannot_be_written_is_refused():
     with pytest.raises(wb.LaunchError, match="cannot write the rule for grid, because it calls"):
         wb.kernel("", "x", "out").export(grid=lambda x: np.max(x.shape))
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda x: [x.shape, x.shape[:1]], [lambda x: x.shape, lambda x: x.shape[:1]]]
+)
+def test_rules_may_give_a_list_by_output(shape):
+    kernel = wb.kernel(I + "y[i] = x[i]; if (i % 4 == 0) first[i / 4] = x[i];", "x", "y first")
+    options = {"shape": shape, "dtype": lambda x: [x.dtype, mx.int32]}
+    y, first = exported(kernel, **options)(X)
+    np.testing.assert_array_equal(y, X)
+    np.testing.assert_array_equal(first, X[:, 0].astype(mx.int32), strict=True)
+
+
+def test_a_rule_for_init_is_not_rounded():
+    kernel = wb.kernel(I + "out[i] = x[i];", "x", "out").with_options(grid=1, dtype=mx.int32)
+    function = exported(kernel, init=lambda x: 2**24 + len(x))
+    assert function(mx.zeros(2)).tolist() == [0, 2**24 + 2]
+    with pytest.raises(ValueError, match="would round"):
+        function(mx.zeros(3))
+    with pytest.raises(wb.LaunchError, match="one value"):
+        kernel.export(init={"out": lambda x: x.size})

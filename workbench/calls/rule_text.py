@@ -186,6 +186,8 @@ class _Writer:
                     return self.of(value)
                 case ast.Assign([target], value):
                     self._assign(target, self.of(value))
+                case ast.AugAssign(ast.Name() as target, operator, value):
+                    self._assign(target, self.of(ast.BinOp(target, operator, value)))
                 case ast.If(test, body, otherwise):
                     rest = statements[place + 1 :]
                     sides = [self._inner()._block(side + rest) for side in (body, otherwise)]
@@ -198,6 +200,8 @@ class _Writer:
         if isinstance(target, ast.Name):
             self._bound[target.id] = value
         elif isinstance(target, ast.Tuple):
+            if not isinstance(value, ast.Tuple | ast.Attribute | ast.Subscript):
+                value = ast.List([ast.Starred(value)])  # It may be an iterator.
             for index, item in enumerate(target.elts):
                 self._assign(item, ast.Subscript(value, ast.Constant(index)))
         else:

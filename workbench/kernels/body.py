@@ -84,7 +84,7 @@ class Kernel(BaseKernel):
 
         options = checked.merged(self._defaults, options)
         for name in ("shape", "dtype"):
-            if checked.is_function(value := options.get(name)) or isinstance(value, CellSize):
+            if rules.follows_inputs(value := options.get(name)) and not isinstance(value, Mapping):
                 continue
             given = self._by_output(name, value)
             options[name] = {output: v for output, v in given.items() if v is not None} or None

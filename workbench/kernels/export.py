@@ -84,6 +84,8 @@ def export(bare: Body, default_t: bool, options: Options) -> str:
 
 def _without_rules(options: Options) -> dict[str, Any]:
     plain = {name: value for name, value in options.items() if not rules.follows_inputs(value)}
+    if isinstance(options.get("init"), Mapping):
+        _init(options["init"])
     for name in ("defines", "template"):
         entries = rules.entries(options, name).items()
         plain[name] = {key: value for key, value in entries if not checked.is_function(value)}

@@ -87,6 +87,11 @@ class RuleLines:
                 "        )",
             ]
         self._lines += [f"if {unset}:", *check, f"    {name} = {text}"]
+        if name == "init":
+            self._lines += [
+                "if isinstance(init, int) and mx.array(float(init)).item() != init:",
+                '    raise ValueError(f"MLX holds init= as a float32, which would round {init}.")',
+            ]
 
     def _expression(self, value: Any, what: str) -> str:
         if isinstance(value, CellSize):
