@@ -176,3 +176,11 @@ def test_a_tail_that_cancels_passes(scale):
 def test_a_list_of_arrays_is_several_outputs():
     assert matches([mx.ones(2), mx.zeros(3)], (1, 0))
     assert matches([mx.ones(2)], np.ones(2))
+
+
+def test_tensors_compare_as_numpys_arrays_do():
+    torch = pytest.importorskip("torch")
+    ones = np.ones(3)
+    assert not matches(torch.from_numpy(ones + 1e-9), torch.from_numpy(ones), rtol=0, atol=0)
+    assert matches([torch.ones(3), torch.ones(2)], [ones, ones[:2]])
+    assert matches(ones, (torch.ones(3),))

@@ -163,7 +163,7 @@ def _with_alpha(want: Any, got: Any) -> Any:
 
 def _are_arrays(items: Sequence[Any]) -> bool:
     kinds = mx.array | np.ndarray | Buffer
-    return bool(items) and all(isinstance(item, kinds) for item in items)
+    return bool(items) and all(isinstance(item, kinds) or is_tensor(item) for item in items)
 
 
 def as_numpy(value: Any, what: str = "a reference") -> tuple[np.ndarray, str]:
@@ -171,7 +171,8 @@ def as_numpy(value: Any, what: str = "a reference") -> tuple[np.ndarray, str]:
     if isinstance(value, Buffer):
         value = value.array()
     elif is_tensor(value):
-        value = to_array(value, what)
+        is_double = str(value.dtype) in ("torch.float64", "torch.complex128")
+        value = value.numpy(force=True) if is_double else to_array(value, what)
     if isinstance(value, mx.array):
         held = value.astype(mx.float32) if value.dtype == mx.bfloat16 else value
         return np.asarray(held), name_of(value.dtype)
