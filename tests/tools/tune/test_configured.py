@@ -110,3 +110,8 @@ def test_a_real_gain_shows_through_noise(fake):
     fake.noise = 0.5
     kernel = fake.kernel(lambda options: 1e-3 / options["defines"]["A"], text="A")
     assert kernel.tune(space={"A": [1, 2]}).best == {"A": 2}
+
+
+def test_a_reference_gets_the_inputs_that_went_by_name():
+    found = TWICE.tune(c=SMALL, space={"EACH": [1]}, reference=lambda c: 2 * c)
+    assert mx.array_equal(found.kernel(LARGE), 2 * LARGE)

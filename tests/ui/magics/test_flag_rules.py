@@ -176,3 +176,11 @@ def test_the_card_says_if_a_flag_reads_what_an_input_was_made_from(run):
     line = "%%metal flip -i x=(2 * img) -o out --grid x.shape[::-1] -D W={}.shape[1]"
     assert "reads img, not the input x" in run(line.format("img") + FLIP).text
     assert "not the input" not in run(line.format("x") + FLIP).text
+
+
+def test_resume_may_go_on_a_line_of_its_own(run, names):
+    cell = "%%metal k -i a -o out --grid a.size // EACH --tune "
+    run(cell + "{'EACH': [4]}" + EACH)
+    run(cell + "{'EACH': [8, 4]} \\\n --resume" + EACH)
+    assert [trial.config["EACH"] for trial in names["k"].tuning.trials] == [4, 8]
+    assert mx.array_equal(names["out"], 2 * names["a"])

@@ -9,6 +9,8 @@ import numpy as np
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable, Call
+from workbench.calls.launch_rules import parameters
+from workbench.calls.options import Options
 from workbench.core.arguments import InPlace, Resident, Storage
 from workbench.core.spelling import spelt
 from workbench.engines.base import Engine, Staged
@@ -33,7 +35,7 @@ class Rejected(Exception):
 class Trials:
     """Holds what all trials share: the arguments, the reference, and how long to wait."""
 
-    def __init__(self, kernel: Bindable, args: tuple, settings: Mapping[str, Any]) -> None:
+    def __init__(self, kernel: Bindable, args: tuple, options: Options, settings: Options) -> None:
         self._kernel, self._args = kernel, args
         self._reference, self._verify = settings["reference"], settings["verify"]
         self._tolerances = settings["rtol"], settings["atol"]
@@ -42,7 +44,9 @@ class Trials:
         if not callable(self._verify or len):
             raise LaunchError("verify must be a function that takes the results, by name.")
         if callable(self._reference):
-            self._reference = self._reference(*map(staging.for_function, args))
+            names = options.keys() & parameters(self._reference)[len(args) :]
+            named = {name: staging.for_function(options[name]) for name in names}
+            self._reference = self._reference(*map(staging.for_function, args), **named)
         self._reference = _on_host(self._reference)
         self._given = self._reference is not None
         self._quickest: float | None = None

@@ -96,7 +96,7 @@ class _Tuner:
         settle()  # An earlier launch's fault is no trial's.
         self._kernel, self._cautions = kernel, list[str]()
         self._configured = Configured(kernel, args, options, self._space)
-        self.trials = Trials(kernel, args, settings)
+        self.trials = Trials(kernel, args, options, settings)
 
     def right(self) -> list[Point]:
         """Those that passed, fastest first. Noise only slows a run, so the least time counts."""
@@ -214,7 +214,7 @@ class _Tuner:
             wall_time=self.trials.wall_time,
             warnings=cautions,
             notes=notes,
-            _subject=_subject(launch),
+            _subject=_subjects(launch)[0],
             _shapes=shapes,
             _dtypes=_dtypes(launch),
             _values={name: values[name] for name in kept} | _sizes(values, launch),
@@ -317,7 +317,7 @@ class _Tuner:
         if not (first := next((point for point, t in found.items() if t.samples), None)):
             raise LaunchError(f"{spelt('resume=')} holds no timed configuration of this space.")
         engine, launch = call = self.trials.call(self._options(first))
-        if (earlier.device, earlier._subject) != (_place(engine), _subject(launch)):
+        if earlier.device != _place(engine) or earlier._subject not in _subjects(launch):
             raise LaunchError(
                 f"{spelt('resume=')} holds times of {earlier.name} on {earlier.device},"
                 " for another kernel"
@@ -399,6 +399,9 @@ def _sizes(values: Mapping[str, Any], launch: Launch) -> dict[str, Any]:
     return {} if values.get("groups") is not None else {"grid": launch.grid}
 
 
-def _subject(launch: Launch) -> str:
+def _subjects(launch: Launch) -> list[str]:
+    """Without the blank lines that stand for a cell's flags; and with them, as older files have."""
     shapes = [None if a.is_constant else a.shape for a in launch.arguments]
-    return cache.digest(launch.name, [text for _, text in launch.source.texts], shapes)
+    whole = [text for _, text in launch.source.texts]
+    bare = [text.lstrip("\n") for text in whole]
+    return [cache.digest(launch.name, texts, shapes) for texts in (bare, whole)]
