@@ -168,10 +168,10 @@ def hint(
         return advice
     said = " ".join([message, *notes])
     if message.endswith("to a bfloat"):
-        value = re.search(r"(?<![=!<>])=(?!=)\s*([^;]+);", line)
+        values = re.findall(r"(?<![=!<>])=(?!=)\s*([^;]+);", line)
         # In a body, T is the first input's type unless it is given.
         is_t = source.preamble and re.search(r"bfloat16_t[*&] \w+ \[\[buffer\(0", source.text)
-        cast = f"{'T' if is_t else 'bfloat'}({value[1] if value else '...'})"
+        cast = f"{'T' if is_t else 'bfloat'}({values[0] if len(values) == 1 else '...'})"
         return f"Metal does not narrow to bfloat by itself. Write {cast}."
     if (match := _UNKNOWN.search(message)) and "memory_order_" not in message:
         return habits.for_unknown(match[1] or match[2], message, source, line)

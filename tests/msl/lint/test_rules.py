@@ -21,6 +21,11 @@ def refusal(*arguments, **options):
     return error.value
 
 
+def test_the_cure_for_narrowing_quotes_no_other_statement():
+    error = refusal("uint j = i; out[j] = 0.5f * x[j];", x=mx.ones(8, mx.bfloat16))
+    assert error.hint.endswith("Write T(...).")
+
+
 def test_narrowing_to_bfloat_reads_well_and_half_needs_no_cast():
     statement = "out[i] = 0.5f * x[i];"
     assert str(refusal(statement, x=mx.ones(8, mx.bfloat16))) == (
