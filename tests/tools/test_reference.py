@@ -32,6 +32,21 @@ def test_rounding_passes_and_a_tenth_does_not(dtype, scale):
     assert not matches(mx.array(want * 1.1).astype(dtype), want).ok
 
 
+@pytest.mark.parametrize("start", [50_000, 1_000_000])
+def test_large_whole_numbers_may_not_be_out_by_one(start):
+    want = np.arange(start, start + 999, dtype=np.float32)
+    got = want.copy()
+    got[-3:] += 1
+    assert matches(got, want).count == 3
+    assert matches(want + np.float32(1.25), want)
+
+
+def test_numbers_that_are_whole_only_for_their_size_keep_their_tolerance():
+    want = np.arange(9e6, 9e6 + 999, dtype=np.float32)
+    assert matches(want + 1, want)
+    assert matches(np.float32([70_001]), np.float32([70_000]))
+
+
 def test_a_sum_in_another_order_passes():
     a, b = np.random.default_rng(0).normal(size=(2, 64, 2048)).astype(np.float32)
     assert matches(np.cumsum(a[:, None] * b, axis=2)[..., -1], a.astype(float) @ b.T).ok

@@ -18,7 +18,7 @@ from workbench.errors import LaunchError
 RTOL = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "complex64": 1e-4}
 _RTOL_DOUBLE = 1e-9
 _FEW_ROUNDINGS = 5e-7  # Of a float32, in which kernels mostly compute.
-_SAMPLE = 65536  # Elements from which the default atol is chosen.
+_SAMPLE = 65536  # Elements from which the default tolerances are chosen.
 _PLACES = 5
 _CHUNK = 1 << 20  # Elements widened at a time.
 
@@ -193,10 +193,13 @@ def _compare(name: str, got: Any, want: Any, rtol: float | None, atol: float | N
     got, want = got.reshape(-1), np.broadcast_to(want.reshape(-1), got.size)
     if got.dtype.kind in "biu":
         rtol, atol = rtol or 0.0, atol or 0.0
+    if rtol is None or atol is None:
+        step = want.size // _SAMPLE | 1
+        samples = _widened(got[::step]), _widened(want[::step])
     if rtol is None:
-        rtol = max(RTOL.get(dtype, _RTOL_DOUBLE) for dtype in (got_type, want_type))
+        rtol = _relative(*samples, max(RTOL.get(t, _RTOL_DOUBLE) for t in (got_type, want_type)))
     if atol is None:
-        atol = _absolute(got, want, rtol) + _spacing_at_zero(got.dtype)
+        atol = _absolute(*samples, rtol) + _spacing_at_zero(got.dtype)
 
     largest, count, places = 0.0, 0, list[Place]()
     for start in range(0, got.size, _CHUNK):
@@ -241,9 +244,17 @@ def _widened(array: np.ndarray) -> np.ndarray:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
+def _relative(got: np.ndarray, want: np.ndarray, usual: float) -> float:
+    """Whole numbers may not be out by one, if a float32 had the bits to show a fraction."""
+    sizes = np.abs(want[np.isfinite(want) & (want != 0)])
+    could_show = usual <= RTOL["float32"] and np.count_nonzero(sizes < 2**20) >= 16
+    if could_show and sizes.max() <= 2**22 and _are_whole(got, want):
+        return min(usual, 0.25 / float(sizes.max()))
+    return usual
+
+
 def _absolute(got: np.ndarray, want: np.ndarray, rtol: float) -> float:
     """What a sum may lose where its terms cancel. Only its neighbours tell how large they were."""
-    got, want = (_widened(array[:: want.size // _SAMPLE | 1]) for array in (got, want))
     sizes = np.sort(np.abs(want[np.isfinite(want) & (want != 0)]))
     if not sizes.size:
         return 0.0
@@ -256,9 +267,12 @@ def _absolute(got: np.ndarray, want: np.ndarray, rtol: float) -> float:
         share, small, least = 0.1, sizes[min(sizes.size // 100 + 1, sizes.size - 1)], 0.0
     # Where sizes span many decades, the median would excuse losing all the small values.
     atol = min(share * rtol * median, max(small / 2, least))
-    # A float adds and multiplies whole numbers exactly, so there was no rounding to allow for.
-    whole = all(np.array_equal(array, np.round(array), equal_nan=True) for array in (got, want))
-    return float(min(atol, 0.5) if whole and sizes[-1] <= 2**24 else atol)
+    return float(min(atol, 0.5) if sizes[-1] <= 2**24 and _are_whole(got, want) else atol)
+
+
+def _are_whole(*arrays: np.ndarray) -> bool:
+    """A float adds and multiplies whole numbers exactly, so there was no rounding to allow for."""
+    return all(np.array_equal(array, np.round(array), equal_nan=True) for array in arrays)
 
 
 def _spacing_at_zero(dtype: np.dtype) -> float:
