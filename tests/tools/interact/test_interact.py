@@ -113,3 +113,26 @@ def test_widgets_and_fixed_values_are_taken_as_they_are():
     widget = kernel.interact(x=X, a=slider, b=ipywidgets.fixed(5))
     slider.value = 100
     np.testing.assert_array_equal(widget.outputs, 100 * X + 5)
+
+
+@pytest.mark.parametrize("kind", [mx.array, np.array])
+@pytest.mark.parametrize(("dtype", "bad"), [("i4", 0.5), ("u1", 300), ("u1", -1), ("?", 3)])
+def test_a_value_that_the_inputs_type_cannot_hold_is_not_cut_to_fit(kind, dtype, bad):
+    start = kind(np.array(1, dtype))
+    widget = body("out[i] = gain * x[i];", "x gain").interact(X, start, gain=(-9.0, 400.0))
+    np.testing.assert_array_equal(widget.outputs, X)
+    widget.controls["gain"].value = bad
+    assert widget.outputs is None and f"cannot hold {bad}" in str(widget.error)
+
+
+def test_an_array_of_one_element_stays_an_array():
+    widget = body("out[i] = gain[0] * x[i];", "x gain").interact(X, mx.array([3.0]), gain=(0, 4))
+    np.testing.assert_array_equal(widget.outputs, 3 * X)
+
+
+@pytest.mark.parametrize(("low", "high", "digits"), [(0, 6.28, 3), (0, 5e3, 4), (1e3, 1001, 6)])
+def test_the_text_tells_a_sliders_steps_apart(low, high, digits):
+    widget = body("out[i] = gain;", "x gain").interact(X, gain=(low, float(high)))
+    slider = widget.controls["gain"]
+    slider.value += slider.step
+    assert slider.readout_format == f".{digits}g" and f"gain={slider.value:g}:" in repr(widget)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import mlx.core as mx
@@ -12,6 +13,7 @@ from workbench.calls import launch_rules as rules
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable
 from workbench.calls.options import NAMES, Options, in_order, merged, split
+from workbench.calls.values import to_array, to_typed
 from workbench.core.textures import TextureLayout
 from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.tokens import identifiers
@@ -77,14 +79,14 @@ class Runner:
     def start(self, name: str) -> Any:
         """The value that the call already gave this name, if it is one that a control can have."""
         value = self._starts.get(name)
-        if isinstance(value, mx.array | np.ndarray | np.generic) and not value.ndim:
+        if isinstance(value, mx.array | np.ndarray | np.generic) and value.size == 1:
             return value.item()
         return value if isinstance(value, int | float | str | mx.Dtype | tuple) else None
 
     def arguments(self, values: Options) -> tuple[list[Any], dict[str, Any]]:
         """Those of the call with these values, and its launch options."""
         given = self._arguments | {
-            name: _like(self._arguments.get(name), value)
+            name: _like(name, self._arguments.get(name), value)
             for name, value in values.items()
             if name in self._names
         }
@@ -145,12 +147,13 @@ class Runner:
                 )
 
 
-def _like(start: Any, value: Any) -> Any:
+def _like(name: str, start: Any, value: Any) -> Any:
     """In the type that the call gave it, since another type would compile another kernel."""
-    if isinstance(start, mx.array):
-        return mx.array(value, start.dtype)
-    if isinstance(start, np.generic | np.ndarray):
-        return start.dtype.type(value)
+    if not isinstance(value, Real):
+        return value
+    if isinstance(start, mx.array | np.generic | np.ndarray) and start.size == 1:
+        typed = to_typed(value, to_array(start, repr(name)).dtype, repr(name))
+        return typed.reshape(start.shape)
     return float(value) if type(start) is float else value
 
 

@@ -75,9 +75,10 @@ def control(name: str, abbreviation: Any, start: Any = None) -> Any:
         return made
     made.description, made.style.description_width = name, "initial"
     if isinstance(made, widgets.FloatSlider):
-        made.readout_format = ".3g"
         if not isinstance(abbreviation, tuple) or len(abbreviation) == 2:
             made.step = (made.max - made.min) / 100 or 1
+        steps = max(abs(made.min), abs(made.max)) / min(made.step or 1, 1)
+        made.readout_format = f".{min(max(3, len(f'{steps:.0f}')), 9)}g"  # Each step shows.
     if isinstance(made, widgets.Dropdown):
         choices = abbreviation.values() if isinstance(abbreviation, Mapping) else abbreviation
         if start is not None and any(type(c) is type(start) and c == start for c in choices):
@@ -251,4 +252,4 @@ def _is_slider(each: Any) -> bool:
 
 
 def _brief(value: Any) -> Any:
-    return f"{value:.4g}" if isinstance(value, float) else value
+    return f"{value:.7g}" if isinstance(value, float) else value
