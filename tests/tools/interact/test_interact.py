@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import ipywidgets
 import mlx.core as mx
 import numpy as np
@@ -51,7 +53,11 @@ def test_defines_templates_and_rules_follow_their_controls():
     np.testing.assert_array_equal(widget.outputs, X.ravel() // 2)
 
 
-@pytest.mark.parametrize("kind", [wb.Buffer, np.copy])
+def tensor(array):
+    return pytest.importorskip("torch").tensor(array)
+
+
+@pytest.mark.parametrize("kind", [wb.Buffer, np.copy, tensor])
 def test_a_slider_repeats_a_step_in_place_and_play_takes_the_next(kind):
     y, x = kind(np.ones(12, np.float32)), X.ravel()
     widget = wb.compile(FILE).step.interact(y, x, by=(0, 4), negate=False, SIZE=[1], grid=12)
@@ -72,7 +78,7 @@ def test_a_slider_repeats_a_step_in_place_and_play_takes_the_next(kind):
     if kind is wb.Buffer:
         y.write(1 + 10 * x)
     else:
-        y[:] = 1 + 10 * x
+        y[:] = kind(1 + 10 * x)
     widget.controls["by"].value = 1
     holds(10 - 1)
 
@@ -100,6 +106,7 @@ def test_errors_show_in_the_widget_which_goes_on():
         ((X,), {"gain": (2, 1)}, r"gain=\(2, 1\) makes no control"),
         ((X,), {"gain": (1, 2, 3, 4)}, "makes no control"),
         ((X,), {"gain": []}, "makes no control"),
+        ((), {"gain": (0, 1), "x": {"a": X, "b": -X}}, "cannot hold arrays"),
     ],
 )
 def test_a_wrong_call_is_refused(args, options, said):
@@ -136,3 +143,24 @@ def test_the_text_tells_a_sliders_steps_apart(low, high, digits):
     slider = widget.controls["gain"]
     slider.value += slider.step
     assert slider.readout_format == f".{digits}g" and f"gain={slider.value:g}:" in repr(widget)
+
+
+def test_structs_follow_a_slider_and_are_not_drawn():
+    kernel = wb.compile("""struct P { float at; int id; };
+kernel void move(device P* p, device float* seen, constant float& by) { *seen = p->at += by; }""")
+    points = np.zeros(1, [("at", "f4"), ("id", "i4")])
+    widget = kernel.move.interact(points, np.zeros(1, "f4"), by=(0, 4), grid=1)
+    widget.controls["by"].value = 3
+    assert widget.results["p"]["at"] == 3 and len(widget._pictures.children) == 1
+
+
+def test_an_interrupted_move_leaves_no_earlier_result(monkeypatch):
+    kernel = body("out[i] = gain * x[i];", "x gain")
+    widget = kernel.interact(X, gain=(0, 4))
+    widget._plays["gain"].playing = True
+    monkeypatch.setattr("workbench.calls.call.Call.timed", Mock(side_effect=KeyboardInterrupt))
+    tick(widget, "gain")
+    assert widget.outputs is None and not widget._plays["gain"].playing
+    assert widget._said.value == "gain=3: ✗ KeyboardInterrupt"
+    with pytest.raises(KeyboardInterrupt):
+        kernel.interact(X, gain=(0, 4))

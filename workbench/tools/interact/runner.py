@@ -13,7 +13,7 @@ from workbench.calls import launch_rules as rules
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable
 from workbench.calls.options import NAMES, Options, in_order, merged, split
-from workbench.calls.values import to_array, to_typed
+from workbench.calls.values import is_tensor, to_array, to_typed
 from workbench.core.textures import TextureLayout
 from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.tokens import identifiers
@@ -127,7 +127,7 @@ class Runner:
         elif isinstance(argument, Buffer):
             argument.write(state.before)
         else:
-            argument[...] = state.before
+            (argument.detach() if is_tensor(argument) else argument)[...] = state.before
 
     def _placed(self, values: Options) -> dict[str, Any]:
         """As launch options. A name that has no other home is a define."""
@@ -157,9 +157,12 @@ def _like(name: str, start: Any, value: Any) -> Any:
     return float(value) if type(start) is float else value
 
 
-def _copy(argument: Any) -> mx.array | np.ndarray:
+def _copy(argument: Any) -> Any:
+    if is_tensor(argument):
+        return argument.detach().clone()
     return argument.array() if isinstance(argument, Buffer) else argument.copy()
 
 
-def _bytes(array: mx.array | np.ndarray) -> bytes:
-    return bytes(memoryview(array))  # type: ignore[arg-type]
+def _bytes(array: Any) -> bytes:
+    held: Any = to_array(array, "a tensor") if is_tensor(array) else array
+    return bytes(memoryview(held))

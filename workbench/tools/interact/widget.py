@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
+import mlx.core as mx
+import numpy as np
 from IPython.display import DisplayHandle, display
 
 from workbench.calls.call import Bindable, returned
 from workbench.calls.options import NAMES, Options
-from workbench.calls.values import shown
+from workbench.calls.values import is_record, shown
 from workbench.core import units
 from workbench.core.textures import TextureLayout
 from workbench.errors import LaunchError, WorkbenchError
@@ -61,6 +63,11 @@ def _is_control(value: Any) -> bool:
 
 def control(name: str, abbreviation: Any, start: Any = None) -> Any:
     """The widget that `ipywidgets.interact` would make, but a float's slider has 100 steps."""
+    choices = abbreviation.values() if isinstance(abbreviation, Mapping) else abbreviation
+    if isinstance(abbreviation, list | Mapping) and any(
+        isinstance(each, mx.array | np.ndarray) and each.size > 1 for each in choices
+    ):
+        raise LaunchError(f"the menu for {name} cannot hold arrays. Give Buffers or Textures.")
     try:
         made = widgets.interactive.widget_from_abbrev(abbreviation)
     except (TypeError, ValueError) as error:
@@ -80,7 +87,6 @@ def control(name: str, abbreviation: Any, start: Any = None) -> Any:
         steps = max(abs(made.min), abs(made.max)) / min(made.step or 1, 1)
         made.readout_format = f".{min(max(3, len(f'{steps:.0f}')), 9)}g"  # Each step shows.
     if isinstance(made, widgets.Dropdown):
-        choices = abbreviation.values() if isinstance(abbreviation, Mapping) else abbreviation
         if start is not None and any(type(c) is type(start) and c == start for c in choices):
             made.value = start
     elif isinstance(abbreviation, tuple) and isinstance(start, Real):
@@ -97,7 +103,7 @@ class Interactive(widgets.VBox):
     def __init__(self, runner: Runner, controls: dict[str, Any]) -> None:
         self._name, self._runner, self.controls = runner.name, runner, controls
         self.results: dict[str, Any] = {}
-        self.error: WorkbenchError | None = None
+        self.error: WorkbenchError | KeyboardInterrupt | None = None
         self._key, self._status = f"wb-still-{uuid.uuid4().hex}", ""
         self._spans: dict[str, Span] = {}
         self._textures: Mapping[str, TextureLayout] = {}
@@ -116,6 +122,8 @@ class Interactive(widgets.VBox):
         self.add_class("wb-interact")
         self._pictures.add_class("wb-pictures")
         self._update()
+        if isinstance(self.error, KeyboardInterrupt):
+            raise self.error
         if isinstance(self.error, LaunchError) and self.error.wrong_call:
             raise self.error
         for each in self.controls.values():
@@ -170,9 +178,9 @@ class Interactive(widgets.VBox):
         settings = describe({n: _brief(v) for n, v in (values | labels).items()})
         try:
             frame = self._runner.run(values, advances)
-        except WorkbenchError as error:
+        except (WorkbenchError, KeyboardInterrupt) as error:
             self.results, self.error = {}, error.with_traceback(None)
-            self._status = f"{settings}: ✗ {type(error).__name__}: {error}"
+            self._status = f"{settings}: ✗ {type(error).__name__}: {error}".removesuffix(": ")
             for play in self._plays.values():
                 play.playing = False
         else:
@@ -187,7 +195,8 @@ class Interactive(widgets.VBox):
             self._settling.start()
 
     def _drawn(self, results: Options, **how: Any) -> list[Picture]:
-        names = [name for name, array in results.items() if array.size][:_MAX_PICTURES]
+        names = [n for n, array in results.items() if all(array.shape) and not is_record(array)]
+        del names[_MAX_PICTURES:]
         pictures = [
             draw(results[n], n, keep=self._spans.get(n), texture=self._textures.get(n), **how)
             for n in names
