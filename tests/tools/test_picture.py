@@ -146,3 +146,19 @@ def test_many_slices_are_laid_out_in_rows():
 def test_an_image_with_a_palette_is_drawn_in_its_colours():
     image = Image.fromarray(RANDOM.integers(0, 256, (200, 40, 3), np.uint8)).quantize(16)
     np.testing.assert_array_equal(pixels(draw(image)), image.convert("RGB"))
+
+
+@pytest.mark.parametrize(("dtype", "full"), [("f4", 255), ("u4", 255), ("i4", 255), ("i1", 127)])
+def test_the_alpha_that_three_channels_get_is_opaque(dtype, full):
+    picture = draw(wb.Texture(np.full((2, 2, 3), [full, 0, 0], dtype)))
+    assert pixels(picture, "RGBA")[0, 0].tolist() == [255, 0, 0, 255]
+
+
+def test_an_image_that_cannot_be_seen_says_why():
+    assert "transparent" in draw(np.full((2, 2, 4), [1.0, 1, 0, 0])).caption
+    assert "transparent" not in draw(np.ones((2, 2, 4))).caption
+
+
+def test_the_ends_of_a_narrow_range_differ():
+    assert draw(np.float32([1000.25, 1000.26])).caption.endswith("1000.25 to 1000.26")
+    assert draw(np.uint32([4e9, 4e9 + 1])).caption.endswith("4,000,000,000 to 4,000,000,001")

@@ -28,7 +28,7 @@ GREYS = ((0, 0, 0), (255, 255, 255))
 
 _GREY, _BLUE = "#888", "#2f86d6"  # They show on a light and on a dark page.
 _MAX_SIDE, _SMALL_SIDE, _MIN_SIDE = 512, 320, 32  # In pixels.
-_LINE_SIZE, _LINE_PARTS = (560, 180), 500
+_LINE_SIZE, _LINE_PARTS = (512, 180), 500
 _HOVER_BYTES = 65_536
 _FEW_MARKS = 32
 _DRAFT_PIXELS = 256 * 256  # A PNG of fewer is quick enough to make and to send.
@@ -82,7 +82,7 @@ def draw(
     kind, values, tile = _arranged(given, texture, notes)
     bad, (low, high) = _extremes(values)
     if bad is None or not bad.all():
-        notes.append(f"all {_brief(low)}" if low == high else f"{_brief(low)} to {_brief(high)}")
+        notes.append(f"all {_brief(low)}" if low == high else " to ".join(_ends(low, high)))
     if bad is not None:
         notes.append(_marked(given))
 
@@ -99,12 +99,13 @@ def draw(
         keep = keep or _full_scale(values.dtype, 0)  # From black to white, as in a colour image.
     span = span or _steady(keep, low, high, slack=1)
     if low < span[0] or high > span[1]:
-        notes.append(f"colours stop at {_brief(span[0])} and {_brief(span[1])}")
+        notes.append("colours stop at " + " and ".join(_ends(*span)))
+    colours = _with_alpha(values, span[1], notes) if values.shape[2:] == (4,) else values
     size = room = _shown_size(len(values), values.shape[1], side)
     while True:
         # Never more pixels than are shown, since a browser would drop some, and their marks.
         steps = [math.ceil(n / most) for n, most in zip(values.shape, room[::-1], strict=False)]
-        image = _coloured(_averaged(values, steps), span, palette)
+        image = _coloured(_averaged(colours, steps), span, palette)
         if budget and (zoom := min(room[0] // image.width, room[1] // image.height)) > 1:
             image = image.resize(
                 (image.width * zoom, image.height * zoom), Image.Resampling.NEAREST
@@ -168,14 +169,30 @@ def _marked(given: np.ndarray) -> str:
     return f"{found} in pink (the first at {first})"
 
 
-def _brief(value: float) -> str:
-    return f"{value:,.0f}" if value % 1 == 0 and abs(value) < 1e9 else number(value, digits=4)
+def _brief(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if value % 1 == 0 and abs(value) < 1e10 else number(value, digits)
+
+
+def _ends(low: float, high: float) -> tuple[str, str]:
+    """With enough digits to tell them apart."""
+    digits = next((n for n in range(4, 17) if number(low, n - 1) != number(high, n - 1)), 17)
+    return _brief(low, digits), _brief(high, digits)
+
+
+def _with_alpha(image: np.ndarray, full: float, notes: list[str]) -> np.ndarray:
+    """An alpha of 1 is opaque however bright the colours are, except in bytes."""
+    most = np.fmax.reduce(image[..., 3], axis=None)
+    if most <= 0:
+        notes.append("transparent, since no alpha is above 0")
+    elif most <= 1 < full and image.dtype != np.uint8:
+        return image * np.array([1, 1, 1, full], np.float32)
+    return image
 
 
 def _full_scale(dtype: np.dtype, high: float) -> Span:
     """Colours run from 0 to 1, or to 255 where the values say so."""
     if dtype.kind in "iu":
-        return 0.0, max(high, 255.0)
+        return 0.0, 127.0 if dtype == np.int8 else max(high, 255.0)
     return 0.0, 1.0 if high <= 16 else max(high, 255.0)
 
 
@@ -300,16 +317,18 @@ def _outline(values: np.ndarray) -> np.ndarray:
 def _line(at: np.ndarray, values: np.ndarray, span: Span, length: int) -> bytes:
     """Drawn at twice its size and then halved, which smooths it."""
     width, height = (2 * n for n in _LINE_SIZE)
-    left, right, top, bottom = 150, width - 16, 16, height - 44
+    (least, greatest), font = _ends(*span), ImageFont.load_default(22)
+    left = max(150, 14 + font.getlength(least), 14 + font.getlength(greatest))
+    right, top, bottom = width - 16, 16, height - 44
     pen = ImageDraw.Draw(image := Image.new("RGBA", (width, height)))
     pen.line([left, top, left, bottom, right, bottom], fill=_GREY, width=2)
     for text, place, anchor in (
-        (_brief(span[1]), (left - 10, top), "rm"),
-        (_brief(span[0]), (left - 10, bottom), "rm"),
+        (greatest, (left - 10, top), "rm"),
+        (least, (left - 10, bottom), "rm"),
         ("0", (left, bottom + 10), "lt"),
         (f"{length - 1:,}", (right, bottom + 10), "rt"),
     ):
-        pen.text(place, text, fill=_GREY, font=ImageFont.load_default(22), anchor=anchor)
+        pen.text(place, text, fill=_GREY, font=font, anchor=anchor)
     xs = left + (right - left) * at / max(length - 1, 1)
     ys = bottom - (bottom - top) * ((values.astype(float) - span[0]) / (span[1] - span[0]))
     bad = np.flatnonzero(~np.isfinite(ys))

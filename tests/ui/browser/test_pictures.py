@@ -19,12 +19,13 @@ def notebook(open_notebook):
     return notebook
 
 
-def test_hovering_gives_a_value(notebook):
+@pytest.mark.parametrize(("scale", "said"), [(1.5, "10.5"), (123456789, "864197523")])
+def test_hovering_gives_a_value(notebook, scale, said):
     from playwright.sync_api import expect
 
-    output = notebook.run("wb.show(np.arange(12).reshape(3, 4) * 1.5)")
+    output = notebook.run(f"wb.show(np.arange(12).reshape(3, 4) * {scale})")
     output.locator(".nsewdrag").hover(position={"x": 300, "y": 120})
-    expect(output.locator(".hovertext")).to_have_text("[1, 3] = 10.5")
+    expect(output.locator(".hovertext")).to_have_text(f"[1, 3] = {said}")
 
 
 def test_the_tab_stays_busy_for_a_moment_after_a_picture(notebook):

@@ -81,6 +81,11 @@ def _packed(values: np.ndarray) -> dict[str, str]:
     return {"dtype": kind, "bdata": data, "shape": ",".join(map(str, values.shape))}
 
 
+def _format(values: np.ndarray, digits: int) -> str:
+    """Integers keep all the digits that a browser's numbers have."""
+    return f".{digits if values.dtype.kind == 'f' else 15}~g"
+
+
 def _line(picture: Picture) -> Figure:
     (at,), finite = picture.places, np.isfinite(picture.values)
     line = {
@@ -89,7 +94,7 @@ def _line(picture: Picture) -> Figure:
         "x": _packed(at),
         "y": _packed(picture.values),
         "line": {"color": COLORS[0], "width": 1.5},
-        "hovertemplate": "[%{x:d}] = %{y:.7~g}<extra></extra>",
+        "hovertemplate": f"[%{{x:d}}] = %{{y:{_format(picture.values, 7)}}}<extra></extra>",
     }
     marks = {
         "type": "scatter",
@@ -107,8 +112,9 @@ def _pixels(picture: Picture) -> Figure:
     """The PNG, under a clear heat map that has the values."""
     (height, width), (rows, columns), values = picture.shape[:2], picture.places, picture.values
     values = np.atleast_3d(values)
-    more = [f"%{{customdata[{i}]:.5~g}}" for i in range(values.shape[2] - 1)]
-    said = ", ".join(["%{z:.5~g}", *more]) if more else "%{z:.7~g}"
+    form = _format(values, 5 if values.shape[2] > 1 else 7)
+    more = [f"%{{customdata[{i}]:{form}}}" for i in range(values.shape[2] - 1)]
+    said = ", ".join([f"%{{z:{form}}}", *more])
     where, extra = "[%{y:d}, %{x:d}]", values[..., 1:]
     if picture.tile:
         (row, y), (column, x) = map(divmod, np.ix_(rows, columns), picture.tile)
