@@ -134,3 +134,17 @@ def test_a_read_of_what_no_group_has_written_is_noted():
     earlier, never = (kernel.debug(places, thread=thread) for thread in (2, 3))
     assert earlier.values("seen") == [2] and not earlier.notes
     assert never.notes[0].startswith("At line 2 it reads out[3], which nothing has written.")
+
+
+def loop(rounds):
+    text = f"int sum = 0;\nfor (int j = 0; j < {rounds}; j++)\n  sum += x[j];\nout[0] = sum;"
+    return wb.kernel(text, "x", "out")._bind(X, shape=1, grid=1)
+
+
+def test_it_opens_at_the_round_that_makes_the_bad_access():
+    trace = debug_first_fault(call := loop(200), None, check(call))
+    assert trace.steps[trace._start].variables["j"] == len(X)
+
+
+def test_a_line_past_the_steps_kept_is_not_said_never_to_run():
+    assert repr(debug(loop(20_000))).endswith("   4        | out[0] = sum;")

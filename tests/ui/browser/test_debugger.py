@@ -36,7 +36,8 @@ trace
 '''
 ENDLESS = '''
 wb.kernel("""threadgroup int s[2];
-for (int n = 0; ; ++n) s[0] = n;""", ["x"], ["out"]).debug(np.ones(64), thread=40)
+for (int n = 0; ; ++n) { s[0] = n; if (n == 30000) break; }
+out[0] = 1;""", ["x"], ["out"]).debug(np.ones(64), thread=40)
 '''
 CELL = """%%metal rows -i image canvas --grid 4 --ref want --debug
 #include <metal_stdlib>
@@ -251,6 +252,7 @@ def test_a_long_loop_says_what_was_kept_and_a_closed_widget_leaves_the_listing(n
     expect(view.root).to_contain_text("Only its first 20,000 steps were kept.")
     view.root.press("End")
     view.is_at(2, "n = 19999, s[0] = 19999")
+    expect(view.root.locator(".wb-never")).to_have_count(0)
     expect(view.group("Threads").locator(".wb-heat > .wb-cut")).to_have_count(63)
     notebook.run("import ipywidgets; ipywidgets.Widget.close_all()")
     expect(output.locator(".wb-traced")).to_be_visible()

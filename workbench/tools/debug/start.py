@@ -50,8 +50,10 @@ def debug_first_fault(call: Call, difference: Difference | None, report: Report 
     trace = debug(call, finding and finding.thread)
     if finding:
         notes.append(f"It is the thread of the first finding: {finding.kind}, line {finding.line}.")
-        there = (s.file == finding.file and s.line == finding.line for s in trace.steps)
-        trace = replace(trace, _start=next((n for n, found in enumerate(there) if found), 0))
+        kinds, spans = trace._replay.recording.events["kind"], trace._replay.spans
+        there = [n for n, span in enumerate(spans) if span.mark[:2] == (finding.file, finding.line)]
+        bad = [n for n in there if Kind.STRAY in kinds[spans[n].start : spans[n].end]]
+        trace = replace(trace, _start=[*bad, *there, 0][0])
     return replace(trace, notes=(*notes, *trace.notes))
 
 

@@ -52,7 +52,7 @@ class Line(NamedTuple):
 
     number: int
     text: str
-    runs: int | None  # None if it has no code of its own.
+    runs: int | None  # None if it has no code of its own, or may run after the steps kept.
     values: str  # What its last run assigned and wrote.
     padding: str = ""  # That lines the values up.
 
@@ -142,7 +142,7 @@ class Trace:
 
     def _line(self, number: int, text: str, steps: list[int], is_codeless: bool) -> Line:
         if not steps:
-            return Line(number, text, None if is_codeless else 0, "")
+            return Line(number, text, None if is_codeless or not self.complete else 0, "")
         spans = self._replay.spans
         # A line that calls a function has a step before the call, and one after.
         runs = sum(

@@ -71,7 +71,7 @@ export class SourcePanel {
       if (values.title !== text) values.textContent = values.title = text;
       node.classList.toggle("wb-wide", !valued.has(line));
       node.classList.toggle("wb-ran", ran.has(line));
-      node.classList.toggle("wb-never", isCode && !ran.has(line));
+      node.classList.toggle("wb-never", isCode && !ran.has(line) && !this.replay.cut[now.thread]);
       node.classList.toggle("wb-now", holds(now, line));
       node.classList.toggle(
         "wb-caller",
