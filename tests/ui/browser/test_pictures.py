@@ -70,6 +70,10 @@ def test_the_picture_follows_its_controls_and_is_saved(notebook):
     live.locator("button:has(.fa-stop)").click()
     expect(still).to_contain_text("gain=0, N=1")
 
+    notebook.js("await panel.sessionContext.restartKernel()")
+    expect(live).to_be_hidden()
+    expect(still.locator("img")).to_be_visible()
+
     notebook.js("await panel.context.save(); await panel.sessionContext.shutdown()")
     saved = json.loads((notebook.folder / "a.ipynb").read_text())["cells"][1]["outputs"][-1]
     assert "gain=0, N=1" in "".join(saved["data"]["text/html"])

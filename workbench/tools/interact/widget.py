@@ -32,6 +32,7 @@ _MAX_PICTURES = 4
 _PLAY_MILLISECONDS = 33
 _SETTLE_SECONDS = 0.5  # After the last move, until the copy that a notebook saves is drawn.
 _UNLESS_SANITISED = 'class="lm-Widget lm-mod-hidden"'  # As in ui/views/html.py.
+_CUT_OFF = ".jp-OutputArea-child:has(.wb-interact.jupyter-widgets-disconnected)"  # By a restart.
 _CSS = Path(__file__).with_name("widget.css").read_text(encoding="utf-8")
 
 
@@ -116,7 +117,8 @@ class Interactive(widgets.VBox):
             widgets.HBox([each, *([self._plays[name]] if name in self._plays else [])])
             for name, each in self.controls.items()
         ]
-        hidden = f".{self._key}, .jp-OutputArea-child:has(.{self._key}) {{display: none}}"
+        still = f":is(.{self._key}, .jp-OutputArea-child:has(.{self._key}))"
+        hidden = f"{still}:not({_CUT_OFF} + *, {_CUT_OFF} + * *) {{display: none}}"
         style = widgets.HTML(f"<style>{_CSS}{hidden}</style>", layout={"display": "none"})
         super().__init__([*rows, self._said, self._pictures, style])
         self.add_class("wb-interact")
