@@ -128,3 +128,9 @@ def test_a_drag_sends_drafts_and_ends_on_the_exact_picture(run, shell, monkeypat
     widget._settling.function()
     assert formats == ["PNG", "JPEG"]
     np.testing.assert_array_equal(Image.open(io.BytesIO(image.value)), shell.ev("x") + 2)
+
+
+@pytest.mark.parametrize(("shape", "ratio"), [((30, 40), 1), ((2, 320), 16)])
+def test_a_picture_keeps_its_proportions_at_any_width(run, shape, ratio):
+    axis = run(f"wb.show(np.ones({shape}))").bundles[0][MIME]["layout"]["yaxis"]
+    assert (axis["scaleanchor"], axis["scaleratio"]) == ("x", ratio)

@@ -132,7 +132,7 @@ def _pixels(picture: Picture) -> Figure:
         "zmin": picture.span[0],
         "zmax": picture.span[1],
         "colorscale": [[at, f"rgb{c}"] for at, c in zip(stops, picture.palette, strict=True)],
-        "showscale": not more,
+        "showscale": not more and picture.size[1] >= 64,  # Or its labels would overlap.
         "colorbar": {"thickness": 10, "outlinewidth": 0},
         "hovertemplate": f"{where} = {said}<extra></extra>",
         "hoverongaps": True,
@@ -141,11 +141,15 @@ def _pixels(picture: Picture) -> Figure:
     sampled = picture.values.shape != picture.shape
     place = {"x": -0.5, "y": -0.5, "sizex": width, "sizey": height, "xref": "x", "yref": "y"}
     axis = {"showgrid": False, "automargin": False, "tickformat": "d"}
-    axis["visible"] = not picture.tile
+    axis |= {"visible": not picture.tile, "constrain": "domain"}
+    # JupyterLab saves a snapshot as wide as the cell, which would stretch the picture.
+    ratio = picture.size[1] * width / (picture.size[0] * height)
+    across = axis | {"constraintoward": "left"}
+    down = axis | {"scaleanchor": "x", "scaleratio": ratio}
     layout = _layout(picture, picture.caption + ". Hovering shows a sample of it" * sampled) | {
         "images": [{"source": picture.url, "sizing": "stretch", "layer": "below", **place}],
-        "xaxis": {"range": [-0.5, width - 0.5], "dtick": 1 if width < 9 else None, **axis},
-        "yaxis": {"range": [height - 0.5, -0.5], "dtick": 1 if height < 9 else None, **axis},
+        "xaxis": {"range": [-0.5, width - 0.5], "dtick": 1 if width < 9 else None, **across},
+        "yaxis": {"range": [height - 0.5, -0.5], "dtick": 1 if height < 9 else None, **down},
     }
     return Figure([trace], layout)
 
