@@ -164,3 +164,14 @@ def test_an_interrupted_move_leaves_no_earlier_result(monkeypatch):
     assert widget._said.value == "gain=3: ✗ KeyboardInterrupt"
     with pytest.raises(KeyboardInterrupt):
         kernel.interact(X, gain=(0, 4))
+
+
+def test_a_numpy_number_stays_a_number_for_a_files_parameter():
+    step, x = wb.compile(FILE).step, X.ravel()
+    widget = step.interact(0 * x, np.int64(1), x, by=(0, 4), negate=False, SIZE=[1], grid=12)
+    np.testing.assert_array_equal(widget.outputs, x)
+
+
+def test_a_menu_of_ints_starts_at_an_equal_float():
+    widget = body("out[i] = gain * x[i];", "x gain").interact(X, 2.0, gain=[1, 2, 3])
+    np.testing.assert_array_equal(widget.outputs, 2 * X)

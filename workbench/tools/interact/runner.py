@@ -13,7 +13,7 @@ from workbench.calls import launch_rules as rules
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Bindable
 from workbench.calls.options import NAMES, Options, in_order, merged, split
-from workbench.calls.values import is_tensor, to_array, to_typed
+from workbench.calls.values import is_tensor, to_array, to_number
 from workbench.core.textures import TextureLayout
 from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.tokens import identifiers
@@ -152,8 +152,10 @@ def _like(name: str, start: Any, value: Any) -> Any:
     if not isinstance(value, Real):
         return value
     if isinstance(start, mx.array | np.generic | np.ndarray) and start.size == 1:
-        typed = to_typed(value, to_array(start, repr(name)).dtype, repr(name))
-        return typed.reshape(start.shape)
+        number = to_number(value, to_array(start, repr(name)).dtype, repr(name))
+        if isinstance(start, mx.array):
+            return mx.array(number, start.dtype).reshape(start.shape)
+        return np.full(start.shape, number, start.dtype)[()]
     return float(value) if type(start) is float else value
 
 

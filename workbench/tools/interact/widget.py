@@ -88,7 +88,8 @@ def control(name: str, abbreviation: Any, start: Any = None) -> Any:
         steps = max(abs(made.min), abs(made.max)) / min(made.step or 1, 1)
         made.readout_format = f".{min(max(3, len(f'{steps:.0f}')), 9)}g"  # Each step shows.
     if isinstance(made, widgets.Dropdown):
-        if start is not None and any(type(c) is type(start) and c == start for c in choices):
+        kind = Real if isinstance(start, Real) else type(start)
+        if start is not None and any(isinstance(c, kind) and c == start for c in choices):
             made.value = start
     elif isinstance(abbreviation, tuple) and isinstance(start, Real):
         made.value = start
