@@ -87,6 +87,17 @@ def test_a_whole_file_writes_in_place_once(run, shell):
     assert "matches the reference" in cell.text and shell.ev("y").tolist() == [3] * 4
     widget_of(cell).controls["by"].value = 5
     assert shell.ev("y").tolist() == [5] * 4
+    assert "k(y" not in cell.text  # That call would lack `by`.
+
+
+def test_show_passes_over_an_array_of_structs(run, shell):
+    run("p, y = np.zeros(4, [('a', 'f4'), ('b', 'f4')]), np.zeros(4, 'f4')")
+    cell = run(
+        "%%metal -i p y --grid 4 --show\nstruct P { float a, b; };\n"
+        "kernel void k(device P* p, device float* y, uint i [[thread_position_in_grid]])"
+        " { y[i] = p[i].b = i; }"
+    )
+    assert "line of y" in cell.text and shell.ev("p['b']").tolist() == [0, 1, 2, 3]
 
 
 FILL = """

@@ -219,11 +219,13 @@ class Cell:
         inputs = [_by_name(n, e) if n and self.whole else e for n, e in self.line.inputs]
         commas = list(dict.fromkeys(habits.comma_indices(self.source)))
         usage = [f"{kernel.name}({', '.join(inputs + words)})"]
+        # A file's call would lack the arguments that its controls give.
+        is_callable = "--interact" not in self.line.given if self.whole else self.line.name
         return dataclasses.replace(
             card,
             warnings=[*self._flags.warnings, *commas[:_SHOWN_COMMAS], *card.warnings],
             remarks=[*card.remarks, *self._flags.remarks],
-            usage=usage if sizes and (self.whole or self.line.name) else [],
+            usage=usage if sizes and is_callable else [],
         )
 
     def _compile(

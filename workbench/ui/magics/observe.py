@@ -11,7 +11,7 @@ import mlx.core as mx
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.texture import Texture
-from workbench.calls.values import is_tensor, to_array
+from workbench.calls.values import is_record, is_tensor, to_array
 from workbench.core import units
 from workbench.errors import WorkbenchWarning
 from workbench.tools.reference import matches
@@ -85,7 +85,8 @@ def compared(
 def draw(results: Mapping[str, Any], everything: bool) -> None:
     """Textures are drawn unasked."""
     for name, value in list(results.items())[:_PREVIEWS]:
-        if 0 not in value.shape and (everything or isinstance(value, Texture)):
+        is_wanted = everything or isinstance(value, Texture)
+        if is_wanted and 0 not in value.shape and not is_record(value):
             from workbench.ui.views.pictures import show
 
             show(value, name)
