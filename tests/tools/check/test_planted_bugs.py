@@ -288,6 +288,41 @@ BUGS = {
         bins[t / {{4 ## 1}}] = bins[t / {{4 ## 1}}] + 1; // <- // <- other
         SYNC; out[i] = bins[t];""",
     ),
+    "lanes that count in one vector": race(
+        "bins",
+        """threadgroup float4 bins[64];
+        bins[t] = 0; SYNC;
+        bins[t / {{4 ## 1}}] += float4(1); // <- // <- other
+        SYNC; out[i] = bins[t].y;""",
+    ),
+    "lanes that add two terms to one bin": race(
+        "bins",
+        """threadgroup float bins[64];
+        bins[t] = 0; SYNC;
+        bins[t / {{4 ## 1}}] = bins[t / {{4 ## 1}}] + few[0] + 1; // <- // <- other
+        SYNC; out[i] = bins[t];""",
+    ),
+    "lanes that each add several parts of a row": race(
+        "out",
+        """for (uint j = t % 32; j < 128; j += 32)
+          out[{{i / 32 ## i}}] += x[j]; // <- // <- other""",
+        options={"init": 0},
+    ),
+    "lanes that write at once, inside a loop of uneven length": race(
+        "out",
+        """for (uint k = 0; k < 2; ++k)
+          for (uint j = 0; j <= t; ++j)
+            if (k == 1 && j == 0) out[{{i / 2 ## i}}] = t; // <- // <- other""",
+        options={"init": 0},
+    ),
+    "lanes that write one element in different rounds": race(
+        "out",
+        """for (uint k = 0; k < 2; ++k)
+          for (uint j = 0; j <= t % 2; ++j)
+            if (k + t % 2 == 1 && j == t % 2) out[{{i / 2 ## i}}] = t; // <- // <- other""",
+        severity="warning",
+        options={"init": 0},
+    ),
     "lanes that take turns at one element": race(
         "s",
         """threadgroup float s[2];
@@ -550,3 +585,9 @@ def test_an_overrun_of_a_reversed_view_says_that_it_is_one():
     kernel = wb.kernel(source, ["x"], ["out"], contiguous=False)
     (finding,) = kernel.check(mx.arange(20.0)[::-1]).findings
     assert finding.message.startswith("Thread 1 reads x[1], but x is a reversed view")
+
+
+def test_lanes_that_clear_an_element_and_then_add_to_it_lose_updates():
+    body = "out[i / 32] = 0;\nout[i / 32] += x[i];"
+    report = check(race("out", body, options={"shape": 4, "grid": 128}), 1)
+    assert [(f.kind, f.line) for f in report.findings if f.severity == "error"] == [("race", 3)]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from workbench.core.flow import reverse, spread
-from workbench.engines.cpu.llvm.accesses import Memory
+from workbench.engines.cpu.llvm.accesses import Access, Memory
 from workbench.engines.cpu.llvm.ir import Function, Instruction
 
 Reading = Literal["signed", "unsigned", "either"]  # How an integer's bits are later taken.
@@ -63,20 +63,24 @@ class Dataflow:
             queue += ((source, reading) for source in sources)
         return found
 
-    def is_update(self, store: Instruction) -> bool:
-        """Whether it adds to what its own element held, as ``count[k] += 1`` does.
+    def updates(self) -> set[Access]:
+        """The writes that add to what their own element held, as ``count[k] += 1`` does.
 
-        Not if it adds the result of a SIMD call, which every lane may add once on purpose.
+        Not those that add the result of a SIMD call, which every lane may add once on purpose.
         """
-        total = self._uncast(store.operands[0])
-        if not total or not (total.op in _SUMS or total.callee.startswith("llvm.fmuladd")):
-            return False
-        terms = [self._uncast(term) for term in total.operands]
-        pointers = [term.operands[1] for term in terms if term and term.op == "load"]
-        if self._spelling(store.operands[1]) not in map(self._spelling, pointers):
-            return False
-        sources = (self._made.get(v) for v in spread([total.result], self._sources, set()))
-        return not any(each and each.callee == "__wb_take" for each in sources)
+        found = set()
+        for write, (*_, target) in self._memory.accesses.items():
+            root = self._memory.origin(target.pointer)[0]
+            if target.action != "write" or root in self._memory.locals:
+                continue
+            sums = [each for each in self._terms([write]) if _is_sum(each)]
+            reads = (self._memory.accesses.get(each, ()) for each in self._terms(sums))
+            held = (self._spelling(a.pointer) for read in reads for a in read if a.action == "read")
+            if self._spelling(target.pointer) in held:
+                sources = spread((each.result for each in sums), self._sources, set[str]())
+                if all(self._made[v].callee != "__wb_take" for v in sources & self._made.keys()):
+                    found.add(target)
+        return found
 
     def compared_load(self, test: Instruction) -> Instruction | None:
         """The load whose value an instruction tests for equality."""
@@ -127,7 +131,16 @@ class Dataflow:
         return each.operands[1:] if each.op == "select" else each.uses
 
     def _stored(self, read: Instruction, seen: set[Instruction]) -> Iterator[str]:
-        """The values that may be in the part of a local that it reads, whatever the order."""
+        """The values that may be in the part of a local that it reads."""
+        for write in self._writers(read):
+            if write.op == "store":
+                yield write.operands[0]
+            elif write not in seen:
+                seen.add(write)
+                yield from self._stored(write, seen)
+
+    def _writers(self, read: Instruction) -> Iterator[Instruction]:
+        """The stores and copies to the part of a local that it reads, whatever the order."""
         access = self._memory.accesses[read][0]
         root, start = self._memory.origin(access.pointer)
         size = access.size if isinstance(access.size, int) else math.inf
@@ -135,11 +148,24 @@ class Dataflow:
             target = self._memory.accesses[write][-1]
             place = self._memory.origin(target.pointer)[1]
             if write.op != "store":
-                if write not in seen and len(self._memory.accesses[write]) == 2:
-                    seen.add(write)
-                    yield from self._stored(write, seen)
+                if len(self._memory.accesses[write]) == 2:
+                    yield write
             elif start is None or place is None or -int(target.size) < place - start < size:
-                yield write.operands[0]
+                yield write
+
+    def _terms(self, ends: list[Instruction]) -> set[Instruction]:
+        """They, and what leads to them through sums, casts and locals."""
+        found, queue = set(), list(ends)
+        while queue:
+            if (each := queue.pop()) in found:
+                continue
+            found.add(each)
+            if each.op == "store" or _is_sum(each):
+                given = each.operands[:1] if each.op == "store" else each.operands
+                queue += filter(None, map(self._uncast, given))
+            elif each in self._memory.accesses:
+                queue += self._writers(each)
+        return found
 
     def _uncast(self, value: str) -> Instruction | None:
         each = self._made.get(value)
@@ -153,3 +179,7 @@ class Dataflow:
         if not depth or not each or each.op in ("phi", "call", "alloca"):
             return value
         return each.op, *(self._spelling(operand, depth - 1) for operand in each.operands)
+
+
+def _is_sum(each: Instruction) -> bool:
+    return each.op in _SUMS or each.callee.startswith("llvm.fmuladd")

@@ -267,6 +267,7 @@ EXPORT const char* wb_configure(const char* data, long size, long*) {
   stopped = timed_out = false;
   __wb_rounds_left = focused = guessed = 0;
   __builtin_memset(met_at, 0, sizeof met_at);
+  __builtin_memset(replaced, 0, sizeof replaced);
   before = pages<char>(spare_size);
   __builtin_memset(threads, 0, sizeof threads);
   now = bare_barrier_at = any_barrier_at = any_simd_barrier_at = 0;

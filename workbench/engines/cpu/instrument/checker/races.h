@@ -195,19 +195,50 @@ __WB_INLINE bool overlap(Object& object, long offset, size_t size, Stamp stamp, 
 }
 
 // Lanes do not meet between their writes to device memory, so only the round of the loops around
-// two writes tells whether a GPU makes them at once. Returns whether the last here had this round.
-__WB_INLINE bool note_round(const Object& object, long offset) {
+// two writes tells whether a GPU makes them at once. Returns that of the last write here.
+__WB_INLINE unsigned note_round(const Object& object, long offset) {
   static unsigned recent[1 << 16];
   unsigned& round = recent[(offset >> object.shift) + 4099 * (&object - objects) & 0xffff];
-  bool same = round == __wb_round_of_write;
+  unsigned last = round;
   round = __wb_round_of_write;
-  return same;
+  return last;
+}
+
+// A lane may write an element many times before the next lane's turn, so what it replaces is kept.
+struct Replaced {
+  const char* address;
+  unsigned round;
+  Stamp stamp;
+  char value[16];
+} replaced[1 << 12];
+
+Replaced& replaced_at(const char* address, Stamp stamp, unsigned round) {
+  size_t key = reinterpret_cast<size_t>(address) ^ size_t(site_of(stamp)) << 46;
+  return replaced[(key + (size_t(round) << 20)) * 0x9e3779b97f4a7c15 >> 52];
+}
+
+__WB_INLINE Stamp in_turn_since(unsigned thread) {
+  return max(met_at[thread / 32], max(any_barrier_at, group_start));
+}
+
+// Another lane's write that a GPU makes at once with this one, which replaces `last`. Or null.
+RARE const Replaced* twin_of(const char* address, size_t size, Stamp stamp, Stamp last,
+                             unsigned last_round) {
+  Replaced& kept = replaced_at(address, last, last_round) = {address, last_round, last};
+  __builtin_memcpy(kept.value, address, size);
+  const Replaced& twin = replaced_at(address, stamp, __wb_round_of_write);
+  unsigned thread = thread_of(stamp), other = thread_of(twin.stamp);
+  bool at_once = twin.address == address && twin.round == __wb_round_of_write &&
+                 site_of(twin.stamp) == site_of(stamp) && other / 32 == thread / 32 &&
+                 twin.stamp >= in_turn_since(thread);
+  return at_once && other != thread ? &twin : nullptr;
 }
 
 __WB_INLINE void overwrite(Object& object, long offset, size_t size, Stamp stamp) {
   unsigned thread = thread_of(stamp);
   Rival writer = {}, other = {};
   bool written = true;
+  Stamp last = object.writes[offset >> object.shift];
   for (size_t cell = offset >> object.shift; cell < offset + size >> object.shift; ++cell) {
     writer.consider(object, object.writes[cell], cell, thread);
     for (int i = 0; i < sharings; ++i) other.consider(object, Sharing(i), cell, thread);
@@ -216,10 +247,22 @@ __WB_INLINE void overwrite(Object& object, long offset, size_t size, Stamp stamp
   }
   object.writer = site_of(stamp);
   threads[thread].wrote[site_of(stamp) % 16] = stamp;
-  bool same_round = object.space == threadgroup || note_round(object, offset);
+  const char* value = object.base + offset;
+  bool same_round = true;
+  if (object.space != threadgroup) {
+    unsigned last_round = note_round(object, offset);
+    same_round = last_round == __wb_round_of_write;
+    if (last >= in_turn_since(thread) && writer.apart <= in_simd_group &&
+        size <= sizeof replaced->value) {
+      if (const Replaced* twin = twin_of(value, size, stamp, last, last_round)) {
+        writer = {in_simd_group, twin->stamp, size_t(offset) >> object.shift};
+        value = twin->value, same_round = true;
+      }
+    }
+  }
   if (writer.apart) {
     contested = {&object, offset, size, stamp, writer, other, same_round};
-    __builtin_memcpy(before, object.base + offset, size);
+    __builtin_memcpy(before, value, size);
   } else if (other.apart) {
     race(object, other.cell << object.shift, size, stamp, other.stamp, !written);
   }

@@ -18,6 +18,7 @@ _SHUFFLES = -1 << 31  # As in hooks.cpp.
 # So that the code shows which arithmetic is signed, and where a function lacks a return.
 _FLAGS = "-D__WB_CHECKING", "-fno-wrapv", "-fstrict-return"
 _EMPTY = "!999999"
+_ROUND_FACTOR = 1_000_003  # Makes one number of the rounds of nested loops.
 _TANHS = {"__wb_math_tanh": "tanh", "__wb_math_fast_tanh": "fast::tanh"}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _MARKERS = "__wb_assertion_fails", "__wb_lane_is_outside", "__wb_lacks_return"
@@ -60,8 +61,7 @@ class CheckRewriter(Rewriter):
         self._barriers: dict[Instruction, int] = {}
         flow = Dataflow(self.function, self.memory)
         self._wrapping = flow.wrapping_steps()
-        stores = (each for each in self.memory.accesses if each.op == "store")
-        self._updates = {self.memory.accesses[each][0] for each in stores if flow.is_update(each)}
+        self._updates = flow.updates()
         tests = {each: flow.compared_load(each) for each in self.function}
         self._tests = {
             t: load.result for t, load in tests.items() if load and self._may_be_unset(load)
@@ -165,7 +165,7 @@ class CheckRewriter(Rewriter):
         yield f"call void @__wb_may_wrap(i64 {exact}, {numbers}, i32 {site})"
 
     def _count_rounds(self) -> None:
-        """At each loop's way back. Outer loops get the lower sites."""
+        """Outer loops get the lower sites. Each round starts the counts of its inner loops anew."""
         blocks, spans = list(self.function.blocks.values()), self.function.loop_spans()
         for number, block in enumerate(blocks):
             around = [first for first, last in spans.items() if first <= number <= last]
@@ -175,8 +175,10 @@ class CheckRewriter(Rewriter):
             jumps = (debug_lines.location_of(blocks[n][-1]) for n in (first - 1, last))
             ends = (self.whole.places.frames(jump)[:1] for jump in jumps)
             site = self.whole.number(Site("loop", tuple(dict.fromkeys(sum(ends, ())))))
-            counting = reconvergence.count_round(counter := f"%watch.round{first}", last)
-            blocks[last][-1:-1] = parse([*counting, f"call void @__wb_round(i32 {site})"])
+            counting = reconvergence.count_round(counter := f"%watch.round{first}", first)
+            counting += (f"store i32 0, ptr %watch.round{n}" for n in spans if first < n <= last)
+            blocks[first][-1:-1] = parse(counting)
+            blocks[last][-1:-1] = parse([f"call void @__wb_round(i32 {site})"])
             self.function.prepend([f"{counter} = alloca i32", f"store i32 0, ptr {counter}"])
 
     def _with_round(self, each: Instruction, loops: list[int]) -> Code:
@@ -185,7 +187,8 @@ class CheckRewriter(Rewriter):
             total = "0"
             for first in loops:
                 yield f"{(name := next(self.names))}.own = load i32, ptr %watch.round{first}"
-                yield f"{name} = add i32 {total}, {name}.own"
+                yield f"{name}.outer = mul i32 {total}, {_ROUND_FACTOR}"
+                yield f"{name} = add i32 {name}.outer, {name}.own"
                 total = name
             yield f"store i32 {total}, ptr @__wb_round_of_write"
         yield each
