@@ -305,6 +305,8 @@ FENCE = "atomic_thread_fence(mem_flags::mem_device, memory_order_seq_cst)"
     [
         ("mem_device", FENCE, FENCE, []),
         ("mem_device", FENCE, "", ["warning"]),
+        ("mem_device", FENCE.replace("device", "threadgroup"), FENCE, ["warning"]),
+        ("mem_device", FENCE, FENCE.replace("device", "none"), ["warning"]),
         ("mem_device", "", "", ["warning"]),
         ("mem_none", "", "", ["error"]),
     ],

@@ -34,12 +34,13 @@ struct alignas(128) Object : Memory {
 
 // What stands between an atomic and the accesses on its own side.
 enum Order : unsigned char { unordered, unfenced, fenced };
+constexpr unsigned any_atomic = 1 << fences;
 
 struct Thread {
   Stamp synced[fences];  // By fence: its last simdgroup_barrier.
   Stamp wrote[16];  // Its last write at some sites.
-  Stamp fenced_at, released;
-  Order acquired;
+  Stamp fenced_at[fences], released[fences];
+  unsigned acquired;  // `any_atomic`, and a bit for each fence that it has passed since.
   bool excused;
   unsigned loop;                          // See clock.h.
   unsigned strays;                        // Its accesses out of bounds.

@@ -40,7 +40,7 @@ void begin_group(Group* group) {
   for (Stamp& last : barrier_at) last = now;
   past[groups_begun - 1].start = now;
   for (Thread* thread = threads; runs && thread < threads + group->threads; ++thread) {
-    thread->acquired = unordered;
+    thread->acquired = 0;
     thread->excused = thread->skips = thread->strays = thread->loop = 0;
   }
 }
@@ -56,12 +56,11 @@ void mark_fences(Stamp (&last)[fences], unsigned flags) {
 void barrier(Group* group) {
   settle();
   check_barrier(*group);
-  unsigned flags = 7;
-  Order acquired = unordered;
+  unsigned flags = 7, acquired = 0;
   for (unsigned i = 0; i < group->threads; ++i) {
     if (!has(group->at_barrier, i)) continue;
     flags &= group->fibers[i].flags, any_barrier = threads[i].site;
-    acquired = max(acquired, threads[i].acquired);
+    acquired |= threads[i].acquired;
   }
   for (unsigned i = 0; acquired && i < group->threads; ++i) threads[i].acquired = acquired;
   unbroken_since = any_barrier_at = now += tick;
@@ -133,10 +132,10 @@ __attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t siz
       char* value = read_unset_shared(object, offset, size, stamp);
       writes ? void(__builtin_memcpy(address, value, size)) : void(address = value);
     }
-    Order had_acquired = threads[thread].acquired;
+    unsigned had_acquired = threads[thread].acquired;
     synchronise(object, offset >> object.shift, thread, writes);
     // What it acquires orders only the accesses after it.
-    Order acquired = threads[thread].acquired;
+    unsigned acquired = threads[thread].acquired;
     threads[thread].acquired = had_acquired;
     overlap(object, offset, size, stamp, writes ? atomic_writes : atomic_reads);
     threads[thread].acquired = mode == atomic_storing ? had_acquired : acquired;
@@ -194,11 +193,13 @@ void __wb_skip(bool skipping, unsigned first, unsigned last) {
   ++thread.skips;
 }
 
-void __wb_fenced() {
+// A fence that names textures has the flag of device memory.
+void __wb_fenced(unsigned flags) {
   settle();
   Thread& thread = threads[running_thread()];
-  thread.fenced_at = now += tick;
-  if (thread.acquired) thread.acquired = fenced;
+  now += tick;
+  mark_fences(thread.fenced_at, flags);
+  if (thread.acquired) thread.acquired |= flags;
 }
 
 void __wb_alive(unsigned number, bool alive) {

@@ -85,12 +85,13 @@ RARE void refine(Object& object, unsigned shift) {
 // Whether the earlier access came before a release that this thread may have acquired, and with a
 // fence on both sides or not. Which atomic carried it is not followed.
 Order handed_over(const Object& object, Stamp earlier, unsigned thread) {
-  Order released = earlier < threads[thread_of(earlier)].released ? fenced : unordered;
+  unsigned fence = object.space == threadgroup, acquired = threads[thread].acquired;
+  Order released = earlier < threads[thread_of(earlier)].released[fence] ? fenced : unordered;
   if (earlier < group_start) {
     const Past& group = past[group_of(earlier)];
     released = earlier < group.fenced ? fenced : earlier < group.released ? unfenced : unordered;
   }
-  return min(released, threads[thread].acquired);
+  return min(released, acquired >> fence & 1 ? fenced : acquired ? unfenced : unordered);
 }
 
 RARE void race(const Object& object, long offset, size_t size, Stamp stamp, Stamp earlier,
@@ -273,15 +274,15 @@ void synchronise(const Object& object, size_t cell, unsigned thread, bool writes
   Thread& self = threads[thread];
   if (const Pairing* pairings = object.shared[atomic_writes]) {
     if (gap(object, pairings[cell].first, thread) || gap(object, pairings[cell].second, thread)) {
-      self.acquired = max(self.acquired, unfenced);
+      self.acquired |= any_atomic;
     }
   }
   if (!writes) return;
-  self.released = self.fenced_at;
+  __builtin_memcpy(self.released, self.fenced_at, sizeof self.released);
   if (object.space != device) return;
   Past& group = past[groups_begun - 1];
   group.released = barrier_at[device];
-  group.fenced = max(group.fenced, self.fenced_at);
+  group.fenced = max(group.fenced, self.fenced_at[device]);
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ _OUTSIDE_TEXTURE = {"__wb_reads_outside": "read", "__wb_writes_outside": "write"
 class CheckRewriter(Rewriter):
     source = Path(__file__).with_name("hooks.cpp")
     hooks: ClassVar[tuple[str, ...]] = (
-        *("void @__wb_skip(i1 zeroext, i32, i32)", "void @__wb_fenced()"),
+        *("void @__wb_skip(i1 zeroext, i32, i32)", "void @__wb_fenced(i32)"),
         *("void @__wb_alive(i32, i1 zeroext)", "zeroext i1 @__wb_is_guess(i32)"),
         *("float @__wb_tanh(float, float, i32)", "void @__wb_fail(i32, i32)"),
         "void @__wb_outside_texture(ptr, i32, i32, i32, i32)",
@@ -88,7 +88,7 @@ class CheckRewriter(Rewriter):
         if each.callee == "__wb_meet" and each.operands[0] == "@__wb_combine_shuffle":
             return f"call void @__wb_at(i32 {self.site('shuffle') + _SHUFFLES})", each
         if each.callee == "__wb_fence":
-            return "call void @__wb_fenced()", each
+            return f"call void @__wb_fenced(i32 {each.operands[0]})", each
         if each.callee in _MARKERS:
             given = f"i32 {_MARKERS.index(each.callee)}, i32 {self.site('marker')}"
             return [f"call void @__wb_fail({given})"]
