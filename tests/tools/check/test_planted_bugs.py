@@ -426,6 +426,13 @@ BUGS = {
         if (i == 0) out[0] = v;""",
         options={"grid": 20, "threadgroup": 20, "shape": 1},
     ),
+    "a product of matrices by some of the lanes": divergence(
+        """simdgroup_float8x8 m;
+        simdgroup_load(m, x, 8);
+        if ({{t % 32 < 16 ## t < 32}}) m = m * m; // <-
+        out[i] = m.thread_elements()[0];""",
+        *(None, 0, 4),
+    ),
     "half of a threadgroup array": unset(
         "s",
         """threadgroup float s[64];

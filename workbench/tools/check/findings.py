@@ -48,6 +48,7 @@ _KINDS: dict[str, tuple[Kind, int]] = {
     "different_barriers": ("divergence", _ERROR),
     "skipped_barrier": ("divergence", _ERROR),
     "exited_before_barrier": ("divergence", _MAY_CHANGE),
+    "partial_product": ("divergence", _ERROR),
     "inactive_lane": ("divergence", _ERROR),
     "dropped_lane": ("divergence", _HARMLESS),
     "unset_read": ("uninitialized", _ERROR),

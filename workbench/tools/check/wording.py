@@ -188,6 +188,12 @@ class Words:
 
     def divergence(self) -> tuple[str, str]:
         fault = self.fault
+        if fault.name == "partial_product":
+            return (
+                f"Thread {self.thread} multiplies SIMD matrices without lane {self.offset}, which"
+                " holds a part of them and is not active here.",
+                "Launch whole SIMD groups of 32 threads, and let all their lanes reach the call.",
+            )
         if fault.site.action == "shuffle":
             does = (
                 f"Thread {self.thread} shuffles from lane {self.offset}, which is not active here"

@@ -1,4 +1,4 @@
-// Barriers that only part of a group reaches, and shuffles from lanes that are not there.
+// Barriers that only part of a group reaches, and SIMD calls that need lanes which are not there.
 #pragma once
 
 namespace {
@@ -63,13 +63,21 @@ void shuffle_with_poison(unsigned* words, unsigned active) {
   }
 }
 
+void log_lane(Fault fault, unsigned thread, unsigned from, unsigned active) {
+  Stamp stamp = stamp_of(threads[thread].site, thread);
+  Record& record = log(fault, objects[0], from, 32, stamp, stamp_of(0, thread / 32 * 32 + from));
+  if (record.count == 1) record.arrived[0] = active;
+}
+
+// Every lane holds a part of each matrix.
+void check_product(const Group&, unsigned first, unsigned active) {
+  log_lane(partial_product, first + __builtin_ctz(active), __builtin_ctz(~active), active);
+}
+
 void check_shuffle(const Group& group, unsigned first, unsigned active) {
   for (unsigned rest = active; rest; rest &= rest - 1) {
     unsigned thread = first + __builtin_ctz(rest), from = group.words[row_length + thread] % 32;
-    if (active >> from & 1) continue;
-    Stamp stamp = stamp_of(threads[thread].site, thread);
-    Record& record = log(inactive_lane, objects[0], from, 32, stamp, stamp_of(0, first + from));
-    if (record.count == 1) record.arrived[0] = active;
+    if (!(active >> from & 1)) log_lane(inactive_lane, thread, from, active);
   }
   unsigned leader = first + __builtin_ctz(active);
   lane_poison = poisons[threads[leader].site] * 0x01010101u;

@@ -91,6 +91,7 @@ enum Fault : unsigned {
   skipped_barrier,
   exited_before_barrier,
   inactive_lane,
+  partial_product,
   unset_read,
   no_return,
   assertion,

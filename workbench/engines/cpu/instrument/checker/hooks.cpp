@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr unsigned shuffles = 1u << 31;  // Added to the site of a SIMD call.
+constexpr unsigned shuffles = 1u << 29, multiplies = 1u << 30;  // Added to a SIMD call's site.
 
 // Memory changes only just after a hook returns, so the next hook may finish a write's work.
 __WB_INLINE void settle() {
@@ -75,11 +75,11 @@ void step(Group*, unsigned simd_group) {
 
 void simd(Group* group, unsigned simd_group, unsigned active) {
   unsigned first = 32 * simd_group, leader = first + __builtin_ctz(active);
-  if (threads[leader].site & shuffles) {
+  if (unsigned kind = threads[leader].site & (shuffles | multiplies)) {
     for (unsigned rest = active; rest; rest &= rest - 1) {
-      threads[first + __builtin_ctz(rest)].site &= ~shuffles;
+      threads[first + __builtin_ctz(rest)].site &= ~kind;
     }
-    if (~active) check_shuffle(*group, first, active);
+    if (~active) (kind == shuffles ? check_shuffle : check_product)(*group, first, active);
   }
   unsigned flags = group->fibers[leader].flags;
   step(group, simd_group);

@@ -21,8 +21,8 @@ _FAULTS = (
     *("race_between_groups", "race_in_group", "race_in_simd_group", "race_at_once"),
     *("race_of_same_value", "same_value_at_once", "race_past_atomic", "race_past_bare_barrier"),
     *("different_barriers", "skipped_barrier", "exited_before_barrier", "inactive_lane"),
-    *("unset_read", "no_return", "assertion", "overflow", "fast_tanh", "not_finite", "timeout"),
-    "outside_texture",
+    *("partial_product", "unset_read", "no_return", "assertion", "overflow", "fast_tanh"),
+    *("not_finite", "timeout", "outside_texture"),
 )
 _EXAMPLE = np.dtype("u8, u8, u4, u4, i8")
 _RECORD = np.dtype(

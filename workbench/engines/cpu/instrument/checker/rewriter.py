@@ -14,7 +14,8 @@ from workbench.engines.cpu.llvm.ir import Code, Function, Instruction, Module, p
 from workbench.engines.cpu.program import Program
 from workbench.engines.listeners import Site
 
-_SHUFFLES = -1 << 31  # As in hooks.cpp.
+# The SIMD calls that take other lanes' values, active or not. As in hooks.cpp.
+_SHUFFLES = {"@__wb_combine_shuffle": 1 << 29, "@__wb_combine_matrices": 1 << 30}
 # So that the code shows which arithmetic is signed, and where a function lacks a return.
 _FLAGS = "-D__WB_CHECKING", "-fno-wrapv", "-fstrict-return"
 _EMPTY = "!999999"
@@ -85,8 +86,8 @@ class CheckRewriter(Rewriter):
         if each.callee == "__wb_barrier":
             self._barriers[each] = self.site("barrier", new=True)
             return f"call void @__wb_at(i32 {self._barriers[each]})", each
-        if each.callee == "__wb_meet" and each.operands[0] == "@__wb_combine_shuffle":
-            return f"call void @__wb_at(i32 {self.site('shuffle') + _SHUFFLES})", each
+        if each.callee == "__wb_meet" and (kind := _SHUFFLES.get(each.operands[0])):
+            return f"call void @__wb_at(i32 {self.site('shuffle') + kind})", each
         if each.callee == "__wb_fence":
             return f"call void @__wb_fenced(i32 {each.operands[0]})", each
         if each.callee in _MARKERS:
