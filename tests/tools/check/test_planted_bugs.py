@@ -426,6 +426,11 @@ BUGS = {
         if (i == 0) out[0] = v;""",
         options={"grid": 20, "threadgroup": 20, "shape": 1},
     ),
+    "the end of a run, found by a shuffle in a short group": divergence(
+        """int key = x[i], next = simd_shuffle_down(key, {{1 ## 0}}); // <-
+        out[i] = key != next;""",
+        options={"grid": 20, "threadgroup": 20, "shape": 20},
+    ),
     "a product of matrices by some of the lanes": divergence(
         """simdgroup_float8x8 m;
         simdgroup_load(m, x, 8);

@@ -56,10 +56,12 @@ void check_barrier(const Group& group) {
 
 unsigned lane_poison;
 
+// The guess is the lane's own value, which is what a neighbour's is usually compared with.
 void shuffle_with_poison(unsigned* words, unsigned active) {
   for (unsigned i = 0; i < 32; ++i) {
     unsigned from = words[row_length + i] % 32;
-    words[result_row * row_length + i] = active >> from & 1 ? words[from] : lane_poison;
+    unsigned poison = lane_poison == guess ? words[i] : lane_poison * 0x01010101u;
+    words[result_row * row_length + i] = active >> from & 1 ? words[from] : poison;
   }
 }
 
@@ -80,7 +82,7 @@ void check_shuffle(const Group& group, unsigned first, unsigned active) {
     if (!(active >> from & 1)) log_lane(inactive_lane, thread, from, active);
   }
   unsigned leader = first + __builtin_ctz(active);
-  lane_poison = poisons[threads[leader].site] * 0x01010101u;
+  lane_poison = poisons[threads[leader].site];
   if (lane_poison) group.fibers[leader].combine = shuffle_with_poison;
 }
 

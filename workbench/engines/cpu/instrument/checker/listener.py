@@ -22,7 +22,7 @@ from workbench.errors import KernelFault
 # true. Large numbers of each sign follow, since comparisons pass over a NaN. For 1, see unset.h.
 _POISONS = {
     "unset_read": (0xFF, 0x7B, 0xFB, 1),
-    "inactive_lane": (0xFF, 0x7B, 0xFB),
+    "inactive_lane": (0xFF, 0x7B, 0xFB, 1),
     "fast_tanh": (0xFF,),
 }
 _MAX_TRIALS = 8  # Lines that are tried one by one.
