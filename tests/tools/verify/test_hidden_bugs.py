@@ -78,6 +78,10 @@ BUGS = {
         "out[i] = {{ ## x[i] > 20 ? x[i] :}} log1p(exp(x[i]));",
         *(positive(9), lambda x: mx.logaddexp(x, 0), "with large values", "nan"),
     ),
+    "a mask that stops short": Bug(
+        "out[i] = i % 2 {{&& i < 64 ## }} ? -INFINITY : x[i];",
+        *(positive(40), lambda x: np.where(np.arange(x.size) % 2, -np.inf, x), "x (66,)"),
+    ),
     "a sum that is kept in T": Bug(
         """{{T ## float}} sum = 0; uint n = x_shape[1];
         for (uint j = 0; j < n; ++j) sum += x[i * n + j];

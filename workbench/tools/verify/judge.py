@@ -23,6 +23,7 @@ Results = Mapping[str, Any]
 _NUDGES = 12
 _FEW_ROUNDINGS = 5e-7  # Of a float32 near 1.
 _HALF_MAX = 65504.0
+_EXTREME = *values.HUGE, values.ZEROS, values.TINY  # Where a reference overflows, or divides by 0.
 
 
 @dataclass
@@ -68,7 +69,9 @@ class Judge:
             # A double drops an integer's low bits, so there only a jump of the reference counts.
             fine = (got == plain) | (error <= allowed if is_float else spread > 0)
             if trial != self.example.itself and trial.values not in (values.NAN, values.INFINITY):
-                fine |= ~np.isfinite(allowed)  # The reference has no answer either.
+                # The reference has no answer either, unless it means an infinity, as in a mask.
+                meant = np.isinf(b) & (own == b) & (near == b).all(axis=0)
+                fine |= ~np.isfinite(allowed) & ~(meant & (trial.values not in _EXTREME))
             if got.dtype == np.float16 and trial.values in (values.LARGE, values.FAR_BELOW):
                 # A nudge shows how large a sum's terms are. Those of a half may overflow.
                 fine |= ~np.isfinite(got) & (share * np.abs(b) + 2 * spread > share * _HALF_MAX)
