@@ -127,6 +127,22 @@ def test_cancellation_is_a_warning():
     assert failure.severity == "warning" and failure.inputs.endswith("values close to 3,000")
 
 
+@pytest.mark.parametrize("most", [1024, 2048])
+def test_the_small_results_of_a_long_softmax_count(most):
+    softmax = body(f"""float top = x[0], sum = 0;
+        for (int j = 0; j < x_shape[0]; ++j) top = max(top, float(x[j]));
+        for (int j = 0; j < x_shape[0]; ++j) sum += exp(x[j] - top);
+        out[i] = bfloat(i < {most} ? exp(x[i] - top) / sum : 0);""")
+
+    def reference(x):
+        return mx.softmax(x, precise=True)
+
+    result = softmax.verify(mx.linspace(-1, 1, 4).astype(mx.bfloat16), reference=reference)
+    assert [f.args[0].size for f in result.failures if f.severity == "error"] == [1025] * (
+        most == 1024
+    )
+
+
 def test_what_would_be_a_nan_only_on_a_mac_is_told():
     result = body("out[i] = tanh(x[i]);").verify(X, reference=mx.tanh)
     assert [(f.kind, f.operation) for f in result.warnings] == [("nan", "tanh")]

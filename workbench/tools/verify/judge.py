@@ -23,6 +23,7 @@ Results = Mapping[str, Any]
 _NUDGES = 12
 _FEW_ROUNDINGS = 5e-7  # Of a float32 near 1.
 _HALF_MAX = 65504.0
+_MANY = 128  # Results, which are not all small by chance.
 _EXTREME = *values.HUGE, values.ZEROS, values.TINY  # Where a reference overflows, or divides by 0.
 
 
@@ -82,18 +83,20 @@ class Judge:
                 if trial.values == values.TINY and coarsest == RTOL["float32"]:
                     slight = bool((fine | (error <= allowed + _FEW_ROUNDINGS)).all())
                 else:
-                    fine |= error <= allowed + self._floor(trial, name, rtol)
+                    fine |= error <= allowed + self._floor(trial, name, rtol, want)
         return matches({name: given}, {name: np.where(fine, got, want)}, rtol, atol), slight
 
     def _share(self, coarsest: float) -> float:
         """By how much of itself a nudge moves a value."""
         return min(coarsest, 1 if self.rtol is None else self.rtol) / 8
 
-    def _floor(self, trial: Trial, name: str, rtol: float) -> float:
+    def _floor(self, trial: Trial, name: str, rtol: float, want: np.ndarray) -> float:
         """What rounding inside a formula loses, as in `1 + tanh(x)` or `x - logsumexp(x)`."""
         if trial.values in values.HUGE:
             return 8 * rtol
-        return rtol / 2 * min(self.scales.get(name, 1.0), 1.0)
+        # A long softmax has smaller results than the example's, and smaller errors.
+        own = scale_of(want) if trial.values == values.LIKE and want.size > _MANY else 1.0
+        return rtol / 2 * min(self.scales.get(name, 1.0), own, 1.0)
 
     def _nudge(self, seed: int, share: float) -> Callable[[str, Any], Any]:
         """Moves each float by up to that share of itself."""
@@ -130,6 +133,11 @@ def widened(_: str, value: Any) -> Any:
         return value.astype(mx.float32)
     is_half = isinstance(value, np.ndarray) and value.dtype == np.float16
     return value.astype(np.float32) if is_half else value
+
+
+def scale_of(value: Any) -> float:
+    sizes = np.abs(as_numpy(value)[0].astype(np.complex128))
+    return float(sizes[np.isfinite(sizes)].max(initial=0)) or 1.0
 
 
 def _shaped(value: Any, otherwise: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from workbench.tools.check.report import Report
 from workbench.tools.reference import as_numpy
 from workbench.tools.verify import values
 from workbench.tools.verify.example import Example, Trial
-from workbench.tools.verify.judge import Judge, Results, widened
+from workbench.tools.verify.judge import Judge, Results, scale_of, widened
 from workbench.tools.verify.outputs import misfit, outputs_of
 from workbench.tools.verify.subject import Function, Run, Subject, element_types, for_reference
 from workbench.tools.verify.values import Refused
@@ -81,7 +81,7 @@ class Trials:
             said = str(error).rstrip(".")
             option = spelt("reference=", "--ref")
             raise LaunchError(f"{option} does not fit {subject.name}: {said}.") from None
-        scales = {name: _scale(value) for name, value in wanted.items()}
+        scales = {name: scale_of(value) for name, value in wanted.items()}
         self._judge = Judge(example, self._wanted, *tolerances, grad, scales)
         self.done = {trial: self._judged(trial, args, self.first, wanted)}
 
@@ -214,11 +214,6 @@ def _quietly(function: Function, *args: Any) -> Any:
 
 def _is_finite(value: Any) -> bool:
     return bool(np.isfinite(as_numpy(value)[0]).all())
-
-
-def _scale(value: Any) -> float:
-    sizes = np.abs(as_numpy(value)[0].astype(np.complex128))
-    return float(sizes[np.isfinite(sizes)].max(initial=0)) or 1.0
 
 
 def _raised(error: Exception) -> str:
