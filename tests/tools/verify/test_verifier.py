@@ -200,6 +200,12 @@ def test_what_cannot_vary_is_told_and_not_blamed(text, options, reference, note)
     assert result.notes[0].startswith(note) and "but not all was tried" in str(result)
 
 
+def test_values_that_were_not_tried_on_a_mask_are_not_claimed():
+    result = body("out[i] = x[i];").verify(mx.eye(8), reference=mx.square)
+    assert result.notes == ("x kept its values, since it looks like a mask.",)
+    assert "negative" not in str(result)
+
+
 def test_nothing_varied_is_not_a_pass():
     result = double.verify(X, reference=lambda x: 2 * X)
     assert not result and not result.failures

@@ -100,6 +100,12 @@ class Example:
     def varied(self) -> list[Array]:
         return [a for a in self.arrays if a.dtype is not None and a.name not in self.held]
 
+    @property
+    def has_only_masks(self) -> bool:
+        """Whether all the floats that vary keep to the example's few values."""
+        floats = [array.data for array in self.varied if array.is_float]
+        return bool(floats) and all(map(values.is_mask, floats))
+
     def keep_channels(self, textures: Mapping[str, TextureLayout]) -> None:
         """Of the arrays that are these textures. It sets `sizes` to all the other lengths."""
         self.arrays = [

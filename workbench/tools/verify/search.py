@@ -270,6 +270,9 @@ class Search:
             if len(varied) > 1:
                 trials += [trials[1]._replace(only=array.name) for array in varied[:6]]
             self._vary(kind, trials)
+        if self.example.has_only_masks:
+            masks = (array.name for array in varied if array.is_float)
+            self.notes += (f"{name} kept its values, since it looks like a mask." for name in masks)
         sorted_names = (array.name for array in varied if values.is_sorted(array.data))
         self.notes += (f"{name} was kept sorted, as in the example." for name in sorted_names)
 

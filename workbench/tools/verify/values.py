@@ -57,8 +57,13 @@ def resized(example: np.ndarray, shape: Shape) -> np.ndarray:
     return np.array(example)
 
 
-def _is_mask(example: np.ndarray) -> bool:
-    return not np.isfinite(example).all() or set(np.unique(example)[:3]) == {0, 1}
+def _sample(example: np.ndarray) -> np.ndarray:
+    return example.reshape(-1)[:: example.size // 4096 | 1]
+
+
+def is_mask(example: np.ndarray) -> bool:
+    sample = _sample(example)
+    return not np.isfinite(sample).all() or set(np.unique(sample)[:3]) == {0, 1}
 
 
 def is_sorted(example: np.ndarray) -> bool:
@@ -83,8 +88,8 @@ def floats(example: np.ndarray, shape: Shape, kind: str, random: np.random.Gener
         values = real.astype(example.dtype)
         values.imag = imaginary
         return values
-    count, sample = math.prod(shape), example.reshape(-1)[:: example.size // 4096 | 1]
-    if _is_mask(sample):
+    count, sample = math.prod(shape), _sample(example)
+    if is_mask(example):
         values = random.choice(sample, count)
     elif kind != LIKE:
         values = _FLOATS[kind](random, count)

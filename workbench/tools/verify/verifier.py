@@ -176,7 +176,9 @@ def _varied(example: Example, passed: list[Trial]) -> Iterator[str]:
     tried = {trial.values for trial in passed if example.varied} - {values.EXAMPLE}
     kinds = [kind for kind in (*values.FINITE, *values.DOUBTFUL) if kind in tried]
     if not any(array.is_float for array in example.varied):
-        kinds = ["other integers in the example's range"] * bool(tried)
+        kinds = ["integers drawn from the example's"] * bool(tried)
+    elif example.has_only_masks:
+        kinds = []
     for group in (
         kinds or [values.LIKE] * bool(tried),
         [name_of(trial.dtype) for trial in passed if trial.dtype],
