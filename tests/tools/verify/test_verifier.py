@@ -143,6 +143,13 @@ def test_the_small_results_of_a_long_softmax_count(most):
     )
 
 
+def test_a_reference_that_overflows_at_a_greater_length_is_not_held_against_the_kernel():
+    softplus = body("""float sum = 0;
+        for (uint j = 0; j <= i; ++j) sum += x[j];
+        out[i] = max(sum, 0.0f) + log1p(exp(-abs(sum)));""")
+    assert softplus.verify(X[:20], reference=lambda x: mx.log1p(mx.exp(x.cumsum())))
+
+
 def test_what_would_be_a_nan_only_on_a_mac_is_told():
     result = body("out[i] = tanh(x[i]);").verify(X, reference=mx.tanh)
     assert [(f.kind, f.operation) for f in result.warnings] == [("nan", "tanh")]

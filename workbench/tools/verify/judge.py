@@ -24,7 +24,6 @@ _NUDGES = 12
 _FEW_ROUNDINGS = 5e-7  # Of a float32 near 1.
 _HALF_MAX = 65504.0
 _MANY = 128  # Results, which are not all small by chance.
-_EXTREME = *values.HUGE, values.ZEROS, values.TINY  # Where a reference overflows, or divides by 0.
 
 
 @dataclass
@@ -35,6 +34,7 @@ class Judge:
     atol: float | None
     grad: bool
     scales: Mapping[str, float] = field(default_factory=dict)  # Of the example's results.
+    is_finite: bool = True  # Whether those are.
 
     def difference(self, trial: Trial, got: Results, want: Results) -> tuple[Difference, bool]:
         """How the results differ, and whether only the accuracy of tiny ones is at stake."""
@@ -72,7 +72,7 @@ class Judge:
             if trial != self.example.itself and trial.values not in (values.NAN, values.INFINITY):
                 # The reference has no answer either, unless it means an infinity, as in a mask.
                 meant = np.isinf(b) & (own == b) & (near == b).all(axis=0)
-                fine |= ~np.isfinite(allowed) & ~(meant & (trial.values not in _EXTREME))
+                fine |= ~np.isfinite(allowed) & (~meant | self._may_overflow(trial))
             if got.dtype == np.float16 and trial.values in (values.LARGE, values.FAR_BELOW):
                 # A nudge shows how large a sum's terms are. Those of a half may overflow.
                 fine |= ~np.isfinite(got) & (share * np.abs(b) + 2 * spread > share * _HALF_MAX)
@@ -85,6 +85,12 @@ class Judge:
                 else:
                     fine |= error <= allowed + self._floor(trial, name, rtol, want)
         return matches({name: given}, {name: np.where(fine, got, want)}, rtol, atol), slight
+
+    def _may_overflow(self, trial: Trial) -> bool:
+        """Whether a plain reference may, or divide by zero, where a careful kernel does not."""
+        is_longer = np.greater(trial.lengths, self.example.sizes.free).any()
+        is_extreme = trial.values in (*values.HUGE, values.ZEROS, values.TINY)
+        return is_extreme or (self.is_finite and bool(is_longer))
 
     def _share(self, coarsest: float) -> float:
         """By how much of itself a nudge moves a value."""

@@ -82,7 +82,8 @@ class Trials:
             option = spelt("reference=", "--ref")
             raise LaunchError(f"{option} does not fit {subject.name}: {said}.") from None
         scales = {name: scale_of(value) for name, value in wanted.items()}
-        self._judge = Judge(example, self._wanted, *tolerances, grad, scales)
+        is_finite = all(map(_is_finite, wanted.values()))
+        self._judge = Judge(example, self._wanted, *tolerances, grad, scales, is_finite)
         self.done = {trial: self._judged(trial, args, self.first, wanted)}
 
     def run(self, trial: Trial, builds: float) -> Outcome:
