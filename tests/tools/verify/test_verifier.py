@@ -213,6 +213,16 @@ def test_values_that_were_not_tried_on_a_mask_are_not_claimed():
     assert "negative" not in str(result)
 
 
+def test_a_function_that_raises_on_long_inputs_is_said_to():
+    result = wb.verify(lambda x: double(x) if x.size < 200 else 1 / 0, X, reference=twice)
+    assert result.notes[0].startswith("x.shape[0] was varied only up to 101: function raises Zero")
+
+
+def test_a_dict_that_does_not_fit_a_functions_results_is_refused():
+    with pytest.raises(wb.LaunchError, match="does not fit"):
+        wb.verify(lambda x: (double(x), x), X, reference=lambda x: {"a": 2 * x})
+
+
 def test_nothing_varied_is_not_a_pass():
     result = double.verify(X, reference=lambda x: 2 * X)
     assert not result and not result.failures

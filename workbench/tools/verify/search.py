@@ -188,9 +188,13 @@ class Search:
                 self.notes.append(f"{name} was varied only from {low} to {high}: {bound}.")
         elif not errors:
             reasons = [seen[trial].reason for trial in having("skipped") if seen[trial].reason]
+            high = max([length, *passed])
+            beyond = [seen[t].reason for t in having("skipped") if t.lengths[axis] > high]
             if len(reasons) > len(passed):
                 how = "had few lengths" if passed else "was not varied"
                 self.notes.append(f"{name} {how}: {max(reasons, key=reasons.count)}.")
+            elif high <= 256 and (why := max(beyond, default="")):  # One threadgroup may hold that.
+                self.notes.append(f"{name} was varied only up to {high}: {why}.")
         self.excused.update(excused)
         if all(trial.lengths[axis] > length for trial in excused) and (passed or not excused):
             self._shrinkable.add(axis)

@@ -77,6 +77,8 @@ class Trials:
         )
         try:
             wanted = self._wanted(self._plain(trial))
+            if self.first.result is not None:
+                self._outputs.named(self.first.result, args)
         except (Refused, LaunchError) as error:
             said = str(error).rstrip(".")
             option = spelt("reference=", "--ref")
