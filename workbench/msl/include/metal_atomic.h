@@ -45,8 +45,10 @@ __WB_INLINE void simdgroup_barrier(mem_flags flags, memory_order,
   simdgroup_barrier(flags);
 }
 __WB_INLINE void atomic_thread_fence(mem_flags flags, memory_order order,
-                                     thread_scope = thread_scope_device) {
-  if (order != memory_order_relaxed) __wb::fence((uint(flags) & 3) | (uint(flags) >> 2 & 1));
+                                     thread_scope scope = thread_scope_device) {
+  uint named = (uint(flags) & 3) | (uint(flags) >> 2 & 1);
+  if (order == memory_order_relaxed) return;
+  __wb::fence(scope == thread_scope_device ? named | (named & 1) * 16 : named);
 }
 
 template <class T>

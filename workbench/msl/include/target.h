@@ -39,7 +39,7 @@ struct Place {
 // `flags` are mem_flags: 1 for device memory, 2 for threadgroup memory and 4 for textures.
 __WB_INLINE void barrier(unsigned flags);
 __WB_INLINE void simd_barrier(unsigned flags);
-__WB_INLINE void fence(unsigned flags);
+__WB_INLINE void fence(unsigned flags);  // With 16 if it orders device memory for other groups too.
 
 // Says that a volatile vector is about to be accessed, which C++ can only do as a plain one.
 __WB_INLINE void mark_volatile(const volatile void* object);

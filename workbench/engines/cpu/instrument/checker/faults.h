@@ -35,12 +35,14 @@ struct alignas(128) Object : Memory {
 // What stands between an atomic and the accesses on its own side.
 enum Order : unsigned char { unordered, unfenced, fenced };
 constexpr unsigned any_atomic = 1 << fences;
+constexpr unsigned across_groups = 16;  // Among a fence's flags. See target.h.
 
 struct Thread {
   Stamp synced[fences];  // By fence: its last simdgroup_barrier.
   Stamp wrote[16];  // Its last write at some sites.
   Stamp fenced_at[fences], released[fences];
-  unsigned acquired;  // `any_atomic`, and a bit for each fence that it has passed since.
+  Stamp fenced_across_groups;
+  unsigned acquired;  // `any_atomic`, and the flags of each fence that it has passed since.
   bool excused;
   unsigned loop;                          // See clock.h.
   unsigned strays;                        // Its accesses out of bounds.

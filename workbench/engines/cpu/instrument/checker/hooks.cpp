@@ -199,6 +199,7 @@ void __wb_fenced(unsigned flags) {
   Thread& thread = threads[running_thread()];
   now += tick;
   mark_fences(thread.fenced_at, flags);
+  if (flags & across_groups) thread.fenced_across_groups = now;
   if (thread.acquired) thread.acquired |= flags;
 }
 

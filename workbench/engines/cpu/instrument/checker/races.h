@@ -91,7 +91,8 @@ Order handed_over(const Object& object, Stamp earlier, unsigned thread) {
     const Past& group = past[group_of(earlier)];
     released = earlier < group.fenced ? fenced : earlier < group.released ? unfenced : unordered;
   }
-  return min(released, acquired >> fence & 1 ? fenced : acquired ? unfenced : unordered);
+  unsigned needed = earlier < group_start ? across_groups : 1 << fence;
+  return min(released, acquired & needed ? fenced : acquired ? unfenced : unordered);
 }
 
 RARE void race(const Object& object, long offset, size_t size, Stamp stamp, Stamp earlier,
@@ -282,7 +283,7 @@ void synchronise(const Object& object, size_t cell, unsigned thread, bool writes
   if (object.space != device) return;
   Past& group = past[groups_begun - 1];
   group.released = barrier_at[device];
-  group.fenced = max(group.fenced, self.fenced_at[device]);
+  group.fenced = max(group.fenced, self.fenced_across_groups);
 }
 
 }  // namespace
