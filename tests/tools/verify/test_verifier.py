@@ -333,6 +333,8 @@ def test_a_gradient(slope):
 def test_an_input_called_seed_goes_by_that_name():
     kernel = body("out[i] = x[i] + seed;", "x seed")
     assert kernel.verify(X, seed=2.5, reference=lambda x, seed: x + seed)
+    kernel = body("out[i] = x[i] * budget + seed;", "x seed budget")
+    assert kernel.verify(X, seed=2.5, budget=3.0, reference=lambda x, s, b: x * b + s)
 
 
 @pytest.mark.parametrize(

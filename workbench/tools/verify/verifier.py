@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from inspect import isfunction
+from itertools import combinations
 from numbers import Integral
 from typing import Any
 
@@ -83,9 +84,11 @@ def _inputs(kernel: Bindable, args: tuple, options: Options, named: Options) -> 
     except LaunchError as error:
         if hint := did_you_mean(error.unknown, SETTINGS):
             raise LaunchError(f"unknown option {error.unknown!r}.{hint}") from None
-        for name in named.keys() - rest.keys():
-            with suppress(LaunchError):
-                return kernel._inputs(args, {**options, **rest, name: named[name]})
+        doubtful = sorted(named.keys() - rest.keys())
+        for count in range(1, len(doubtful) + 1):
+            for names in combinations(doubtful, count):
+                with suppress(LaunchError):
+                    return kernel._inputs(args, {**options, **rest, **{n: named[n] for n in names}})
         raise
 
 
