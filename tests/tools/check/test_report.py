@@ -323,6 +323,30 @@ def test_the_last_group_to_finish_may_read_the_others_results(flag, release, acq
     assert report.results["out"].item() == 10
 
 
+CLEAR = "atomic_store_explicit({}, 0, memory_order_relaxed);"
+COUNT = "atomic_fetch_add_explicit({}, 1, memory_order_relaxed);"
+LOCK = "if (t % 32 == 0) {{ while (atomic_exchange_explicit({}, 1, memory_order_relaxed));"
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "is_race"),
+    [
+        (f"if (t == 0) {CLEAR} {COUNT}", "&n", True),
+        (f"if (t == 0) {CLEAR} {SYNC} {COUNT}", "&n", False),
+        (f"if (t == 0) {CLEAR} {SYNC} if (t < 32) {COUNT} if (t == 63) {CLEAR}", "&n", True),
+        (f"if (t == 0) {CLEAR} {SYNC} {LOCK} {CLEAR} }}}}", "&n", False),
+        (f"if (i == 0) {CLEAR} if (t == 0) {COUNT}", "out", True),
+        (f"if ({COUNT[:-1]} == 127) {CLEAR}", "out", False),
+        (CLEAR, "out", False),
+    ],
+)
+def test_an_atomic_store_must_be_ordered_with_the_counts(text, place, is_race):
+    kernel = body("threadgroup atomic_int n; " + text.format(*[place] * 3), atomic=True)
+    report = kernel.check(X, dtype=mx.int32, threadgroup=64, init=0)
+    races = [(f.severity, "wipe out" in f.message) for f in report.findings if f.kind == "race"]
+    assert races == [("error", True)] * is_race
+
+
 PLAYER = """using namespace metal;
 kernel void play(const device int* steps, const device int* waits, device int* cells,
                  uint i [[thread_position_in_grid]]) {

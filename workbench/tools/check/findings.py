@@ -39,6 +39,7 @@ _KINDS: dict[str, tuple[Kind, int]] = {
     "misaligned": ("misaligned", _ERROR),
     "race_between_groups": ("race", _ERROR),
     "race_in_group": ("race", _ERROR),
+    "race_of_atomics": ("race", _ERROR),
     "lost_update": ("race", _ERROR),
     "race_at_once": ("race", _ERROR),
     "race_in_simd_group": ("race", _MAY_CHANGE),

@@ -152,6 +152,12 @@ class Words:
                 "Give each thread its own element, use an atomic, or combine the values with"
                 " simd_sum or simd_or and let one lane write."
             )
+        if fault.name == "race_of_atomics":
+            return f"{message}. Nothing orders them, so the store may wipe out updates.", (
+                f"Put threadgroup_barrier({flag}) between the two."
+                if memory == "threadgroup"
+                else f"Give it its first value before the launch, as {spelt('init=')} does."
+            )
         if fault.name == "race_past_bare_barrier":
             assert fault.barrier
             return f"{message}. The barrier {self._at(fault.barrier)} names no memory.", (

@@ -15,6 +15,7 @@ SIGNED = "!wb.signed"  # Marks the arithmetic that the text does on signed integ
 
 _CASTS = "sext", "zext", "trunc", "fpext", "fptrunc", "bitcast"
 _SUMS = "add", "sub", "fadd", "fsub"
+_OF_FLAGS = {"xchg", "or", "and"}  # The atomic updates that locks and flags use.
 _MAX_DEPTH = 8
 _HASH_FACTOR = 1 << 12  # An odd one above it scrambles, and is no stride.
 
@@ -64,13 +65,20 @@ class Dataflow:
         return found
 
     def updates(self) -> set[Access]:
-        """The writes that add to what their own element held, as ``count[k] += 1`` does.
+        """The writes that add to what their own element held, as ``count[k] += 1`` does, or an
+        atomic that counts.
 
         Not those that add the result of a SIMD call, which every lane may add once on purpose.
         """
         found = set()
         for write, (*_, target) in self._memory.accesses.items():
             root = self._memory.origin(target.pointer)[0]
+            if (
+                write.op == "atomicrmw"
+                and _OF_FLAGS.isdisjoint(write.flags)
+                and write.operands[1] != "0"
+            ):
+                found.add(target)
             if target.action != "write" or root in self._memory.locals:
                 continue
             sums = [each for each in self._terms([write]) if _is_sum(each)]

@@ -15,7 +15,8 @@ __WB_INLINE unsigned site_of(Stamp stamp) { return stamp >> 12 & (1 << 18) - 1; 
 struct Pairing {
   Stamp first, second;
 };
-enum Sharing { plain_reads, atomic_reads, atomic_writes, sharings };
+// `atomic_writes` has both stores and updates.
+enum Sharing { plain_reads, atomic_reads, atomic_writes, atomic_stores, sharings };
 
 // What a barrier may order: device memory, threadgroup memory and textures, as in mem_flags.
 constexpr unsigned texture = 2, fences = 3;
@@ -89,6 +90,7 @@ enum Fault : unsigned {
   same_value_at_once,
   race_past_atomic,
   race_past_bare_barrier,
+  race_of_atomics,
   different_barriers,
   skipped_barrier,
   exited_before_barrier,

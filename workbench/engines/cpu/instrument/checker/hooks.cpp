@@ -132,6 +132,7 @@ __attribute__((noinline)) char* access(Pointer root, Pointer pointer, size_t siz
       char* value = read_unset_shared(object, offset, size, stamp);
       writes ? void(__builtin_memcpy(address, value, size)) : void(address = value);
     }
+    if (writes) order_atomic(object, offset >> object.shift, size, stamp, mode == atomic_storing);
     unsigned had_acquired = threads[thread].acquired;
     synchronise(object, offset >> object.shift, thread, writes);
     // What it acquires orders only the accesses after it.

@@ -37,6 +37,7 @@ def check(runner: Runner, launch: Launch, listener: Checker) -> Checked:
         results, is_whole = run.transfer.results(), not groups
         is_whole &= not any(each.fault.endless for each in entries)
         faults = [_named(each.fault) for each in entries if each.fault.name not in _POISONS]
+        faults = [fault for fault in faults if fault.name != "race_of_atomics" or _loses(fault)]
         faults += _unwritten(run) if is_whole else ()
         suspects = _suspects(entries, launch, bool(groups) and code.communicates)
         outcome = _outcome(run, entries) if suspects else None
@@ -75,6 +76,11 @@ def _named(fault: Fault) -> Fault:
     if fault.name != "same_value_at_once":
         return fault
     return replace(fault, name="lost_update" if fault.site.updates else "race_of_same_value")
+
+
+def _loses(race: Fault) -> bool:
+    """Whether an atomic store meets a count, and not another store or a lock."""
+    return any(site and site.updates for site in (race.site, race.other_site))
 
 
 def _unwritten(run: Run) -> Iterator[Fault]:

@@ -20,6 +20,7 @@ _FAULTS = (
     *("out_of_bounds", "read_only", "out_of_row", "misaligned", "missing_lane", "dead_local"),
     *("race_between_groups", "race_in_group", "race_in_simd_group", "race_at_once"),
     *("race_of_same_value", "same_value_at_once", "race_past_atomic", "race_past_bare_barrier"),
+    "race_of_atomics",
     *("different_barriers", "skipped_barrier", "exited_before_barrier", "inactive_lane"),
     *("partial_product", "unset_read", "no_return", "assertion", "overflow", "fast_tanh"),
     *("not_finite", "timeout", "outside_texture"),

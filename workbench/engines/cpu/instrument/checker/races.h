@@ -270,6 +270,22 @@ __WB_INLINE void overwrite(Object& object, long offset, size_t size, Stamp stamp
   }
 }
 
+// A store wipes out the updates before it, so it matters which came first. A thread that has seen
+// another's atomic may know.
+void order_atomic(Object& object, size_t cell, size_t size, Stamp stamp, bool stores) {
+  unsigned thread = thread_of(stamp);
+  Rival rival = {};
+  if (!threads[thread].acquired) {
+    rival.consider(object, stores ? atomic_writes : atomic_stores, cell, thread);
+  }
+  if (rival.apart >= in_group) {
+    log(race_of_atomics, object, cell << object.shift, size, stamp, rival.stamp);
+  }
+  if (!stores) return;
+  if (!object.shared[atomic_stores]) share(object, atomic_stores);
+  remember(object, object.shared[atomic_stores][cell], stamp);
+}
+
 // An atomic may pass on what its thread and its group did, and receive what others did.
 void synchronise(const Object& object, size_t cell, unsigned thread, bool writes) {
   Thread& self = threads[thread];
