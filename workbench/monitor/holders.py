@@ -26,6 +26,7 @@ REMAINDER = (
     " collect."
 )
 _NEGLIGIBLE = 64 << 10  # MLX keeps a few small arrays of its own.
+_EARLIER = "earlier tracebacks"
 _UNDERSCORES = ("_", "__", "___")
 _LAST_ERROR = ("last_exc", "last_type", "last_value", "last_traceback")
 
@@ -58,14 +59,19 @@ class Holders(list[Holder]):
 
     def release(self) -> list[str]:
         """Let go of the hidden holders, and return their names. Variables stay as they are."""
-        search = Search(self._namespace)
+        earlier, search = self._in_earlier_tracebacks(), Search(self._namespace)
         hidden = [r for r, sizes, _ in _held(search, self._namespace) if r.release and sizes]
         releases = {root.name: root.release for root in hidden if root.release}
         hidden.clear()
         for release in releases.values():
             release()
         gc.collect()  # A traceback's frames lie in cycles.
+        if earlier and self._in_earlier_tracebacks() >= earlier:
+            releases.pop(_EARLIER, None)  # Something else holds those exceptions.
         return list(releases)
+
+    def _in_earlier_tracebacks(self) -> int:
+        return sum(each.nbytes for each in holders(self._namespace) if each.name == _EARLIER)
 
     def __repr__(self) -> str:
         rows = [
@@ -135,7 +141,7 @@ def _held(search: Search, namespace: Mapping[str, Any]) -> list[tuple[_Root, dic
     if _shell(namespace):
         # IPython leaves each failed cell's frames in a cycle, which no name leads to.
         tracebacks = [item for item in gc.get_objects() if type(item) is types.TracebackType]
-        root = _Root("earlier tracebacks", tracebacks, lambda: None)
+        root = _Root(_EARLIER, tracebacks, lambda: None)
         named = {key for _, sizes, _ in held for key in sizes}
         rest = {key: size for key, size in _sizes(search, root).items() if key not in named}
         held.append((root, rest, True))

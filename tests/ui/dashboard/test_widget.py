@@ -106,6 +106,14 @@ def test_an_earlier_traceback_is_a_holder_too(shell, board, run, later):
     assert mx.get_active_memory() - start < MB
 
 
+def test_a_traceback_that_lives_on_is_not_said_to_be_released(shell, board, run, monkeypatch):
+    monkeypatch.setattr(json, "kept", None, raising=False)
+    run(f"import json\ndef fail():\n    big = {BIG}\n    raise ValueError")
+    run("try:\n    fail()\nexcept ValueError as error:\n    json.kept = error")
+    assert held(shell) == {"earlier tracebacks": True}
+    assert wb.holders(shell.user_ns).release() == []
+
+
 def test_what_has_no_name_is_a_remainder(shell, board, run):
     before = wb.holders(shell.user_ns).remainder
     run(f"mx.eval(big := {BIG}); total = big.sum(); del big")

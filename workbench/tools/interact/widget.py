@@ -125,10 +125,11 @@ class Interactive(widgets.VBox):
         self.add_class("wb-interact")
         self._pictures.add_class("wb-pictures")
         self._update()
-        if isinstance(self.error, KeyboardInterrupt):
-            raise self.error
-        if isinstance(self.error, LaunchError) and self.error.wrong_call:
-            raise self.error
+        is_wrong_call = isinstance(self.error, LaunchError) and self.error.wrong_call
+        if self.error and (is_wrong_call or isinstance(self.error, KeyboardInterrupt)):
+            # ipywidgets keeps every widget, which must not keep the traceback's frames.
+            error, self.error = self.error, None
+            raise error
         for each in self.controls.values():
             each.observe(partial(self._moved, isinstance(each, widgets.Play)), "value")
 
