@@ -95,7 +95,8 @@ def judge(source: Source, entry: str | None = None) -> Verdict:
     # For a launch on a Mac, the workbench includes the library itself.
     has_library = entry is not None or includes_library(text)
     library = _library(preamble, versions.of(source), has_library)
-    batches = [wanted[first : first + _BATCH] for first in range(0, len(wanted) or 1, _BATCH)]
+    count = len(wanted) // _BATCH + 1
+    batches = [wanted[first::count] for first in range(count)]  # Neighbours cost much the same.
 
     def log_of(batch: list[Declaration]) -> str:
         omitted = set(instances).difference(batch).union(passed)
