@@ -203,7 +203,7 @@ class Program:
     def in_loops(self, variant: Variant) -> Module:
         """Raises `loops.Declined` if the kernel does not allow it."""
         assert variant.sizes
-        module = self._without_turns(variant)
+        module = _without_turns(self._in_step(variant))
         return loops.whole_group(module, self.variables, variant.sizes, variant.apart, self.target)
 
     def module(self, variant: Variant) -> Module:
@@ -213,8 +213,10 @@ class Program:
                 return self.in_loops(variant)
         if self._waits or variant.meetings:
             return self.on_fibers(self._in_step(variant))
-        module = self._without_turns(variant)
-        passes.share(module, self.variables)
+        module = self.translate()
+        passes.export(module, "__wb_group", "__wb_narrow", "__wb_shared")  # Less to rewrite.
+        passes.define_behaviour(module)
+        passes.share(_without_turns(module), self.variables)
         passes.export(module, "__wb_group")
         passes.inline(module, "__wb_group")
         passes.allow_gathers(module)
@@ -243,16 +245,16 @@ class Program:
         lockstep.add_meetings(module, functions, variant.meetings)
         return module
 
-    def _without_turns(self, variant: Variant) -> Module:
-        module = self._in_step(variant)
-        passes.weaken_alignments(module)
-        passes.drop_calls(module, "__wb_poll")
-        return module
-
 
 @lru_cache(maxsize=128)
 def program(source: Source, entry: str, constants: Constants) -> Program:
     return Program(source, entry, constants)
+
+
+def _without_turns(module: Module) -> Module:
+    passes.weaken_alignments(module)
+    passes.drop_calls(module, "__wb_poll")
+    return module
 
 
 def _polls(module: Module) -> bool:
