@@ -508,6 +508,27 @@ BUGS = {
     "a local that is only compared": unset(
         "n", "int n {{ ## = 0}};\nif (i > 3) n = 5;\nout[i] = n == 5; // <-", 0, 0, 4
     ),
+    "a local that is only switched on": unset(
+        "n",
+        """int n {{ ## = 0}};
+        if (i > 3) n = 5;
+        switch (n) { // <-
+          case 5: out[i] = 1; break;
+          default: out[i] = 2;
+        }""",
+        *(0, 0, 4),
+    ),
+    "a narrow local that is only switched on": unset(
+        "n",
+        """char n {{ ## = 0}};
+        if (i > 3) n = 5;
+        switch (n) { // <-
+          case 7:
+          default: out[i] = 2; break;
+          case 5: out[i] = 1;
+        }""",
+        *(0, 0, 4),
+    ),
     "a function with no return on one path": unset(
         None,
         "out[i] = half_of(x[i]);",

@@ -51,10 +51,20 @@ def _joins(targets: dict[str, list[str]]) -> dict[str, str]:
     return {label: join for label, join in joins.items() if join}
 
 
-def _only_returns(label: str, function: Function) -> bool:
+def destination(function: Function, label: str) -> str:
+    """Where a jump leads, past blocks that only jump on."""
     for _ in function.blocks:
-        *work, last = (each for each in function.blocks[label] if each.callee not in _NO_WORK)
+        *work, last = _work(function, label)
         if work or len(last.targets) != 1:
             break
         label = last.targets[0]
+    return label
+
+
+def _only_returns(label: str, function: Function) -> bool:
+    *work, last = _work(function, destination(function, label))
     return not work and not last.targets
+
+
+def _work(function: Function, label: str) -> list[Instruction]:
+    return [each for each in function.blocks[label] if each.callee not in _NO_WORK]

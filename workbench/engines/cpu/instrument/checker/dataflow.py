@@ -91,10 +91,13 @@ class Dataflow:
         return found
 
     def compared_load(self, test: Instruction) -> Instruction | None:
-        """The load whose value an instruction tests for equality."""
-        if test.op not in ("icmp", "fcmp") or test.flags[-1][-2:] not in ("eq", "ne"):
-            return None
-        sides = map(self._uncast, test.operands if test.type == "i1" else ())
+        """The load whose value an instruction tests for equality, or switches on."""
+        values = []
+        if test.op == "switch":
+            values = test.operands[:1]
+        elif test.op in ("icmp", "fcmp") and test.flags[-1][-2:] in ("eq", "ne"):
+            values = test.operands if test.type == "i1" else []
+        sides = map(self._uncast, values)
         return next((side for side in sides if side and side.op == "load"), None)
 
     def _is_meant(self, narrowing: Instruction, reading: Reading) -> bool:

@@ -115,7 +115,7 @@ class CheckRewriter(Rewriter):
                 f"{self._guesses[each.result]} = call zeroext i1 @__wb_is_guess(i32 {site})",
             )
         if each in self._tests:
-            return self._passed_on(each, f"xor i1 {{}}, {self._guesses[self._tests[each]]}")
+            return self._turned_round(each, self._guesses[self._tests[each]])
         return [each]
 
     def arguments(self, access: Access, others: list[Access]) -> tuple[Code, str]:
@@ -141,6 +141,18 @@ class CheckRewriter(Rewriter):
         if root in self.watched:
             return self.whole.objects[self.watched[root]].unset
         return root not in self.memory.locals
+
+    def _turned_round(self, test: Instruction, guess: str) -> Code:
+        """If ``guess``, a comparison gives the other answer, and a switch takes another case."""
+        if test.op != "switch":
+            return self._passed_on(test, f"xor i1 {{}}, {guess}")
+        default, *others = (branches.destination(self.function, to) for to in test.targets)
+        targets = dict(zip(test.cases, others, strict=True))
+        of_zero = targets.get("0", default)
+        case = next((case for case, target in targets.items() if target != of_zero), "0")
+        name = next(self.names)
+        chosen = f"{name} = select i1 {guess}, i{test.bits} {case}, {test.parts[0]}"
+        return chosen, test.with_operand(0, name)
 
     def _passed_on(self, each: Instruction, text: str) -> Code:
         """Its result goes through ``text``, at the braces."""

@@ -7,7 +7,7 @@
 namespace {
 
 // No poison is likely to equal what a value is compared with. So this one leaves the zeros, and
-// turns round the test for equality that follows the read.
+// turns round the test for equality, or the switch, that follows the read.
 constexpr unsigned char guess = 1;
 unsigned guessed;  // The site of such a read.
 
