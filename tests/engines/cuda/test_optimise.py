@@ -98,6 +98,13 @@ PRODUCTS = {
 }
 
 
+# The right factor goes through threadgroup memory, at this offset and stride, perhaps transposed.
+THROUGH_A_TILE = """threadgroup T tile[2][256];
+    simdgroup_store(b, tile[simd] + {0}); {1}; simdgroup_load(c, tile[simd] + {0});
+    simdgroup_multiply(d, a, c), simdgroup_multiply(e, b, c);"""
+TILES = {"8, 24": True, "0, 16, ulong2(8, 0), true": True, "2, 24": False, "0, 12": False}
+
+
 def kernel(body, scalar):
     text = FILE.replace("BODY", body)
     if scalar not in TYPES:
@@ -164,6 +171,12 @@ def test_neighbours_are_read_together_where_that_is_safe_and_may_pay(ptx_of, bod
     assert (".v4.b32" in ptx_of(body)) == is_wide
 
 
+@pytest.mark.parametrize("tile", TILES)
+def test_a_right_factor_is_turned_as_it_is_loaded_if_it_is_aligned(ptx_of, tile):
+    ptx = ptx_of(LOADS + THROUGH_A_TILE.format(tile, "SYNC") + STORES, "half")
+    assert ("ldmatrix" in ptx, "movmatrix" in ptx) == (TILES[tile], not TILES[tile])
+
+
 def run(body, scalar, x, n, threadgroup=32, size=512):
     out, y = wb.Buffer.zeros(size, device="cuda"), wb.Buffer(mx.zeros_like(x), device="cuda")
     kernel(body, scalar)(x, out, y, n, groups=1, threadgroup=threadgroup, device="cuda")
@@ -178,6 +191,16 @@ def test_products(name, scalar):
     x = np.random.default_rng(1).integers(-2, 3, (3, 8, 8)).astype(np.float32)
     out, _ = run(LOADS + body + STORES, scalar, mx.array(x).astype(TYPES[scalar]), 3)
     np.testing.assert_array_equal(out[:128].reshape(2, 8, 8), model(*x))
+
+
+@needs_a_card
+@pytest.mark.parametrize("between", ["SYNC", ""])
+@pytest.mark.parametrize("tile", TILES)
+def test_a_right_factor_from_threadgroup_memory(tile, between):
+    x = np.random.default_rng(6).integers(-3, 4, (3, 8, 8)).astype(np.float16)
+    body = LOADS + THROUGH_A_TILE.format(tile, between) + "out += 128 * simd;" + STORES
+    out, _ = run(body, "half", mx.array(x), 1, 64)
+    np.testing.assert_array_equal(out[:256].reshape(4, 8, 8), [x[0] @ x[1], x[1] @ x[1]] * 2)
 
 
 @needs_a_card

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from workbench.engines.cuda import matrices, uniform, widen
+from workbench.engines.cuda import matrices, transposes, uniform, widen
 from workbench.engines.cuda.ptx import Editor, Kernel
 
 _FROM_SHORT = re.compile(r"cvt\.rn\.f32\.u16\s+(%\w+), (%\w+);")
@@ -24,4 +24,5 @@ def optimised(text: str, architecture: str, block: Sequence[int], is_renumbered:
         together = lanes.together if block else set()
         matrices.expand(kernel, editor, int(architecture[3:]), is_renumbered, together)
         text = editor.text()
-    return _FROM_SHORT.sub(_BY_ADDING, widen.widened(text, block))
+    text = transposes.loaded_turned(widen.widened(text, block), block)
+    return _FROM_SHORT.sub(_BY_ADDING, text)

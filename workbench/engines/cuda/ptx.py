@@ -170,6 +170,23 @@ class Editor:
         return "".join(pieces) + text[done:]
 
 
+def aligned(text: str) -> str:
+    """With every variable in threadgroup memory at a multiple of 16 bytes."""
+    return re.sub(r"(\.shared \.align) [1248] ", r"\1 16 ", text)
+
+
+def bits_of(operand: str) -> int:
+    """The width of a register, NVRTC's or an `Editor`'s. It is 0 for anything else."""
+    if made := re.fullmatch(r"%\w_b(\d+)_\d+", operand):
+        return int(made[1])
+    return {"%rs": 16, "%r": 32, "%f": 32, "%rd": 64}.get(operand.rstrip("0123456789"), 0)
+
+
+def low_word(register: str, address: str) -> str:
+    """An instruction. Addresses in threadgroup memory have 32 or 64 bits, by NVRTC's version."""
+    return f"{'cvt.u32.u64' if bits_of(address) == 64 else 'mov.u32'} {register}, {address}"
+
+
 def _link(block: Block, following: Block | None, labels: dict[str, Block]) -> None:
     last = block.instructions[-1] if block.instructions else Instruction("", (), (), "", (0, 0))
     name, operands, guard = last.name, last.operands, last.guard

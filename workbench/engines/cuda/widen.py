@@ -13,15 +13,13 @@ import numpy as np
 
 from workbench.engines.cuda import sums
 from workbench.engines.cuda.addresses import ANYWHERE, Registers, Value
-from workbench.engines.cuda.ptx import PURE, Editor, Instruction, Kernel
+from workbench.engines.cuda.ptx import PURE, Editor, Instruction, Kernel, aligned, bits_of, low_word
 
 _WIDTHS = 16, 8, 4
 _PLAIN = re.compile(r"((global|shared|local|const|param)\.)?(nc\.)?(v[24]\.)?[bsuf](8|16|32|64)")
 _CAST = re.compile(r"cvt\.[su](\d+)\.[su](\d+)")
-_SHARED = re.compile(r"(\.shared \.align) [1248] ")
 _ROUND = Value(np.int64(4096))  # The guess for each pointer, size and stride.
 _TYPICAL_BLOCK = 64, 2, 1
-_BITS = {"%rs": 16, "%r": 32, "%f": 32, "%rd": 64}  # Of NVRTC's registers.
 
 _Run = dict[int, int]  # The places of some accesses in their stretch, by their distance in bytes.
 
@@ -43,7 +41,7 @@ class _Merge(NamedTuple):
 
 def widened(text: str, block: Sequence[int]) -> str:
     """`block` is the size of every threadgroup, if that is known."""
-    kernel = Kernel(_SHARED.sub(r"\1 16 ", text))
+    kernel = Kernel(aligned(text))
     known = sums.of_kernel(kernel)
     found = [(each, runs) for each in _stretches(kernel) if (runs := list(_runs(each, known)))]
     bases = {each[at].address[0] for each, runs in found for run in runs for at in run.values()}
@@ -110,12 +108,8 @@ def _is_fixed(each: Instruction) -> bool:
 def _elements(each: Instruction) -> list[str]:
     """What an access loads or stores, or nothing if it is not of a kind to merge."""
     found = each.operands[each.name == "st"].strip("{}").replace(" ", "").split(",")
-    is_known = all(_bits(element) or element[0] in "-0123456789" for element in found)
+    is_known = all(bits_of(element) or element[0] in "-0123456789" for element in found)
     return found if is_known and each.size < 16 and each.size <= 4 * len(found) else []
-
-
-def _bits(operand: str) -> int:
-    return _BITS.get(operand.rstrip("0123456789"), 0)
 
 
 def _merges(
@@ -139,7 +133,7 @@ def _merges(
             if proofs and stretch[place].space == "shared":
                 is_known = proofs[base].base not in ("", ANYWHERE)
                 is_proved = is_known and _is_aligned(proofs[base], start, width)
-            pays = (len(places) >= 4 or width == 16) and _bits(base)  # For the test.
+            pays = (len(places) >= 4 or width == 16) and bits_of(base)  # For the test.
             if is_proved or (pays and _is_aligned(guesses[base], start, width)):
                 yield _Merge(places, place, base, start, width, is_proved)
                 end = at
@@ -164,8 +158,7 @@ def _versions(
             tested.append(merge)
             if (key := (base, merge.offset % merge.width, merge.width)) not in seen:
                 seen.add(key)
-                move = "cvt.u32.u64" if _bits(merge.base) == 64 else "mov.u32"
-                lines += [f"{move} {low}, {base}", f"add.s32 {low}, {low}, {key[1]}"]
+                lines += [low_word(low, base), f"add.s32 {low}, {low}, {key[1]}"]
                 lines += [f"and.b32 {low}, {low}, {merge.width - 1}"]
                 lines += [f"or.b32 {stray}, {stray}, {low}"]
     narrow = _merged(editor, stretch, first, proved)
@@ -203,12 +196,12 @@ def _ahead(
     if setter not in early:
         each, early[setter] = stretch[setter], ""
         is_pure = each.name in PURE or (each.name == "ld" and each.space == "param")
-        if is_pure and each.operands[0] == register and _bits(register) and len(early) < 200:
+        if is_pure and each.operands[0] == register and bits_of(register) and len(early) < 200:
             names = {
                 r: _ahead(editor, stretch, first, setter, r, early, lines) for r in each.sources
             }
             if all(names.values()):
-                early[setter] = editor.register(f"b{_bits(register)}")
+                early[setter] = editor.register(f"b{bits_of(register)}")
                 operands = re.sub(r"%\w+", lambda r: names[r[0]], ", ".join(each.operands[1:]))
                 lines.append(f"{each.opcode} {early[setter]}, {operands}")
     return early[setter]
@@ -244,7 +237,7 @@ def _merged(
                 lines += _unpacked(editor, element, origins[element], each.suffixes[-1][0] == "s")
                 continue
             if not (source := origins.get(element)) or source.size < size:
-                move = "mov.b32" if _bits(element) in (0, 32) else f"cvt.u32.u{_bits(element)}"
+                move = "mov.b32" if bits_of(element) in (0, 32) else f"cvt.u32.u{bits_of(element)}"
                 source = _Bytes(editor.register(), 0, size)
                 lines.append(f"{move} {source.word}, {element}")
             pieces.setdefault(word, {})[byte] = source._replace(size=size)
@@ -272,7 +265,7 @@ def _access(stretch: list[Instruction], merge: _Merge, words: list[str]) -> str:
 
 def _unpacked(editor: Editor, register: str, source: _Bytes, is_signed: bool) -> list[str]:
     word, byte, size = source
-    bits, sign, lines = _bits(register), "s" if is_signed else "u", []
+    bits, sign, lines = bits_of(register), "s" if is_signed else "u", []
     if size == 2:
         halves = editor.register("b16"), editor.register("b16")
         lines, word = [f"mov.b32 {{{', '.join(halves)}}}, {word}"], halves[byte // 2]
