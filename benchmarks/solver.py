@@ -93,8 +93,9 @@ def solve(model: Any, arguments: dict[str, Any], backend: int) -> tuple[Fields, 
     if module is None:
         sys.exit(f"BabelViscoFDTD could not load its {kind[1:] or 'C'} back end.")
     with quiet(), mock.patch.object(module, "range", timed_range, create=True):
+        copy = dict(arguments)  # A back end leaves them unfit for the next.
         start = time.perf_counter()
-        sensors, last, squares, _ = model.ExecuteSimulation(arguments, backend)
+        sensors, last, squares, _ = model.ExecuteSimulation(copy, backend)
         seconds = time.perf_counter() - start
     fields = {**last, "sensors": sensors, "squares": squares}
     if backend == C:

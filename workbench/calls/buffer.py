@@ -33,13 +33,14 @@ class Buffer:
 
     _held: Storage | None
     _records: np.dtype | None = None
+    _is_brief = False  # Whether it is made for one call.
 
     def __init__(self, array: Any, device: Device | str | None = None) -> None:
         engine = engine_of(device, (array,))
         foreign = hasattr(array, "__dlpack__") and not isinstance(
             array, Buffer | mx.array | np.ndarray
         )
-        if foreign and (adopted := engine.adopt(array)):
+        if foreign and (adopted := engine.adopt(array, self._is_brief)):
             self._hold(engine, *adopted)
             return
         if is_record(array):
@@ -115,7 +116,7 @@ class Buffer:
             )
         if data.ndim and data.shape != self._shape:
             raise LaunchError(f"{what} has shape {data.shape}, but this {noun} has {self._shape}.")
-        self._fill(np.broadcast_to(data, self._shape))
+        self._fill(data)
 
     def close(self) -> None:
         """Free it, once the launches already made are done."""
@@ -175,8 +176,11 @@ class Buffer:
         self._held, self._finaliser = storage, storage.finaliser()
 
     def _fill(self, data: np.ndarray) -> None:
-        if self._size:
+        """With an array of its shape, or with one number."""
+        if self._size and data.ndim:
             self._storage().write(_bytes_of(np.ascontiguousarray(data)))
+        elif self._size:
+            self._storage().fill(data.tobytes())
 
     def _storage(self, name: str | None = None) -> Storage:
         if self._held is None:

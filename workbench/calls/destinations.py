@@ -12,8 +12,8 @@ from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
 from workbench.calls.texture import Texture
 from workbench.calls.values import is_tensor, shown, to_dtype
-from workbench.core.arguments import Argument, InPlace, Input, Output
-from workbench.core.dtypes import name_of
+from workbench.core.arguments import Argument, Bytes, InPlace, Input, Output, Resident
+from workbench.core.dtypes import bits_of, name_of
 from workbench.core.spelling import spelt
 from workbench.errors import LaunchError, did_you_mean
 
@@ -52,48 +52,70 @@ def implied(arrays: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def redirected(call: Call, arrays: Mapping[str, Any]) -> Call:
-    for output in call.launch.outputs:
-        if (array := arrays.get(output.name)) is not None:
-            shape, dtype = tuple(array.shape), _dtype(output.name, array)
-            if (shape, dtype) != (output.shape, output.dtype):
-                raise LaunchError(
-                    f"{output.name!r} is {name_of(output.dtype)} of shape {output.shape}, but its"
-                    f" {spelt('into=')} is {name_of(dtype)} of shape {shape}."
-                )
-    made = _Redirected(*call)
-    made.arrays = arrays
-    return made
+class Route:
+    """How a call's outputs reach their arrays. It keeps no Buffer alive, so it can be remembered.
+
+    It is ``repeated`` if it will only ever be given the same Buffers and numbers again.
+    """
+
+    def __init__(self, call: Call, arrays: Mapping[str, Any], repeated: bool) -> None:
+        self.plain, self.outputs = call, call.launch.outputs
+        for output in self.outputs:
+            if (array := arrays.get(output.name)) is not None:
+                _check_fit(output, array)
+        self.filled = [o for o in self.outputs if o.init is not None and o.name in arrays]
+        self.direct: Call | None = None
+        if repeated and not _overwritten(arguments := _in_place(call, arrays)):
+            self.direct = call.changed(arguments=tuple(map(_as_constant, arguments)))
+
+    def to(self, arrays: Mapping[str, Any]) -> Call:
+        made = _Redirected(*self.plain)
+        made.route, made.arrays = self, arrays
+        return made
 
 
 class _Redirected(Call):
     """Only a run is redirected. The tools see plain outputs, and leave the arrays alone."""
 
+    route: Route
     arrays: Mapping[str, Any]
 
     def run(self) -> list[Any]:
-        arguments, held = list(self.launch.arguments), dict[str, Any]()
-        loans = tensors.Loans(self.engine.device)
-        for place, output in enumerate(arguments):
-            if type(output) is Output and output.name in self.arrays:
-                held[output.name] = loans.stand_in(self.arrays[output.name])
-                arguments[place] = _argument(output, held[output.name])
-        # An input must keep its values while the kernel writes.
-        written = [argument for argument in arguments if argument.writable]
-        arguments = [
-            _copied(a) if not a.writable and any(_meet(a, other) for other in written) else a
-            for a in arguments
-        ]
-        call = loans.repaying(self.changed(arguments=tuple(arguments)))
-        filled = [o for o in self.launch.outputs if o.init is not None and o.name in held]
-        if filled and not call.launch.is_empty:  # What cannot launch must not wipe the arrays.
+        route, arrays = self.route, self.arrays
+        call, held = (route.direct, arrays) if route.direct else self._lent()
+        if route.filled and not call.launch.is_empty:  # What cannot launch must not wipe them.
             call.changed(warnings=())._validate()
             self.engine.prepare(call.launch)
-        for output in filled:
+        for output in route.filled:
             _fill(held[output.name], output.init)
         others = iter(call.run())
-        names = [output.name for output in self.launch.outputs]
-        return [self.arrays[name] if name in held else next(others) for name in names]
+        return [arrays[o.name] if o.name in arrays else next(others) for o in route.outputs]
+
+    def _lent(self) -> tuple[Call, Mapping[str, Any]]:
+        """The call that writes in place, and what it writes to."""
+        loans = tensors.Loans(self.engine.device)
+        held = {name: loans.stand_in(array) for name, array in self.arrays.items()}
+        arguments = _in_place(self, held)
+        # An input must keep its values while the kernel writes.
+        copies = {argument: _copied(argument) for argument in _overwritten(arguments)}
+        call = self.changed(arguments=tuple(copies.get(a, a) for a in arguments))
+        return loans.repaying(call), held
+
+
+def _check_fit(output: Output, array: Any) -> None:
+    shape, dtype = tuple(array.shape), _dtype(output.name, array)
+    if (shape, dtype) != (output.shape, output.dtype):
+        raise LaunchError(
+            f"{output.name!r} is {name_of(output.dtype)} of shape {output.shape}, but its"
+            f" {spelt('into=')} is {name_of(dtype)} of shape {shape}."
+        )
+
+
+def _in_place(call: Call, held: Mapping[str, Any]) -> list[Argument]:
+    return [
+        _argument(a, held[a.name]) if type(a) is Output and a.name in held else a
+        for a in call.launch.arguments
+    ]
 
 
 def _argument(output: Output, holder: Buffer | np.ndarray) -> Argument:
@@ -103,6 +125,12 @@ def _argument(output: Output, holder: Buffer | np.ndarray) -> Argument:
     return InPlace(output.name, bits, output.dtype, writable=True)
 
 
+def _overwritten(arguments: list[Argument]) -> list[Argument]:
+    """The inputs that share memory with an output."""
+    written = [argument for argument in arguments if argument.writable]
+    return [a for a in arguments if not a.writable and any(_meet(a, other) for other in written)]
+
+
 def _meet(one: Argument, other: Argument) -> bool:
     if isinstance(one, InPlace) and isinstance(other, InPlace):
         return np.may_share_memory(one.array, other.array)
@@ -110,8 +138,17 @@ def _meet(one: Argument, other: Argument) -> bool:
 
 
 def _copied(argument: Argument) -> Argument:
+    if argument.storage and (twin := argument.storage.twin()):
+        return Resident(argument.name, argument.shape, argument.dtype, twin, False, owner=twin)
     argument.copy_to(memory := np.empty(argument.nbytes, np.uint8))
     return Input(argument.name, argument.result(memory))
+
+
+def _as_constant(argument: Argument) -> Argument:
+    """A number needs neither MLX nor a copy at each launch."""
+    if type(argument) is Input:
+        return Bytes(argument.name, bits_of(argument.array).tobytes())
+    return argument
 
 
 def _fill(holder: Buffer | np.ndarray, value: Any) -> None:

@@ -16,6 +16,7 @@ from workbench.calls.values import MAX_INT, shown, to_dtype, to_ints
 from workbench.core.dtypes import BY_NAME
 from workbench.core.launch import MAX_THREADGROUP_BYTES, MAX_THREADS, SIMD_WIDTH, Constants, Size
 from workbench.core.spelling import spelt
+from workbench.core.textures import Sampler
 from workbench.errors import LaunchError, did_you_mean
 from workbench.msl.signature import literal
 
@@ -108,7 +109,7 @@ def frozen(value: Any) -> object:
         return value.__code__  # A lambda in a loop is a new function each time.
     if isinstance(value, Tuned):
         return repr(value), *value.shapes.values()
-    if isinstance(value, np.dtype):
+    if isinstance(value, np.dtype | Sampler):
         return kind, value
     if callable(value) and kind.__weakrefoffset__:
         return id(value), _Alive(value)

@@ -47,6 +47,8 @@ def repeats(value: Any) -> bool:
 class _Copy(Buffer):
     """It lasts as long as the launches that were bound to it."""
 
+    _is_brief = True
+
     def _resident(self, name: str, writable: bool) -> Resident:
         resident = super()._resident(name, writable)
         resident.owner = self
@@ -105,10 +107,12 @@ class _Repaying(Call):
     owed: list[tuple[Any, Buffer]]
 
     def run(self) -> list[mx.array]:
-        outputs = super().run()
+        outputs, torch = super().run(), sys.modules["torch"]
         for tensor, held in self.owed:
             if held.size:
-                tensor.detach().copy_(sys.modules["torch"].from_dlpack(held))
+                tensor.detach().copy_(torch.from_dlpack(held))
+            if tensor.is_cuda:  # The next call may be given that memory.
+                torch.cuda.synchronize(tensor.device)
         return outputs
 
 

@@ -33,6 +33,14 @@ class Storage(ABC):
     @abstractmethod
     def write(self, data: memoryview) -> None: ...
 
+    def fill(self, element: bytes) -> None:
+        """Write this again and again, to the end."""
+        self.write(memoryview(element * (self.nbytes // len(element))))
+
+    def twin(self) -> "Storage | None":
+        """A copy for one launch, or None if the device is no quicker at that than the host."""
+        return None
+
     def close(self) -> None:
         """Free it once the queued launches are done."""
         self.held = None

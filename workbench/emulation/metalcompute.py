@@ -126,6 +126,7 @@ class _Function:
     def __init__(self, kernel: "_Kernel", name: str) -> None:
         self._device, self._source, self._name = kernel._device, kernel._source, name
         self._calls: dict[tuple, Call] = {}
+        self._has_run = False
         with _as_error():
             self._parameters = self._device._engine.parameters(self._source, name, NO_CONSTANTS)
         if other := next((p for p in self._parameters if p.kind != "buffer"), None):
@@ -229,7 +230,8 @@ class Device:
                             sent.add(buffer)
                         if parameter.writable and not on_host:
                             written.add(buffer)
-                    scope.run(call)
+                    scope.run(call, function._has_run)
+                    function._has_run |= not on_host
                 self._engine.synchronize()
             finally:
                 for buffer in written:

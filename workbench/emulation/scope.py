@@ -102,12 +102,13 @@ def engine() -> Engine:
     return engine_for(next((e._device for e in reversed(_active) if e._device), None))
 
 
-def run(call: Call) -> list[mx.array]:
-    """Run a stand-in's call, and count it."""
+def run(call: Call, is_repeat: bool = False) -> list[mx.array]:
+    """Run a stand-in's call, and count it. A repeat has had its warnings."""
     for emulation in tuple(_active):
         emulation.launches += not call.launch.is_empty
     outputs = call.run()
-    call.warn_if_invalid(_told, stacklevel=4)
+    if not is_repeat:
+        call.warn_if_invalid(_told, stacklevel=4)
     return outputs
 
 

@@ -121,8 +121,11 @@ class Engine(ABC):
         """Run on private copies of the arguments, and return what the listener made of it."""
         raise LaunchError(f"a launch cannot be watched on {self.device}.")
 
-    def adopt(self, array: Any) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
-        """A copy of another library's array, if that need not pass through the host."""
+    def adopt(self, array: Any, is_brief: bool) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
+        """A copy of another library's array, if that need not pass through the host.
+
+        The memory of one that ``is_brief`` is kept for the next.
+        """
         return None
 
     def invalid(self, source: Source, entry: str) -> Sequence[CompileError]:

@@ -8,14 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import mlx.core as mx
+import numpy as np
 
 from workbench import engines
 from workbench.calls import launch_rules as rules
 from workbench.calls import tensors
-from workbench.calls.buffer import engine_of
+from workbench.calls.buffer import Buffer, engine_of
 from workbench.calls.call import Bindable, Call, is_intercepted, returned
 from workbench.calls.options import NAMES, Options, frozen, merged
+from workbench.calls.texture import Texture
 from workbench.core import events
+from workbench.core.textures import Sampler
 from workbench.engines.base import Device, Engine
 from workbench.errors import LaunchError
 
@@ -30,6 +33,8 @@ if TYPE_CHECKING:  # The tools load when they are first used.
 
 _MAX_REMEMBERED = 256
 _MAX_SETTLED = 4096
+_RESIDENT = frozenset((Buffer, Texture))
+_REPEATABLE = _RESIDENT | {int, float, bool, Sampler, np.float32, np.int32, np.uint32}
 
 
 class _Settled(NamedTuple):
@@ -272,6 +277,18 @@ def remember(table: dict[Any, Any], key: Any, value: Any, most: int = _MAX_REMEM
         table.clear()
     table[key] = value
     return value
+
+
+def repeat_key(values: tuple, options: Options, *more: str) -> tuple | None:
+    """A time-stepping loop makes one call again and again, with only Buffers and numbers.
+
+    This is equal for such calls, and None for any other.
+    """
+    kinds = set(map(type, values))
+    if kinds.isdisjoint(_RESIDENT) or not kinds <= _REPEATABLE:
+        return None
+    same = [v._held if type(v) in _RESIDENT else frozen(v) for v in values]
+    return None if None in same else (frozen(options), *same, *more)
 
 
 def _key(args: tuple, options: Options) -> tuple:

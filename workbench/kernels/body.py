@@ -23,7 +23,7 @@ from workbench.core.launch import NO_CONSTANTS, Body, Launch, Size
 from workbench.core.spelling import spelt
 from workbench.engines.base import Engine
 from workbench.errors import LaunchError, did_you_mean
-from workbench.kernels.base import BaseKernel, remember
+from workbench.kernels.base import BaseKernel, remember, repeat_key
 from workbench.kernels.specialisation import Specialised, specialise
 from workbench.msl import tokens, versions
 from workbench.msl.includes import clean
@@ -118,16 +118,27 @@ class Kernel(BaseKernel):
         if "into" in self._bare.inputs or (given := options.pop("into")) is None:
             return None
         arrays = destinations.by_output(given, self._bare.outputs)
-        every = checked.merged(self._defaults, options)
+        is_plain = len(arrays) == len(self.outputs) and checked.NAMES.issuperset(options)
+        key = is_plain and repeat_key((*args, *arrays.values()), options, *arrays)
+        if not (route := self._remembered.get(key)):
+            call = self._bind(*args, **options | self._implied(args, options, arrays))
+            route = destinations.Route(call, arrays, repeated=bool(key))
+            if key:
+                remember(self._remembered, key, route)
+        return route.to(arrays)
+
+    def _implied(self, args: tuple, options: Options, arrays: Options) -> dict[str, Any]:
+        """The options that the arrays of ``into=`` set."""
+        every, found = checked.merged(self._defaults, options), {}
         if isinstance(size := every.get("shape"), CellSize) and len(arrays) == len(self.outputs):
             is_dropped = misfit(size.shapes, rules.shapes_of(self._inputs(args, every)))
             every["shape"] = None if is_dropped else size
         for name, value in destinations.implied(arrays).items():
             if (chosen := every.get(name)) is None:
-                options[name] = value
+                found[name] = value
             elif isinstance(chosen, dict):
-                options[name] = checked.merged(value, chosen)
-        return destinations.redirected(self._bind(*args, **options), arrays)
+                found[name] = checked.merged(value, chosen)
+        return found
 
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:
         names = self._bare.inputs

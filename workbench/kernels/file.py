@@ -13,27 +13,23 @@ import numpy as np
 
 from workbench.calls import launch_rules as rules
 from workbench.calls import options as checked
-from workbench.calls.buffer import Buffer, engine_of
+from workbench.calls.buffer import engine_of
 from workbench.calls.call import Call
 from workbench.calls.options import Folder, Options
-from workbench.calls.texture import Texture
 from workbench.calls.values import is_struct
 from workbench.core.deadline import Deadline
 from workbench.core.launch import TEXTURE_SIZES, Constants, Launch, Parameter, Size, Source
-from workbench.core.textures import Sampler
 from workbench.engines import engine_for
 from workbench.engines.base import Device, Engine
 from workbench.errors import CompileError, LaunchError, WorkbenchError, did_you_mean
 from workbench.kernels import binding, dicts, textures
-from workbench.kernels.base import BaseKernel, remember
+from workbench.kernels.base import BaseKernel, remember, repeat_key
 from workbench.msl import includes, versions
 
 Defines = tuple[tuple[str, str], ...]
 
 _STAND_INS = {"defines": (32, "float"), "constants": (1, (1, 1), (1, 1, 1), (1, 1, 1, 1))}
 _MOST_GUESSES = 16
-_RESIDENT = frozenset((Buffer, Texture))
-_REPEATABLE = _RESIDENT | {int, float, bool, Sampler}
 
 
 class UnknownKernel(LaunchError, AttributeError, KeyError):
@@ -144,12 +140,8 @@ class FileKernel(BaseKernel):
         raise failure
 
     def _call(self, args: tuple, options: dict[str, Any]) -> Call:
-        # A time-stepping loop makes one call again and again, with only Buffers and numbers.
-        kinds = set(map(type, args))
-        if kinds.isdisjoint(_RESIDENT) or not kinds <= _REPEATABLE:
+        if not (key := repeat_key(args, options)):
             return self._new_call(args, options)
-        same = [a._held if type(a) in _RESIDENT else (type(a), repr(a)) for a in args]
-        key = checked.frozen(options), *same
         return self._remembered.get(key) or remember(
             self._remembered, key, self._new_call(args, options)
         )

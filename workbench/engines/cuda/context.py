@@ -18,6 +18,7 @@ from workbench.errors import KernelFault, LaunchError
 
 MAX_KERNELS = 256
 MAX_SPARE = 256
+AWAKE_SECONDS = 0.001
 
 OnTimed = Callable[[float, float], None]  # Takes a launch's start and duration.
 
@@ -40,9 +41,14 @@ class Session:
         self.held: dict[int, int] = {}  # Bytes by address.
         self.dropped: deque[int] = deque()  # Finalizers add addresses, on any thread.
         self.spare: list[Memory] = []
+        self.returned: deque[Memory] = deque()  # Finalizers add what is to be spare.
         self.kernels: dict[bytes, int] = {}  # By cubin. The one used longest ago is first.
         self.listeners: deque[OnTimed] = deque()  # One for each timed launch not yet reported.
         self.running: dict[str, None] = {}  # The kernels launched since the card was last idle.
+
+    def clear_spare(self) -> None:
+        self.returned.clear()
+        self.spare.clear()
 
 
 class Memory:
@@ -51,9 +57,12 @@ class Memory:
     def __init__(self, session: Session, address: int, nbytes: int) -> None:
         self.session, self.address, self.nbytes = session, address, nbytes
         self.stale = ""  # Why it lacks the work of a queued launch, if it does.
+        self.mappings: list[Any] = []  # Into this process. They must go before it is freed.
         session.held[address] = nbytes
         self._finaliser = Finaliser(
-            partial(session.held.pop, address), partial(session.dropped.append, address)
+            self.mappings.clear,
+            partial(session.held.pop, address),
+            partial(session.dropped.append, address),
         )
 
 
@@ -101,8 +110,10 @@ class Context:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.worker = Worker(Path(__file__).with_name("handlers.py"), self._greet, site=True)
+        script = Path(__file__).with_name("handlers.py")
+        self.worker = Worker(script, self._greet, site=True, awake=AWAKE_SECONDS)
         self._numbers = itertools.count()
+        self.latest = Session()  # It may have ended.
 
     @property
     def lock(self) -> Any:
@@ -112,9 +123,11 @@ class Context:
         """Starts the worker if need be, and frees what has been dropped."""
         with self.lock:
             self.worker.start()
-            session = self.worker.state.get("session") or self.worker.state.setdefault(
-                "session", Session()
-            )
+            if not (session := self.current()):
+                self.latest.clear_spare()  # What this process has mapped outlives the worker.
+                session = self.latest = self.worker.state["session"] = Session()
+            if session.returned:
+                self.give_back([session.returned.pop() for _ in range(len(session.returned))])
             if session.dropped:
                 addresses = [session.dropped.popleft() for _ in range(len(session.dropped))]
                 self.worker.post(("free", addresses), _Request(session, self.device))
@@ -156,7 +169,7 @@ class Context:
         session = self.current()
         if (
             session
-            and session.dropped
+            and (session.dropped or session.returned)
             and not session.running
             and self.lock.acquire(blocking=False)
         ):
@@ -173,15 +186,19 @@ class Context:
             except LaunchError:
                 if not self.session().spare:
                     raise
-                self.session().spare.clear()
+                self.session().clear_spare()
                 address = self.call("allocate", nbytes)
             return Memory(self.session(), address, nbytes)
 
     def borrow(self, nbytes: int) -> Memory:
         """Memory that may hold anything, since the driver is slow to allocate."""
-        spare = self.session().spare
-        found = next((i for i, memory in enumerate(spare) if memory.nbytes == nbytes), None)
-        return self.allocate(nbytes) if found is None else spare.pop(found)
+        with self.lock:
+            spare = self.session().spare
+            fits = (i for i, memory in enumerate(spare) if memory.nbytes == nbytes)
+            found = next(fits, None)
+            memory = self.allocate(nbytes) if found is None else spare.pop(found)
+        memory.stale = ""
+        return memory
 
     def give_back(self, borrowed: Sequence[Memory]) -> None:
         if borrowed and (session := self.current()) is borrowed[0].session:

@@ -12,6 +12,7 @@ from workbench.core import events
 from workbench.core.arguments import (
     Argument,
     Bytes,
+    Layout,
     Resident,
     Storage,
     Table,
@@ -81,8 +82,8 @@ class CudaEngine(Engine):
     def allocate(self, nbytes: int) -> Storage:
         return CudaStorage(self.context, nbytes)
 
-    def adopt(self, array: Any) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
-        return storage.adopt(self.context, array)
+    def adopt(self, array: Any, is_brief: bool) -> tuple[Storage, tuple[int, ...], mx.Dtype] | None:
+        return storage.adopt(self.context, array, is_brief)
 
     def synchronize(self) -> None:
         self.context.synchronize()
@@ -95,7 +96,7 @@ class CudaEngine(Engine):
         self.context.reap()
         if (session := self.context.current()) is None:
             return Usage()
-        spare = sum(memory.nbytes for memory in list(session.spare))
+        spare = sum(memory.nbytes for memory in [*session.spare, *session.returned])
         return Usage(sum(list(session.held.values())) - spare, spare, self.context.worker.memory())
 
     def telemetry(self) -> Mapping[str, float]:
@@ -103,8 +104,8 @@ class CudaEngine(Engine):
 
     def clear_cache(self) -> None:
         with self.context.lock:
-            if session := self.context.current():
-                session.spare.clear()
+            self.context.latest.clear_spare()
+            if self.context.current():
                 self.context.synchronize()
         arena.shared().clear()
 
@@ -124,37 +125,40 @@ class CudaEngine(Engine):
 class _Job(Staged):
     """A launch whose arguments are on the card."""
 
-    _resident: dict[Memory, bool]  # Whether it may be written.
+    _resident: dict[Memory, bool]  # What `_storages` hold, while it is open.
 
     def __init__(self, engine: CudaEngine, launch: Launch, private: bool) -> None:
         self._context, self._launch, self._how = engine.context, launch, passing(launch)
         self._binary, self._offsets, self._dynamic = engine.compile(launch, self._how)
+        self._pieces = [*map(tuple, geometry.pieces(launch.grid, launch.threadgroup))]
         self.transfer = Transfer(launch, private)
         self._upload()
-        # Keeping it must keep no memory alive. A body's launch is new at each call.
-        self.is_repeatable = not (launch.body or self._borrowed) and all(
-            type(a) is Bytes or (type(a) is Resident and a.owner is None) for a in launch.arguments
+        # Keeping it must keep no memory alive.
+        self.is_repeatable = not self._borrowed and all(
+            type(a) in (Bytes, Layout) or (type(a) is Resident and a.owner is None)
+            for a in launch.arguments
         )
 
     def renew(self) -> bool:
-        """Make a closed job ready to queue again, unless the card has been reset since."""
-        if self._session is not self._context.session():
-            return False
-        used: dict[Memory, bool] = {}
-        for argument in self._launch.arguments:
-            if type(held := argument.storage) is CudaStorage:
-                memory = held.memory(argument.name)
-                used[memory] = argument.writable or used.get(memory, False)
-                self.shared |= held.shared
-        self._resident = used
+        """Make a closed job ready to queue again, unless its Buffers have been closed or lost."""
+        return self._session is self._context.session() and self._hold()
+
+    def _hold(self) -> bool:
+        self._resident = {}
+        self.shared = False  # Whether another library may be using one of its Buffers.
+        for held, writable in self._storages.items():
+            if (memory := held.held) is None or memory.stale:
+                self._resident = {}
+                return False
+            self._resident[memory] = writable
+            self.shared |= held.shared
         return True
 
     def _upload(self) -> None:
         launch, how, self._session = self._launch, self._how, self._context.session()
-        self.shared = False  # Whether another library may be using one of its Buffers.
         self.written: list[tuple[int, int, int]] = []
         self._borrowed: dict[arena.Block, Memory] = {}
-        self._resident = {}
+        self._storages: dict[CudaStorage, bool] = {}  # Whether it may be written.
         uploads, values, addresses = [], dict[int, bytes](), dict[int, int]()
         # From the last, since what a struct points to comes after it.
         for index, argument in reversed(list(enumerate(launch.arguments))):
@@ -166,11 +170,10 @@ class _Job(Staged):
                 values[index] = bytes(data).ljust(size, b"\0")  # type: ignore[arg-type]
                 continue
             if place is None:
-                assert isinstance(argument.storage, CudaStorage)
-                memory = argument.storage.memory(argument.name)
-                self._resident[memory] = argument.writable or self._resident.get(memory, False)
-                self.shared |= argument.storage.shared
-                address = memory.address
+                held = argument.storage
+                assert isinstance(held, CudaStorage)
+                self._storages[held] = argument.writable or self._storages.get(held, False)
+                address = held.memory(argument.name).address
             else:
                 place = _placed(place) if isinstance(place, bytes) else place
                 is_new = place.block not in self._borrowed
@@ -183,6 +186,7 @@ class _Job(Staged):
                 self.written += [(address, place.block.offset, place.nbytes)] * place.writable
                 address += place.origin
             addresses[index], values[index] = address, address.to_bytes(8, "little")
+        self._hold()
         self._values = [self._offsets, *(values[index] for index in range(len(how)))]
         self._context.copy(launch.name, uploads, inward=True)
 
@@ -190,14 +194,8 @@ class _Job(Staged):
         launch, context = self._launch, self._context
         if self.shared:
             storage.wait_for_this_process(context.device.index)
-        pieces = [tuple(piece) for piece in geometry.pieces(launch.grid, launch.threadgroup)]
-        request = (
-            context.load(self._session, self._binary),
-            pieces,
-            self._dynamic,
-            self._values,
-            repeats,
-        )
+        number = context.load(self._session, self._binary)
+        request = number, self._pieces, self._dynamic, self._values, repeats
         context.launch(self._session, launch.name, request, on_timed, self._resident)
 
     def download(self) -> None:

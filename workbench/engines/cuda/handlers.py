@@ -83,6 +83,22 @@ def copy(copies: list[Copy], inward: bool) -> Span:
     return started, time.perf_counter() - started
 
 
+def fill(address: int, nbytes: int, element: bytes) -> None:
+    if len(set(element)) == 1:
+        must(cu.cuMemsetD8Async(address, element[0], nbytes, 0))
+    else:
+        must(cu.cuMemcpyHtoD(address, element, done := len(element)))
+        while done < nbytes:
+            must(cu.cuMemcpyDtoD(address + done, address, min(done, nbytes - done)))
+            done *= 2
+    must(cu.cuCtxSynchronize())
+
+
+def duplicate(target: int, source: int, nbytes: int) -> None:
+    must(cu.cuMemcpyDtoD(target, source, nbytes))
+    must(cu.cuCtxSynchronize())
+
+
 def view(offset: int, nbytes: int) -> mmap.mmap:
     if (offset, nbytes) not in views:
         if len(views) >= MAX_VIEWS:

@@ -22,11 +22,15 @@ _CHUNK = 32 << 20  # Of host memory that a copy passes through.
 
 
 class CudaStorage(Storage):
-    def __init__(self, context: Context, nbytes: int) -> None:
+    """One that ``is_brief`` starts with any contents, and gives its memory back as spare."""
+
+    def __init__(self, context: Context, nbytes: int, is_brief: bool = False) -> None:
         self.nbytes, self.device = nbytes, str(context.device)
         self.shared = False  # Whether another library may be using it.
         self._context, self.dlpack_device = context, (dlpack.CUDA, context.device.index)
-        self.held: Memory | None = context.allocate(nbytes)
+        memory = context.borrow(nbytes) if is_brief else context.allocate(nbytes)
+        self.held: Memory | None = memory
+        self._returner = is_brief and Finaliser(partial(memory.session.returned.append, memory))
 
     def memory(self, name: str = "") -> Memory:
         which = f"the Buffer given for {name!r}" if name else "this Buffer"
@@ -46,16 +50,23 @@ class CudaStorage(Storage):
 
     def write(self, data: memoryview) -> None:
         with self._context.lock:
-            self._wait()
-            if self.held:
-                self.held.stale = ""
-            if self.held and self.held.session is not self._context.session():
-                self.held, self.shared = self._context.allocate(self.nbytes), False
+            self._revive()
             self._copy(data.cast("B"), inward=True)
+
+    def fill(self, element: bytes) -> None:
+        with self._context.lock:
+            self._revive()
+            self._context.call("fill", self._settled(), self.nbytes, element)
+
+    def twin(self) -> Storage:
+        with self._context.lock:
+            twin = CudaStorage(self._context, self.nbytes, is_brief=True)
+            self._context.call("duplicate", twin.memory().address, self._settled(), self.nbytes)
+        return twin
 
     def take(self, tensor: dlpack.Tensor) -> None:
         """Copy a contiguous tensor of this process, on the card."""
-        mapping = _Mapping(self._context, self.memory())
+        mapping = self._mapping()
         with current(self._context.device.index):
             must(cu.cuMemcpyDtoD(mapping.address, tensor.address, self.nbytes))
             must(cu.cuCtxSynchronize())
@@ -65,10 +76,37 @@ class CudaStorage(Storage):
             raise BufferError(
                 f"a Buffer on {self.device} is shared in place. For a copy, use .array()."
             )
-        mapping = _Mapping(self._context, self.memory())
+        mapping = self._mapping()
         self.shared = True
-        index = self._context.device.index
-        return dlpack.export(dlpack.Tensor(mapping.address, shape, dtype, index, mapping))
+        index, owner = self._context.device.index, (mapping, self._returner)
+        return dlpack.export(dlpack.Tensor(mapping.address, shape, dtype, index, owner))
+
+    def _mapping(self) -> "_Mapping":
+        """Once the queued launches are done. It is slow to make, so spare memory keeps its own."""
+        with self._context.lock:
+            self._wait()
+            memory = self.memory()
+            if not self._returner:
+                return _Mapping(self._context, memory.address, [memory])
+            if not memory.mappings:
+                memory.mappings.append(_Mapping(self._context, memory.address, []))
+            return memory.mappings[0]
+
+    def _revive(self) -> None:
+        """All of it is about to be written, so no earlier fault matters."""
+        self._wait()
+        if self.held:
+            self.held.stale = ""
+        if self.held and self.held.session is not self._context.session():
+            self.held, self.shared = self._context.allocate(self.nbytes), False
+
+    def _settled(self) -> int:
+        """Its address, once nothing else is using it."""
+        self._wait()
+        address = self.memory().address
+        if self.shared:
+            wait_for_this_process(self._context.device.index)
+        return address
 
     def _wait(self) -> None:
         """For queued launches. With none, that would only cost a round trip."""
@@ -78,10 +116,7 @@ class CudaStorage(Storage):
     def _copy(self, host: memoryview, inward: bool) -> None:
         context, pool = self._context, arena.shared()
         with context.lock:
-            self._wait()
-            address = self.memory().address
-            if self.shared:
-                wait_for_this_process(context.device.index)
+            address = self._settled()
             block = pool.borrow(min(self.nbytes, _CHUNK))
             for start in range(0, self.nbytes, _CHUNK):
                 size = min(_CHUNK, self.nbytes - start)
@@ -93,12 +128,14 @@ class CudaStorage(Storage):
             pool.give_back([block])
 
 
-def adopt(context: Context, array: Any) -> tuple[CudaStorage, tuple[int, ...], mx.Dtype] | None:
+def adopt(
+    context: Context, array: Any, is_brief: bool
+) -> tuple[CudaStorage, tuple[int, ...], mx.Dtype] | None:
     """A copy of another library's array, or None if it is not on a card."""
     if array.__dlpack_device__()[0] != dlpack.CUDA:
         return None
     tensor = dlpack.consume(array)
-    storage = CudaStorage(context, math.prod(tensor.shape) * tensor.dtype.size)
+    storage = CudaStorage(context, math.prod(tensor.shape) * tensor.dtype.size, is_brief)
     if storage.nbytes:
         wait_for_this_process(tensor.card)
         storage.take(tensor)
@@ -126,12 +163,12 @@ def _primary(index: int) -> Any:
 
 
 class _Mapping:
-    """The worker's memory, mapped into this process. It keeps that memory allocated."""
+    """The worker's memory, mapped into this process. What is ``kept`` stays allocated."""
 
-    def __init__(self, context: Context, memory: Memory) -> None:
+    def __init__(self, context: Context, address: int, kept: list[Memory]) -> None:
         index = context.device.index
         context.synchronize()
-        data, offset = context.call("share", memory.address)
+        data, offset = context.call("share", address)
         handle = cu.CUipcMemHandle()
         ctypes.memmove(handle.getPtr(), data, len(data))
         with current(index):
@@ -144,5 +181,5 @@ class _Mapping:
             driver.cuCtxSynchronize,
             partial(driver.cuIpcCloseMemHandle, ctypes.c_uint64(base)),
             partial(driver.cuCtxPopCurrent_v2, ctypes.byref(ctypes.c_void_p())),
-            [memory].clear,  # Only now may the worker free it.
+            kept.clear,  # Only now may the worker free it.
         )

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import ctypes
 import os
-import select
 import socket
 import subprocess
 import sys
@@ -56,17 +55,22 @@ class Worker:
     """Starts on demand, and again after it has died. Hold `lock` around requests that go together.
 
     ``greet`` gives each new process's first request, and the file descriptors that it inherits.
+    Each end stays ``awake`` for so many seconds as it waits for the other, which takes a core.
     """
 
     _channel: server.Channel
-    _poll: "select.poll"
 
     def __init__(
-        self, script: Path, greet: Callable[[], tuple[Request, Sequence[int]]], site: bool = False
+        self,
+        script: Path,
+        greet: Callable[[], tuple[Request, Sequence[int]]],
+        site: bool = False,
+        awake: float = 0,
     ) -> None:
         self._command = [sys.executable, *(["-P"] if site else ["-I", "-S"]), server.__file__]
         self._script = script
         self._greet = greet
+        self._awake = awake
         self._reset()
         _workers.add(weakref.ref(self, _workers.discard))
 
@@ -119,18 +123,17 @@ class Worker:
 
     def start(self) -> None:
         with self.lock:
-            if self._process and (self._queued or not self._poll.poll(0)):
+            if self._process and (self._queued or not self._channel.wait(0)):
                 return
             self.stop()  # If it died while idle, that is no kernel's fault.
             greeting, inherited = self._greet()
             ours, theirs = socket.socketpair()
             with theirs:
                 self._channel = server.Channel(ours)
-                self._poll = select.poll()
-                self._poll.register(ours, select.POLLIN)
+                arguments = self._script, theirs.fileno(), os.getpid(), self._awake
                 # A session of its own keeps it from the interrupts sent to our process group.
                 self._process = subprocess.Popen(
-                    [*self._command, str(self._script), str(theirs.fileno()), str(os.getpid())],
+                    [*self._command, *map(str, arguments)],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -215,9 +218,10 @@ class Worker:
 
     def _receive(self, timeout: float | None) -> Any:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        self._channel.expect(self._awake)
         while not self._channel.has_message():
             left = deadline - time.monotonic()
-            if self._poll.poll(1000 * max(0, min(left, _TICK_SECONDS))):
+            if self._channel.wait(max(0, min(left, _TICK_SECONDS))):
                 self._channel.fill()
             elif left <= 0:
                 raise TimeoutError
@@ -228,7 +232,7 @@ class Worker:
     def _finish_successes(self) -> None:
         """Read the replies that have come, as far as the first that tells of a failure."""
         with contextlib.suppress(EOFError, OSError):
-            while self._queued and (self._channel.has_message() or self._poll.poll(0)):
+            while self._queued and (self._channel.has_message() or self._channel.wait(0)):
                 if not self._channel.has_message():
                     self._channel.fill()
                 elif self._channel.receive(keep=True)[0]:

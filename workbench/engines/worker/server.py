@@ -1,4 +1,4 @@
-"""A worker process: ``python server.py HANDLERS.py SOCKET PARENT``.
+"""A worker process: ``python server.py HANDLERS.py SOCKET PARENT AWAKE``.
 
 It calls the functions of HANDLERS.py as its parent asks. It imports only the standard library, so
 that it starts quickly and stays small.
@@ -8,6 +8,7 @@ import os
 import pickle
 import resource
 import runpy
+import select
 import signal
 import socket
 import sys
@@ -21,6 +22,8 @@ class Channel:
 
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
+        self._poll = select.poll()
+        self._poll.register(end, select.POLLIN)
         self._unread = bytearray()
 
     def send(self, message: Any) -> None:
@@ -30,6 +33,16 @@ class Channel:
     def has_message(self) -> bool:
         unread = self._unread
         return bool(unread) and len(unread) >= 8 + int.from_bytes(unread[:8], "little")
+
+    def wait(self, seconds: float) -> bool:
+        """Whether `fill` would return at once, after so long at most."""
+        return bool(self._poll.poll(1000 * seconds))
+
+    def expect(self, seconds: float) -> None:
+        """Stay awake for so long, or until bytes come. Waking takes longer than a short kernel."""
+        end = time.perf_counter() + seconds
+        while seconds and not (self._unread or self.wait(0)) and time.perf_counter() < end:
+            os.sched_yield()
 
     def fill(self) -> None:
         """Wait for more bytes."""
@@ -55,7 +68,7 @@ def _follow(parent: int) -> None:
     os._exit(0)
 
 
-def main(script: str, descriptor: str, parent: str) -> None:
+def main(script: str, descriptor: str, parent: str, awake: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.Thread(target=_follow, args=(int(parent),), daemon=True).start()
@@ -70,6 +83,7 @@ def main(script: str, descriptor: str, parent: str) -> None:
             except Exception as error:
                 reply = False, str(error) or repr(error)
             channel.send(reply)
+            channel.expect(float(awake))
     except (EOFError, OSError):
         os._exit(0)
 
