@@ -1,10 +1,12 @@
 import asyncio
+import gc
 
 import mlx.core as mx
 import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.engines import engine_for
 
 X = np.arange(6000, dtype=np.float32).reshape(60, 100)
 I = "uint i = thread_position_in_grid.x;"  # noqa: E741
@@ -119,3 +121,66 @@ def test_options_for_some_outputs_leave_the_others_to_their_arrays():
     low, high = pair()(X, into={"high": np.zeros(X.size, np.int32)}, dtype={"low": mx.int16})
     np.testing.assert_array_equal(low, (X - 1).astype(np.int16), strict=True)
     np.testing.assert_array_equal(high, X.ravel() + 1)
+
+
+def scaled():
+    return wb.kernel(I + "out[i] = x[i] * by + x_shape[0];", ["x", "by"], ["out"])
+
+
+def test_a_repeated_call_follows_its_numbers_its_options_and_what_its_buffers_hold():
+    kernel, x, out = scaled(), wb.Buffer(X), wb.Buffer.zeros(X.shape)
+    for shift, by in enumerate([2.0, 2.0, 3, True, np.float32(0.5), 2.0]):
+        x.write(X + shift)
+        assert kernel(x, by, into=out) is out
+        np.testing.assert_array_equal(out.array(), (X + shift) * by + 60)
+    for _ in range(2):
+        kernel(x, 0.0, into=out, grid=100, init=-1)
+        np.testing.assert_array_equal(out.array(), np.where(X < 100, 60, -1))
+        out.write(9)
+
+
+def test_a_repeated_call_tells_outputs_and_turns_apart():
+    kernel, (x, one, other) = pair(), (wb.Buffer(X) for _ in range(3))
+    for low, high in [(one, other), (other, one)] * 2:
+        for into in ({"low": low, "high": high}, {"high": low, "low": high}):
+            kernel(x, into=into)
+            np.testing.assert_array_equal(into["low"].array(), X - 1)
+            np.testing.assert_array_equal(into["high"].array(), X + 1)
+
+
+def test_a_repeated_call_on_one_buffer_reads_what_the_last_wrote():
+    kernel, held = wb.kernel(I + "out[i] = x[5999 - i] + 1;", ["x"], ["out"]), wb.Buffer(X)
+    for _ in range(3):
+        kernel(held, into=held)
+    np.testing.assert_array_equal(held.array(), X[::-1, ::-1] + 3)
+
+
+@pytest.mark.parametrize("which", ["x", "out"])
+def test_a_repeated_call_refuses_a_buffer_that_has_been_closed(which):
+    kernel, held = double(), {"x": wb.Buffer(X), "out": wb.Buffer(X)}
+    kernel(held["x"], into=held["out"])
+    held[which].close()
+    with pytest.raises(wb.LaunchError, match=f"given for '{which}' is closed"):
+        kernel(held["x"], into=held["out"])
+
+
+def test_a_repeated_call_keeps_no_buffer_alive():
+    kernel, engine = scaled(), engine_for(None)
+    gc.collect()
+    engine.synchronize()
+    before, x, out = engine.usage().buffers, wb.Buffer(X), wb.Buffer(X)
+    kernel(x, 2.0, into=out), kernel(x, 2.0, into=out), kernel(x, 2.0, into=x)
+    del x, out
+    engine.synchronize()
+    assert engine.usage().buffers == before
+
+
+@pytest.mark.parametrize("size", [1, 5, 70_001])
+@pytest.mark.parametrize(
+    ("dtype", "init"),
+    [(mx.bool_, True), (mx.bfloat16, -1.5), (mx.float32, 0), (mx.int32, -1), (mx.int64, 2**40 + 3)],
+)
+def test_init_reaches_every_element_of_any_type(dtype, init, size):
+    held = wb.Buffer(mx.full(size, 7 * (dtype != mx.bool_)).astype(dtype))
+    wb.kernel("", [], ["out"])(into=held, init=init)
+    assert held.array().tolist() == [init] * size

@@ -116,3 +116,10 @@ def test_an_expanded_tensor_is_read_but_not_written():
         add(ones, ones, into=ones)
     with pytest.raises(wb.LaunchError, match="read-only"):
         wb.compile(FILE, defines={"TYPE": "float"}).add(torch.arange(8.0), ones, grid=8)
+
+
+def test_a_loop_that_reuses_its_copies_keeps_each_calls_values(place):
+    add = wb.kernel(ADD, ["a", "b"], ["out"])
+    ones = torch.ones(1 << 20, dtype=torch.bfloat16, device=place)
+    sums = [add(n * ones, ones, into=torch.empty_like(ones)) for n in range(20)]
+    assert all((each == n + 1).all() for n, each in enumerate(sums))

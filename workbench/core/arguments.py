@@ -12,6 +12,7 @@ import mlx.core as mx
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from workbench.core.copying import copy
 from workbench.core.dtypes import NUMPY, bits_of, to_bytes
 from workbench.core.finaliser import Finaliser
 
@@ -122,9 +123,12 @@ class Argument:
     def write_back(self, memory: Memory) -> None:
         """Give the caller's own array what a kernel left in a copy of it."""
 
-    def result(self, memory: Memory) -> mx.array:
-        """An array of what a kernel left in a copy of it."""
-        array = mx.array(self.view(memory))  # Not `mx.asarray`, which on a Mac shares the memory.
+    def result(self, memory: Memory, array: mx.array | None = None) -> mx.array:
+        """An array of what a kernel left in a copy of it. ``array`` is from `start_array`."""
+        if array is None:
+            array = mx.array(self.view(memory))  # On a Mac, `mx.asarray` would share the memory.
+        else:
+            copy(bits_of(array), self.view(memory))
         if self.dtype == mx.bfloat16:
             mx.eval(array := array.view(self.dtype))  # No other thread could evaluate it.
         return array
@@ -162,7 +166,7 @@ class Input(Argument):
             # All from its lowest element to its highest.
             lowest = bits[(*(slice(-1, None) if r < 0 else slice(1) for r in self._reach()), ...)]
             bits = as_strided(lowest, (self.span[0] // bits.itemsize,), (bits.itemsize,))
-        np.ndarray(bits.shape, bits.dtype, memory)[...] = bits
+        copy(np.ndarray(bits.shape, bits.dtype, memory), bits)
 
     def _reach(self) -> list[int]:
         return [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
@@ -205,10 +209,10 @@ class InPlace(Argument):
         return facts["data"][0], self.nbytes, facts["strides"] and (self.shape, facts["strides"])
 
     def copy_to(self, memory: Memory) -> None:
-        self.view(memory)[...] = self.array
+        copy(self.view(memory), self.array)
 
     def write_back(self, memory: Memory) -> None:
-        self.array[...] = self.view(memory)
+        copy(self.array, self.view(memory))
 
 
 @dataclass(eq=False)
@@ -286,12 +290,13 @@ class HostCopies:
     """Copies of a launch's arguments, in memory that the host can read."""
 
     written: list[tuple[Argument, Memory]]  # Those that have to be copied back.
+    blanks: Mapping[Argument, mx.array | None] = {}  # For its outputs, if they were made ahead.
 
     def deliver(self) -> list[mx.array]:
         """Update the caller's arrays, and return the outputs."""
         for argument, memory in self.written:
             argument.write_back(memory)
-        return [argument.result(memory) for argument, memory in self.written if argument.is_output]
+        return [a.result(memory, self.blanks.get(a)) for a, memory in self.written if a.is_output]
 
     def results(self) -> dict[str, mx.array]:
         """By name, copies of all that the kernel may have written."""

@@ -61,6 +61,33 @@ def test_a_body_takes_a_buffer_and_announces_its_copies():
     assert [event.details["bytes"] for event in heard if event.kind == "copy"] == [x.nbytes]
 
 
+def test_into_copies_nothing_even_with_init_or_onto_its_input():
+    x, heard = np.arange(5000, dtype=np.float32), []
+    held, other, flip = wb.Buffer(x), wb.Buffer(x), body("out[i] = x[4999 - i];")
+    with events.listen(heard.append):
+        flip(held, into=held)
+        flip(held, into=other, init=1.5, grid=10)
+    assert "copy" not in [event.kind for event in heard]
+    np.testing.assert_array_equal(
+        [held.array(), other.array()], [x[::-1], np.where(x < 10, x, 1.5)]
+    )
+
+
+def test_the_memory_that_tensors_borrow_is_cache_and_outlasts_no_fault():
+    torch = pytest.importorskip("torch")
+    x, engine = torch.ones(1 << 24, device="cuda"), engine_for("cuda")
+    library = wb.compile(FILE)
+    library.add(x, 1.0, grid=len(x))
+    assert engine.usage().cache >= x.nbytes
+    engine.clear_cache()
+    assert engine.usage().cache == 0
+    library.add(x, 1.0, grid=len(x))
+    with pytest.raises(wb.KernelFault):
+        library.wild(x, grid=8)
+    library.add(x, 1.0, grid=len(x))
+    assert (x == 4).all()
+
+
 def test_one_buffer_given_twice_is_one_memory():
     y = wb.Buffer.zeros(8)
     wb.compile(FILE).shift(y, y, grid=1)

@@ -1,7 +1,6 @@
 """Hands built kernels and their arguments to a worker."""
 
 import math
-import os
 import threading
 import warnings
 from collections import Counter
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core import units
+from workbench.core.copying import cores
 from workbench.core.launch import Launch
 from workbench.engines.cpu.llvm import build
 from workbench.engines.cpu.worker_log import WorkerLog
@@ -25,11 +25,6 @@ _SHORT_GUARDS = (
     " than {} outside a buffer may change another buffer, with no KernelFault. Raise `ulimit -v`"
     " to unlimited, or look for such writes with --check (k.check)."
 )
-
-
-def cores() -> int:
-    """How many this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def are_apart(places: Sequence[Placed | bytes]) -> bool:

@@ -11,11 +11,12 @@ import mlx.core as mx
 
 from workbench.core import events
 from workbench.core.arguments import Argument, Storage
+from workbench.core.copying import cores
 from workbench.core.deadline import Deadline
 from workbench.core.finaliser import Finaliser
 from workbench.core.launch import DEVICE_LIMITS, MAX_THREADS, Constants, Launch, Parameter, Source
 from workbench.engines.base import Device, Engine, Staged, Usage
-from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart, cores
+from workbench.engines.cpu.dispatch import Dispatch, Runner, are_apart
 from workbench.engines.cpu.instrument.checker.listener import check
 from workbench.engines.cpu.instrument.debugger.listener import record
 from workbench.engines.cpu.instrument.profiler.listener import profile

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import mlx.core as mx
 
 from workbench.core.arguments import Argument, HostCopies, Table
+from workbench.core.copying import start_array
 from workbench.core.launch import Launch
 from workbench.engines.worker import arena
 
@@ -48,14 +49,19 @@ class Transfer(HostCopies):
             self._require_room(arrays.values())
             mx.eval(launch.inputs)
         self.started = time.perf_counter()  # When the inputs were ready, and copying began.
+        if arrays and not private:
+            self.blanks = {o: start_array(o.shape, o.dtype) for o in launch.outputs}
         for index, argument in arrays.items():
             place = self.places[index] = self._place(argument)
             if argument.writable:
                 self.written.append((argument, place.block.bytes))
+        if started := [blank for blank in self.blanks.values() if blank is not None]:
+            mx.eval(started)  # Or it would take a core from the kernel.
 
     def close(self) -> None:
         """Let other launches have the memory. Not before the worker has finished with it."""
         copied, self._copied, self.places, self.written = self._copied, {}, [], []
+        self.blanks = {}
         if copied:
             self._arena.give_back([place.block for place in copied.values()])
 
