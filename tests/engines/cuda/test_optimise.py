@@ -203,6 +203,23 @@ def test_a_right_factor_from_threadgroup_memory(tile, between):
     np.testing.assert_array_equal(out[:256].reshape(4, 8, 8), [x[0] @ x[1], x[1] @ x[1]] * 2)
 
 
+FIELDS = """ushort word = as_type<ushort>(x[t]);
+    for (uint i = t; i < 65536 * n; i += 32) {
+        out[i] = float(word & 15) + float(word & 0x0ff0) + float(word & 0xf000) + float(word);
+        word += 32;
+    }"""
+
+
+def test_a_short_becomes_a_float_with_no_conversion(ptx_of):
+    assert "cvt.rn.f32.u16" not in (ptx := ptx_of(FIELDS, "half")) and "0x4b00" in ptx
+
+
+@needs_a_card
+def test_every_short_and_its_fields_become_exact_floats():
+    out, _ = run(FIELDS, "ushort", mx.arange(32, dtype=mx.uint16), 1, size=65536)
+    np.testing.assert_array_equal(out, 2 * np.arange(65536))
+
+
 @needs_a_card
 def test_a_product_of_floats_keeps_every_bit():
     x = np.random.default_rng(2).standard_normal((3, 8, 8)).astype(np.float32)
