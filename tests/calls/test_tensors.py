@@ -88,7 +88,12 @@ def test_a_tensor_on_a_card_never_passes_through_the_host(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cpu", None)
     a = numbers("cuda")
     wb.kernel(ADD, ["a", "b"], ["out"])(a, a, into=a)
+    held = wb.Buffer.zeros((6, 4))
+    held.write(a.t().double())
+    texture = wb.Texture(a.reshape(4, 2, 3))
     assert not copied
+    assert torch.equal(torch.from_dlpack(held), a.t())
+    assert torch.equal(torch.from_dlpack(texture)[..., :3].flatten(), a.flatten())
     np.testing.assert_array_equal(a.tolist(), 2 * np.arange(24).reshape(4, 6))
 
 
@@ -123,3 +128,40 @@ def test_a_loop_that_reuses_its_copies_keeps_each_calls_values(place):
     ones = torch.ones(1 << 20, dtype=torch.bfloat16, device=place)
     sums = [add(n * ones, ones, into=torch.empty_like(ones)) for n in range(20)]
     assert all((each == n + 1).all() for n, each in enumerate(sums))
+
+
+IMAGES = """
+#include <metal_stdlib>
+using namespace metal;
+kernel void read(device float4* out, texture2d<float> image, uint2 p [[thread_position_in_grid]]) {
+  out[p.y * image.get_width() + p.x] = image.read(p);
+}
+kernel void wipe(texture2d<float, access::write> image) { image.write(0, uint2(0)); }
+"""
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.uint8])
+def test_a_tensor_is_an_image(place, dtype, channels):
+    values = np.arange(24 * channels).reshape(4, 6, channels)
+    image = torch.tensor(values.T.copy(), device=place, dtype=dtype).permute(2, 1, 0)
+    want = np.ones((4, 6, 4))
+    want[..., :channels] = values / (255 if dtype == torch.uint8 else 1)
+    library = wb.compile(IMAGES)
+    for given in (image, wb.Texture(image)):
+        out = torch.zeros((4, 6, 4), device=place)
+        library.read(out, given, grid=(6, 4))
+        np.testing.assert_allclose(out.tolist(), want, rtol=1e-6)
+    with pytest.raises(wb.LaunchError, match=r"needs a wb\.Texture"):
+        library.wipe(image, grid=1)
+
+
+def test_a_tensor_that_torch_has_yet_to_negate_is_negated(place):
+    add = wb.kernel(ADD, ["a", "b"], ["out"])
+    lazy = torch.tensor([1 + 2j], device=place).conj().imag
+    held = wb.Buffer.zeros(1)
+    held.write(lazy)
+    assert add(lazy, held).tolist() == [-4]
+    image = torch.full((1, 1), 1 + 2j, device=place).conj().imag
+    wb.compile(IMAGES).read(out := np.zeros(4, np.float32), image, grid=1)
+    assert out.tolist() == [-2, 0, 0, 1]

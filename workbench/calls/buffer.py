@@ -11,7 +11,9 @@ from workbench.calls.values import (
     check_fits,
     is_record,
     is_struct,
+    is_tensor,
     members_of,
+    resolved,
     to_array,
     to_dtype,
     to_shape,
@@ -106,6 +108,8 @@ class Buffer:
         """Replace the contents with an array of the same shape, or with one number."""
         self._storage()
         what, noun = "the array to write", type(self).__name__
+        if is_tensor(array) and array.is_cuda and self._takes(resolved(array)):
+            return
         if isinstance(array, int | float | complex | np.number | list | tuple):
             array = to_typed(array, self._dtype, f"this {noun}")
         data, dtype = on_host(array, what)
@@ -174,6 +178,11 @@ class Buffer:
     ) -> None:
         self._engine, self._shape, self._dtype, self._size = engine, shape, dtype, math.prod(shape)
         self._held, self._finaliser = storage, storage.finaliser()
+
+    def _takes(self, tensor: Any) -> bool:
+        """Copy a tensor that fits, if that need not pass through the host."""
+        fits = (tensor.shape, str(tensor.dtype)) == (self._shape, f"torch.{name_of(self._dtype)}")
+        return fits and self._storage().take(tensor)
 
     def _fill(self, data: np.ndarray) -> None:
         """With an array of its shape, or with one number."""

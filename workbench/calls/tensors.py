@@ -9,7 +9,7 @@ import mlx.core as mx
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
-from workbench.calls.values import is_struct, is_tensor, members_of
+from workbench.calls.values import is_struct, is_tensor, members_of, resolved
 from workbench.core.arguments import Resident
 from workbench.engines import engine_for
 from workbench.errors import LaunchError
@@ -44,10 +44,14 @@ def repeats(value: Any) -> bool:
     return any(size > 1 and not step for size, step in steps) and value.numel() > 0
 
 
-class _Copy(Buffer):
-    """It lasts as long as the launches that were bound to it."""
+class Loan(Buffer):
+    """A copy of a tensor. It lasts as long as the launches that were bound to it."""
 
     _is_brief = True
+
+    def __init__(self, tensor: Any, device: Any) -> None:
+        super().__init__(tensor, device)
+        self.tensor = tensor
 
     def _resident(self, name: str, writable: bool) -> Resident:
         resident = super()._resident(name, writable)
@@ -73,12 +77,10 @@ class Loans:
         return self._lent[id(value)][1]
 
     def _held(self, tensor: Any) -> Any:
-        torch = sys.modules["torch"]
         if (view := viewed(tensor)) is not tensor:
             return view
         stays = tensor.is_cuda and engine_for(self._device).device.kind == "cuda"
-        tensor = tensor.float() if tensor.dtype == torch.float64 else tensor.resolve_conj()
-        return _Copy(tensor if stays else tensor.cpu(), self._device)
+        return Loan(resolved(tensor if stays else tensor.cpu()), self._device)
 
     def repaying(self, call: Call) -> Call:
         """The same call, which ends by giving the tensors what the kernel wrote."""

@@ -10,7 +10,9 @@ from workbench.calls.buffer import Buffer, engine_of, on_host
 from workbench.calls.values import (
     check_fits,
     is_record,
+    is_tensor,
     pixels_of,
+    resolved,
     shown,
     to_dtype,
     to_shape,
@@ -41,6 +43,9 @@ class Texture(Buffer):
     ) -> None:
         if kind is None and isinstance(array, Texture):
             kind = array.kind
+        if is_tensor(array) and array.is_cuda:
+            self._from_card(resolved(array), engine_for(device), kind)
+            return
         data, layout = texels_of(array, kind, "a Texture")
         self._make(engine_of(device, (array,)), layout)
         self._fill(data)
@@ -79,9 +84,7 @@ class Texture(Buffer):
             array = np.broadcast_to(colour, (*self._shape[:-1], len(colour)))
         array = pixels_of(array)
         if self.channels == 4 and np.shape(array) == (*self._shape[:-1], 3):
-            if isinstance(array, list | tuple):
-                array = to_typed(array, self._dtype, "this Texture")
-            array = texels_of(array, self.kind, "the image to write")[0]
+            array = self._with_alpha(array)
         super().write(array)
 
     def __repr__(self) -> str:
@@ -92,6 +95,20 @@ class Texture(Buffer):
         check_fits("a Texture", layout.shape, layout.dtype, engine.device)
         self._layout = layout
         self._hold(engine, engine.allocate_texture(layout), layout.shape, layout.dtype)
+
+    def _with_alpha(self, colours: Any) -> Any:
+        if is_tensor(colours) and colours.is_cuda:
+            texels = colours.new_full(self._shape, opaque(self._dtype))
+            texels[..., :3] = colours
+            return texels
+        if isinstance(colours, list | tuple):
+            colours = to_typed(colours, self._dtype, "this Texture")
+        return texels_of(colours, self.kind, "the image to write")[0]
+
+    def _from_card(self, tensor: Any, engine: Engine, kind: str | None) -> None:
+        shape, dtype = tuple(tensor.shape), to_dtype(tensor.dtype, "a Texture")
+        self._make(engine, layout_of(kind, shape, dtype, "a Texture"))
+        self.write(tensor)
 
     def _resident(self, name: str, writable: bool) -> NoReturn:
         raise LaunchError(

@@ -139,6 +139,12 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def resolved(tensor: Any) -> Any:
+    """A tensor as DLPack can give it, with a type that Metal may have."""
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    return plain.float() if plain.dtype == sys.modules["torch"].float64 else plain
+
+
 def is_record(value: Any) -> bool:
     """Whether it is a NumPy structured array, or one element of one."""
     if not (isinstance(value, np.ndarray | np.void) and value.dtype.names):
@@ -179,7 +185,7 @@ def _converted(value: Any) -> mx.array:
         except ValueError:  # It may hold NumPy's numbers or arrays.
             value = np.array(value)
     elif is_tensor(value):
-        value = value.detach().cpu().resolve_conj().contiguous()
+        value = resolved(value).cpu().contiguous()
     elif not hasattr(value, "__dlpack__") and hasattr(value, "__array__"):
         value = np.asarray(value)
     if isinstance(value, np.ndarray):

@@ -38,6 +38,10 @@ class Storage(ABC):
         """Write this again and again, to the end."""
         self.write(memoryview(element * (self.nbytes // len(element))))
 
+    def take(self, array: Any) -> bool:
+        """Copy another library's array of its size from a card. False if only the host can."""
+        return False
+
     def twin(self) -> "Storage | None":
         """A copy for one launch, or None if the device is no quicker at that than the host."""
         return None

@@ -6,6 +6,7 @@ from typing import Any
 import mlx.core as mx
 
 from workbench.calls.buffer import Buffer
+from workbench.calls.tensors import Loan
 from workbench.calls.texture import Texture, layout_of, opaque, texels_of
 from workbench.calls.values import is_struct, shown, to_array
 from workbench.core.arguments import Argument, InPlace, Input, Resident
@@ -61,6 +62,9 @@ def _texture(parameter: Parameter, value: Any) -> tuple[Argument, TextureLayout]
     name, kind = parameter.name, parameter.kind
     what = f"the image given for {name!r}"
     argument: Argument
+    if is_lent := isinstance(value, Loan):
+        tensor = value.tensor
+        value = tensor if parameter.writable else Texture(tensor, value.device, kind=kind)
     if isinstance(value, Texture):
         layout = value._layout
         if layout.kind != kind:
@@ -71,6 +75,7 @@ def _texture(parameter: Parameter, value: Any) -> tuple[Argument, TextureLayout]
         argument = Resident(
             name, value.shape, value.dtype, value._storage(name), parameter.writable
         )
+        argument.owner = value if is_lent else None
     elif isinstance(value, Buffer | Sampler | int | float | None) or is_struct(value):
         raise LaunchError(
             f"parameter {name!r} is a texture{kind}, but it was given {shown(value)}. Pass a"

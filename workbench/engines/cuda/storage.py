@@ -64,9 +64,18 @@ class CudaStorage(Storage):
             self._context.call("duplicate", twin.memory().address, self._settled(), self.nbytes)
         return twin
 
-    def take(self, tensor: dlpack.Tensor) -> None:
+    def take(self, array: Any) -> bool:
+        with self._context.lock:
+            self._revive()
+            self.receive(dlpack.consume(array))
+        return True
+
+    def receive(self, tensor: dlpack.Tensor) -> None:
         """Copy a contiguous tensor of this process, on the card."""
+        if not self.nbytes:
+            return
         mapping = self._mapping()
+        wait_for_this_process(tensor.card)
         with current(self._context.device.index):
             must(cu.cuMemcpyDtoD(mapping.address, tensor.address, self.nbytes))
             must(cu.cuCtxSynchronize())
@@ -136,9 +145,7 @@ def adopt(
         return None
     tensor = dlpack.consume(array)
     storage = CudaStorage(context, math.prod(tensor.shape) * tensor.dtype.size, is_brief)
-    if storage.nbytes:
-        wait_for_this_process(tensor.card)
-        storage.take(tensor)
+    storage.receive(tensor)
     return storage, tensor.shape, tensor.dtype
 
 
