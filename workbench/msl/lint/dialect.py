@@ -77,7 +77,7 @@ class Dialect:
             if token.kind == "number":
                 out[index] = literal(word)
             elif word == "?" and words[index + 1] not in ("0", ":"):  # 0 may be a null pointer.
-                out[index] = "? __wb::branch(),"
+                out[index] = "?" if _is_assigned_to(syntax, index) else "? __wb::branch(),"
             elif token.kind != "name":
                 out[index] = '""' if "\n" in word else out[index]
             elif word == "thread" and _is_idle(syntax, index):
@@ -273,6 +273,13 @@ def _methods(syntax: Syntax) -> Iterator[tuple[Declaration, int]]:
             while words[at] in ("const", "volatile"):
                 at += 1
             yield found, at
+
+
+def _is_assigned_to(syntax: Syntax, question: int) -> bool:
+    """Whether it is `(c ? a : b) = ...`, or the like."""
+    words = syntax.words
+    end = next((i for i in syntax.outer(question, len(words)) if words[i] in (")", ";")), -1)
+    return words[end] == ")" and words[end + 1] in ("=", "+=", "-=", "*=", "/=")
 
 
 def _is_idle(syntax: Syntax, index: int) -> bool:

@@ -445,6 +445,9 @@ KERNEL {
   out[i] += b + exp(c) + max(b, 0.5f) + half(b);
 }
 
+// from 3.1: one of two bfloats, assigned to
+KERNEL { bfloat a = 0, b = 0; (i ? a : b) = 1.5bf; out[i] = a + b; }
+
 // refused: a float constant as a bfloat
 KERNEL { bfloat b = 1.0f; }
 
