@@ -1,4 +1,4 @@
-// The kernel of cuda_matrices.metal with `wmma`, and two of MLX's algorithms, in CUDA C.
+// The kernels of cuda_matrices.metal with `wmma`, and two of MLX's algorithms, in CUDA C.
 #include <cuda_fp16.h>
 #include <mma.h>
 
@@ -39,6 +39,47 @@ __device__ void matrices(Halves a, Halves b, T* out, unsigned n) {
   }
 }
 
+template <bool tiled>
+__device__ void plain(Halves a, Halves b, float* out, unsigned n) {
+  __shared__ __align__(32) half left[64][40], right[32][72];
+  const unsigned t = threadIdx.x, row = t / 64 * 32, column = t / 32 % 2 * 32;
+  fragment<accumulator, 16, 16, 16, float> sums[2][2];
+  for (unsigned i = 0; i < 4; ++i) fill_fragment(sums[i / 2][i % 2], 0.0f);
+  a += blockIdx.y * 64 * n, b += blockIdx.x * 64;
+  for (unsigned base = 0; base < n; base += 32) {
+    if (tiled) {
+      __syncthreads();
+      for (unsigned e = t; e < 2048; e += 128) {
+        left[e / 32][e % 32] = a[e / 32 * n + base + e % 32];
+        right[e / 64][e % 64] = b[(base + e / 64) * n + e % 64];
+      }
+      __syncthreads();
+    }
+    for (unsigned k = 0; k < 32; k += 16) {
+      fragment<matrix_a, 16, 16, 16, half, row_major> x[2];
+      fragment<matrix_b, 16, 16, 16, half, row_major> y[2];
+      for (unsigned i = 0; i < 2; ++i) {
+        if (tiled) {
+          load_matrix_sync(x[i], &left[row + 16 * i][k], 40);
+          load_matrix_sync(y[i], &right[k][column + 16 * i], 72);
+        } else {
+          load_matrix_sync(x[i], a + (row + 16 * i) * n + base + k, n);
+          load_matrix_sync(y[i], b + (base + k) * n + column + 16 * i, n);
+        }
+      }
+      for (unsigned i = 0; i < 4; ++i) {
+        mma_sync(sums[i / 2][i % 2], x[i / 2], y[i % 2], sums[i / 2][i % 2]);
+      }
+    }
+  }
+  out += (blockIdx.y * 64 + row) * n + blockIdx.x * 64 + column;
+  for (unsigned i = 0; i < 4; ++i) {
+    store_matrix_sync(out + i / 2 * 16 * n + i % 2 * 16, sums[i / 2][i % 2], n, mem_row_major);
+  }
+}
+
+KERNEL plain_tiles(Halves a, Halves b, float* out, unsigned n) { plain<true>(a, b, out, n); }
+KERNEL no_tiles(Halves a, Halves b, float* out, unsigned n) { plain<false>(a, b, out, n); }
 KERNEL into_float(Halves a, Halves b, float* out, unsigned n) { matrices(a, b, out, n); }
 KERNEL into_half(Halves a, Halves b, half* out, unsigned n) { matrices(a, b, out, n); }
 

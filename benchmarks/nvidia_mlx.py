@@ -66,17 +66,17 @@ def steel_gemm(dtype: Any, target: int) -> None:
     report(f"steel GEMM, {TYPES[dtype]}", figure, f">= {target}", rate >= target)
 
 
-def matrices(module: Any, dtype: Any) -> None:
+def matrices(module: Any, name: str, dtype: Any = torch.float32) -> None:
     # Small whole numbers, since sums of others in half would be rounded too often to check.
     a, b = torch.randint(-2, 3, (2, SIZE, SIZE), device="cuda").half()
-    want, tiles, name = a.to(dtype) @ b.to(dtype), (SIZE // 64,) * 2, f"into_{TYPES[dtype]}"
+    want, tiles = a.to(dtype) @ b.to(dtype), (SIZE // 64,) * 2
     kernel = wb.compile(HERE / "cuda_matrices.metal")[name]
     theirs, seconds = race(
         cuda_c(module, name, [a, b], want, SIZE, grid=tiles, block=128),
         ours(kernel, [a, b], want, [np.uint32(SIZE)], groups=tiles, threadgroup=128),
     )
     figure = f"{seconds / theirs:.2f}x wmma's time, {2 * SIZE**3 / seconds / 1e12:.0f} TFLOP/s"
-    report(f"half8x8 into {TYPES[dtype]}", figure, "<= 1.5x", seconds / theirs <= 1.5)
+    report(f"half8x8, {name.replace('_', ' ')}", figure, "<= 1.5x", seconds / theirs <= 1.5)
 
 
 def bandwidth(name: str, nbytes: int, theirs: Timer, metal: Timer) -> None:
@@ -138,7 +138,8 @@ if __name__ == "__main__":
     for each in ((torch.float16, 45), (torch.bfloat16, 45), (torch.float32, 15)):
         steel_gemm(*each)
     compiled = peers()
-    for dtype in (torch.float32, torch.float16):
-        matrices(compiled, dtype)
+    matrices(compiled, "into_half", torch.float16)
+    for name in ("into_float", "plain_tiles", "no_tiles"):
+        matrices(compiled, name)
     softmax(compiled)
     quantized(compiled)

@@ -158,6 +158,22 @@ def test_a_branch_has_a_vote_only_if_lanes_may_part(ptx_of, before, condition, v
     assert ("/* part" in ptx_of(f"{before} if ({condition}) out[t] += simd_sum(x[t]);")) == votes
 
 
+ONE_BY_ONE = """float rounds = 0;
+    while (true) { if (simd_min(lane) == lane) break; rounds++; }
+    out[t] = rounds + simd_shuffle_xor(rounds, 1);"""
+
+
+def test_lanes_that_leave_a_loop_vote_with_those_that_stay(ptx_of):
+    last_turn = ptx_of(ONE_BY_ONE).rpartition("/* part")[2].partition("shfl.sync")[0]
+    assert last_turn.count("mov.b32 __wb_lanes") == 1  # Only the loop's own mask is put back.
+
+
+@needs_a_card
+def test_lanes_that_leave_a_loop_one_by_one_meet_again():
+    out, _ = run(ONE_BY_ONE, "float", mx.zeros(1), 1)
+    np.testing.assert_array_equal(out[:32], np.arange(32) + (np.arange(32) ^ 1))
+
+
 @pytest.mark.parametrize(
     ("body", "is_wide"),
     [

@@ -73,6 +73,11 @@ SHARED = {
         "if (t == 0) s[0] = 1; SYNC; float v = s[0]; if (t == 0) s[0] = v + 1; out[t] = v;",
         np.ones(32),
     ),
+    "a row of several lanes, in a loop": (
+        "for (uint k = t; k < 32 * ceil(x[0] * 0 + 1); k += 64) {"
+        " if (t % 2) s[k / 2] = x[t]; out[t] = s[k / 2]; }",
+        X[T | 1],
+    ),
     "a store that looks dead": ("s[t] = x[t]; out[t] = s[t ^ 1]; s[t] = 0;", X[T ^ 1]),
     "a load that looks known": ("s[t] = 1; s[t + 1] = 2; out[t] = s[t];", 1 + (T > 0)),
     "one statement": ("s[t] = x[t]; s[t] = s[(t + 1) % 32]; out[t] = s[t];", NEXT),
@@ -226,6 +231,8 @@ PRIVATE = {
     "a strided fill": "for (uint k = t; k < x[0]; k += 64) s[k] = x[k]; SYNC; out[t] = s[t ^ 1];",
     "a tile": "for (uint k = 0; k < 4; ++k) s[(at.y + 4 * k) * 17 + at.x] = x[t + k];"
     "SYNC; out[t] = s[t];",
+    "a fill of padded rows": "for (uint k = t; k < x[0]; k += 64) s[k / 16 * 20 + k % 16] = x[k];"
+    "SYNC; out[t] = s[t ^ 1];",
     "one lane": "if (t == 0) for (int k = 1; k < x[0]; ++k) s[k] += s[k - 1]; SYNC; out[t] = s[t];",
     "two variables": "p[t] = x[t]; SYNC; q[t] = p[uint(x[t])]; SYNC; out[t] = q[t ^ 1];",
     "a tree with barriers": "s[t] = x[t]; SYNC;"

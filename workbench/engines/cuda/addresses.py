@@ -150,6 +150,10 @@ def _apply(each: Instruction, given: list[Value], kind: str) -> Value:
         return _sum(product, given[2]) if name == "mad" else product
     if name == "shl" and not b.modulus:
         return _product(a, Value(np.int64(1) << b.residues))
+    if name == "shr" and a.modulus and not (a.base or b.modulus or np.ndim(b.residues)):
+        known = a.modulus & -a.modulus  # Its bits below this one.
+        if modulus := known >> int(_as(b.residues, "u32")):
+            return Value(a.residues % known >> b.residues, modulus)
     if name == "selp":
         if given[2].modulus or a.base != b.base:
             return _either(a, b)

@@ -14,6 +14,7 @@ from workbench.engines.cuda.ptx import Block, Editor, Instruction, Kernel
 
 _FIRST_CARD = {"f16": 75, "bf16": 80}
 _ZEROS = {"0", "0f00000000"}
+_ACTIVATE = "mov", "__wb_lanes"
 _FROM_BFLOAT = re.compile(r"\{0, (%\w+)\}")
 
 _Pair = tuple[str, ...]  # A lane's two elements.
@@ -120,7 +121,7 @@ class _Schedule:
             elif not (self.owed and self._converts(place, each)):
                 touched = (*each.sources, *each.results, *self._shadows(each))
                 leaves = each.name in ("bra", "brx", "ret", "exit", "bar", "barrier", "call")
-                parts = each.name == "part" or "__wb_lanes" in each.operands[:1]
+                parts = each.name == "part" or (each.name, *each.operands[:1]) == _ACTIVATE
                 if (
                     not self.owed.keys().isdisjoint(touched)
                     or (leaves and "warp" not in each.suffixes)

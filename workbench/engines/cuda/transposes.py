@@ -4,13 +4,15 @@ They take it by columns. Turning it in registers costs several times as much as 
 `ldmatrix` turns it for nothing, where its rows or its columns are known to be aligned runs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.core.launch import SIMD_WIDTH
 from workbench.engines.cuda.addresses import ANYWHERE, Registers
+from workbench.engines.cuda.distances import Distances
 from workbench.engines.cuda.ptx import (
     PURE,
     Block,
@@ -30,7 +32,7 @@ class _Half(NamedTuple):
 
     load: Instruction
     offset: int
-    epoch: int  # Memory is the same for loads of one epoch.
+    epoch: int  # Memory and addresses are the same for loads of one epoch.
 
 
 def loaded_turned(text: str, block: Sequence[int]) -> str:
@@ -40,8 +42,9 @@ def loaded_turned(text: str, block: Sequence[int]) -> str:
     found = [(at, *each) for at in kernel.blocks for each in _turns(at)]
     bases = {half.load.address[0] for _, _, pair in found for half in pair}
     registers, editor = Registers(kernel, [block], bases), Editor(kernel, "t")
+    distances = cache(partial(Distances, kernel, block, registers))
     for at, turn, pair in found:
-        if not (strides := _strides(registers, pair)):
+        if not (strides := _strides(registers, distances, pair)):
             continue
         (row, column), load = strides, pair[0].load
         lane, part, address, word = (editor.register() for _ in range(4))
@@ -90,7 +93,7 @@ def _may_write(each: Instruction) -> bool:
 def _turns(block: Block) -> Iterator[tuple[Instruction, tuple[_Half, ...]]]:
     """Each transpose of a matrix that this block has loaded."""
     held: dict[str, tuple[_Half, ...]] = {}
-    epoch = 0
+    epoch, bases = 0, set[str]()
     for each in block.instructions:
         halves: tuple[_Half, ...] = ()
         if each.name == "ld" and each.suffixes[0] == "shared" and each.size in (2, 4):
@@ -104,7 +107,8 @@ def _turns(block: Block) -> Iterator[tuple[Instruction, tuple[_Half, ...]]]:
             pair = held.get(each.operands[1], ())
             if len(pair) == 2 and pair[0].epoch == pair[1].epoch:
                 yield each, pair
-        epoch += each.name not in PURE and each.name != "ld"
+        bases.update(half.load.address[0] for half in halves)
+        epoch += each.name not in (*PURE, "ld") or not bases.isdisjoint(each.results)
         for register in each.results:
             held.pop(register, None)
         if not each.guard and halves and 16 * len(halves) == sum(map(bits_of, each.results)):
@@ -112,20 +116,27 @@ def _turns(block: Block) -> Iterator[tuple[Instruction, tuple[_Half, ...]]]:
             held |= {r: tuple(next(parts) for _ in range(bits_of(r) // 16)) for r in each.results}
 
 
-def _strides(registers: Registers, pair: tuple[_Half, ...]) -> tuple[int, int] | None:
+def _strides(
+    registers: Registers, distances: Callable[[], Distances], pair: tuple[_Half, ...]
+) -> tuple[int, int] | None:
     """The bytes from row to row and from column to column, if `ldmatrix` can load it."""
-    values = [registers[half.load.address[0]] for half in pair]
-    if any(value.modulus or value.base in ("", ANYWHERE) for value in values):
+    bases = [half.load.address[0] for half in pair]
+    one, other = (registers[base] for base in bases)
+    if one.base in ("", ANYWHERE) or one.base != other.base or one.modulus % 16:
         return None
     first, second = (
-        np.broadcast_to(value.residues + half.offset, registers.threads.shape).reshape(
-            -1, SIMD_WIDTH
-        )
-        for value, half in zip(values, pair, strict=True)
+        np.broadcast_to(each, registers.threads.shape).reshape(-1, SIMD_WIDTH)
+        for each in (one.residues + pair[0].offset, other.residues + pair[1].offset)
     )
-    row, column = int(first[0, 4] - first[0, 0]), int(second[0, 0] - first[0, 0])
-    regular = first[:, :1] + _LANE // 4 * row + _LANE % 4 * 2 * column
-    is_regular = (first == regular).all() and (second == regular + column).all()
+    gaps = second - first
+    if one.modulus or other.modulus:  # A loop moves it.
+        if bases[0] != bases[1] or (apart := distances()[bases[0]]) is None:
+            return None
+    else:
+        apart = first - first[:, :1]
+    row, column = int(apart[0, 4]), int(gaps[0, 0])
+    is_regular = (apart == _LANE // 4 * row + _LANE % 4 * 2 * column).all() and (
+        gaps == column
+    ).all()
     is_aligned = not (first[:, 0] % 16).any() and max(row, column) % 16 == 0
-    fits = values[0].base == values[1].base and min(row, column) == 2 and is_aligned
-    return (row, column) if is_regular and fits else None
+    return (row, column) if is_regular and is_aligned and min(row, column) == 2 else None

@@ -17,8 +17,11 @@ _NAME = re.compile(r"(?<![%\w.$])[A-Za-z_$][\w$]*")
 
 
 class Lanes(NamedTuple):
-    needless: list[Instruction]  # Each is a `part` of lanes.h.
-    together: set[Block]  # Those in which every lane that started is active.
+    needless: list[Instruction]  # Each would leave the mask of lanes.h as it is.
+    whole: list[Instruction]  # Each reads that mask where it is as it started.
+    together: set[Block]  # Those at whose products every lane that started is active.
+    divergent: set[Block]  # Those that some of the active lanes may skip.
+    alike: set[str]  # The registers that hold the same in every lane.
 
 
 def analyse(kernel: Kernel, block: Sequence[int]) -> Lanes:
@@ -31,24 +34,61 @@ def analyse(kernel: Kernel, block: Sequence[int]) -> Lanes:
         at: [(each, each.sources, set(each.results) - steady) for each in at.instructions]
         for at in kernel.blocks
     }
-    forks, divergent, apart = set[Block](), set[Block](), set[Block]()
+    forks, divergent = set[Block](), set[Block]()
     votes, size = set[Instruction](), -1
     while size < (size := len(varying) + len(forks) + len(votes)):
+        apart = _apart(kernel, votes)
         for at in kernel.blocks:
             for each, sources, results in flows[at]:
                 differs = at in divergent or not varying.isdisjoint(sources)
-                if results - varying and (differs or not _is_uniform(kernel, each, at in apart)):
+                if results - varying and (differs or not _is_uniform(kernel, each, each in apart)):
                     varying |= results
-                elif each.name == "part" and differs and each not in votes:
+                elif each.name == "part" and (differs or each in apart):
+                    # NVRTC may give the lanes that leave a loop their own copy of a vote, with a
+                    # constant answer. Those that stay wait for it.
                     votes.add(each)
-                    apart |= spread([at], onward, set())
                 elif differs and each.name in ("bra", "brx", "ret", "exit") and at not in forks:
                     forks.add(at)
                     if each.guard or each.name == "brx":
                         after = joins[at] - {at}
                         divergent |= spread(onward[at], onward, set(after)) - after
     needless = [each for each in kernel.instructions if each.name == "part" and each not in votes]
-    return Lanes(needless, set(kernel.blocks) - apart)
+    moves = [each for each in kernel.instructions if each.name == "mov" and each not in apart]
+    needless += [each for each in moves if each.operands[0] == _LANES][1:]
+    partial = {each for each in apart if each.name == "multiply"}
+    together = {at for at in kernel.blocks if partial.isdisjoint(at.instructions)}
+    whole = [each for each in moves if each.operands[1] == _LANES]
+    return Lanes(needless, whole, together, divergent, written - varying)
+
+
+def _apart(kernel: Kernel, votes: set[Instruction]) -> set[Instruction]:
+    """Where lanes may be missing: from a vote, until a mask that was saved with all is put back."""
+    start = next(
+        each
+        for each in kernel.instructions
+        if each.opcode == "mov.b32" and each.operands[0] == _LANES
+    )
+    setters = [each for each in kernel.instructions if each.results]
+    # What holds the starting mask, as far as has been seen.
+    whole = {"-1", *(r for each in setters for r in each.results)}
+    whole -= {r for each in setters if each.name != "mov" for r in each.results}
+    found, entered, size = set[Instruction](), set[Block](), None
+    while size != (size := (len(whole), len(entered))):
+        for at in kernel.blocks:
+            is_apart = at in entered
+            for each in at.instructions:
+                was_apart, is_apart = is_apart, is_apart or each in votes
+                if each.name == "mov" and each is not start:
+                    target, source = each.operands
+                    lacks = is_apart if source == _LANES else source not in whole
+                    if target == _LANES:
+                        is_apart = lacks or (is_apart and bool(each.guard))
+                    elif lacks:
+                        whole.difference_update(each.results)
+                if was_apart or is_apart:
+                    found.add(each)
+            entered.update(to for to, _ in at.successors if is_apart)
+    return found
 
 
 def _is_uniform(kernel: Kernel, each: Instruction, is_apart: bool) -> bool:

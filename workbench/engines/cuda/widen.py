@@ -18,6 +18,7 @@ from workbench.engines.cuda.ptx import PURE, Editor, Instruction, Kernel, aligne
 _WIDTHS = 16, 8, 4
 _PLAIN = re.compile(r"((global|shared|local|const|param)\.)?(nc\.)?(v[24]\.)?[bsuf](8|16|32|64)")
 _CAST = re.compile(r"cvt\.[su](\d+)\.[su](\d+)")
+_WAIT = "bar.warp.sync __wb_lanes;"  # As in lanes.h.
 _ROUND = Value(np.int64(4096))  # The guess for each pointer, size and stride.
 _TYPICAL_BLOCK = 64, 2, 1
 
@@ -41,7 +42,7 @@ class _Merge(NamedTuple):
 
 def widened(text: str, block: Sequence[int]) -> str:
     """`block` is the size of every threadgroup, if that is known."""
-    kernel = Kernel(aligned(text))
+    kernel = Kernel(_without_idle_waits(aligned(text)))
     known = sums.of_kernel(kernel)
     found = [(each, runs) for each in _stretches(kernel) if (runs := list(_runs(each, known)))]
     bases = {each[at].address[0] for each, runs in found for run in runs for at in run.values()}
@@ -49,14 +50,37 @@ def widened(text: str, block: Sequence[int]) -> str:
         return text
     proofs = Registers(kernel, [block], bases) if block else None
     guesses = Registers(kernel, [block or _TYPICAL_BLOCK], bases, _ROUND)
-    editor = Editor(kernel, "w")
+    # How many accesses pay for a test. A matrix has two elements in a lane, and little else to do.
+    editor, fewest = Editor(kernel, "w"), 2 if "mma.sync" in text else 4
     for stretch, runs in found:
-        merges = [merge for run in runs for merge in _merges(stretch, run, proofs, guesses)]
+        merges = [merge for run in runs for merge in _merges(stretch, run, proofs, guesses, fewest)]
         if merges:
             first = min(at for merge in merges for at in merge.places)
             editor.replace(stretch[first], stretch[-1], _versions(editor, stretch, first, merges))
     new = editor.text()
     return text if new == kernel.text else new
+
+
+def _without_idle_waits(text: str) -> str:
+    """Each load of a matrix waits for the lanes. Among loads alone, the first and last will do."""
+    if _WAIT not in text:
+        return text
+    kernel = Kernel(text)
+    editor = Editor(kernel, "i")
+    for block in kernel.blocks:
+        has_waited = has_read = False
+        last: Instruction | None = None  # It keeps later stores behind what has been read.
+        for each in block.instructions:
+            if editor.original(each) == _WAIT:
+                idle = last if has_read else each if has_waited else None
+                last, has_waited = each if has_read else None, True
+                if idle:
+                    editor.replace(idle, idle, [])
+            elif each.name == "ld" and _PLAIN.fullmatch(".".join(each.suffixes)):
+                has_read |= has_waited and not _is_fixed(each)
+            elif each.name not in PURE or each.operands[0] == "__wb_lanes":
+                has_waited, has_read, last = False, False, None
+    return editor.text()
 
 
 def _stretches(kernel: Kernel) -> Iterator[list[Instruction]]:
@@ -113,7 +137,7 @@ def _elements(each: Instruction) -> list[str]:
 
 
 def _merges(
-    stretch: list[Instruction], run: _Run, proofs: Registers | None, guesses: Registers
+    stretch: list[Instruction], run: _Run, proofs: Registers | None, guesses: Registers, fewest: int
 ) -> Iterator[_Merge]:
     end = min(run)
     for offset in sorted(run):
@@ -133,7 +157,7 @@ def _merges(
             if proofs and stretch[place].space == "shared":
                 is_known = proofs[base].base not in ("", ANYWHERE)
                 is_proved = is_known and _is_aligned(proofs[base], start, width)
-            pays = (len(places) >= 4 or width == 16) and bits_of(base)  # For the test.
+            pays = (len(places) >= fewest or width == 16) and bits_of(base)  # For the test.
             if is_proved or (pays and _is_aligned(guesses[base], start, width)):
                 yield _Merge(places, place, base, start, width, is_proved)
                 end = at

@@ -7,10 +7,10 @@ namespace __impl {
 __WB_INLINE uint matrix_row() { return (__wb::lane() / 4 & 4) + __wb::lane() / 2 % 4; }
 __WB_INLINE uint matrix_column() { return (__wb::lane() / 4 & 2) * 2 + __wb::lane() % 2 * 2; }
 
-// Where this lane's element `i` lies in memory.
+// Where this lane's first element lies in memory.
 template <class Origin>
-__WB_INLINE ulong matrix_offset(uint i, ulong stride, const Origin& origin, bool transpose) {
-  ulong row = matrix_row(), column = matrix_column() + i;
+__WB_INLINE ulong matrix_offset(ulong stride, const Origin& origin, bool transpose) {
+  ulong row = matrix_row(), column = matrix_column();
   return (origin.y + (transpose ? column : row)) * stride + origin.x + (transpose ? row : column);
 }
 
@@ -53,8 +53,8 @@ template <class T, int C, int R>
 __WB_INLINE void simdgroup_load(simdgroup_matrix<T, C, R>& m, const T* source, ulong stride = C,
                                 __impl::like<vec<T, 2>, ulong> origin = 0, bool transpose = false) {
   __impl::converge();
-  m.__elements = {source[__impl::matrix_offset(0, stride, origin, transpose)],
-                  source[__impl::matrix_offset(1, stride, origin, transpose)]};
+  source += __impl::matrix_offset(stride, origin, transpose);
+  m.__elements = {source[0], source[transpose ? stride : 1]};
 }
 
 template <class T, int C, int R>
@@ -62,8 +62,9 @@ __WB_INLINE void simdgroup_store(simdgroup_matrix<T, C, R> m, T* target, ulong s
                                  __impl::like<vec<T, 2>, ulong> origin = 0,
                                  bool transpose = false) {
   __impl::converge();
-  target[__impl::matrix_offset(0, stride, origin, transpose)] = m.__elements.x;
-  target[__impl::matrix_offset(1, stride, origin, transpose)] = m.__elements.y;
+  target += __impl::matrix_offset(stride, origin, transpose);
+  target[0] = m.__elements.x;
+  target[transpose ? stride : 1] = m.__elements.y;
   __impl::converge();
 }
 

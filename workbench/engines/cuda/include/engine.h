@@ -117,6 +117,8 @@ __WB_INLINE void run(const Piece& piece, const Offsets& offsets, void* const* bu
   p.index = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
   cuda::start(shape == Shape::whole ? 32 : blockDim.x * blockDim.y * blockDim.z - (p.index & ~31));
   if (cuda::is_renumbered()) p.index = (p.index & ~31) | cuda::in_metal(p.index % 32);
+  // So that a loop in which the threads take turns has a known length.
+  if (shape == Shape::whole) __builtin_assume(p.index < blockDim.x * blockDim.y * blockDim.z);
 #pragma unroll
   for (unsigned d = 0, rest = p.index; d < 3; ++d) {
     p.group[d] += shape == Shape::whole ? 0 : piece.first_group[d];

@@ -79,7 +79,8 @@ __WB_INLINE void barrier(unsigned flags) {
   ::__barrier_sync(0);
 }
 
-__WB_INLINE void simd_barrier(unsigned) { ::__syncwarp(cuda::active()); }
+// widen.py drops one that has nothing to wait for.
+__WB_INLINE void simd_barrier(unsigned) { asm volatile("bar.warp.sync __wb_lanes;" ::: "memory"); }
 
 // Keeps the lanes that go the same way as this one. A vector of conditions is no branch.
 template <class T>
