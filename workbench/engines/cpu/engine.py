@@ -182,14 +182,18 @@ class CpuStorage(Storage):
         arena.shared().require(nbytes, "this Buffer")
         block = arena.shared().allocate(nbytes, stagger=True)
         engine.sizes[id(self)] = nbytes
-        self.held = block, Finaliser(partial(engine.sizes.pop, id(self), None))
+        places = Placed(block, nbytes, False), Placed(block, nbytes, True)
+        self.held = *places, Finaliser(partial(engine.sizes.pop, id(self), None))
 
-    def block(self) -> arena.Block:
+    def place(self, writable: bool) -> Placed:
         if self.held is None:
             raise LaunchError("this Buffer is closed.")
-        if (block := self.held[0]).arena.inherited:
+        if (place := self.held[writable]).block.arena.inherited:
             raise LaunchError("this Buffer belongs to the process that forked this one.")
-        return block
+        return place
+
+    def block(self) -> arena.Block:
+        return self.place(False).block
 
     def read(self, into: memoryview) -> None:
         self._engine.synchronize()
@@ -215,4 +219,4 @@ def _place(argument: Argument, copy: Placed | bytes | None) -> Placed | bytes:
         return copy
     storage = argument.storage
     assert type(storage) is CpuStorage
-    return Placed(storage.block(), storage.nbytes, argument.writable)
+    return storage.place(argument.writable)

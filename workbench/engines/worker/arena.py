@@ -93,16 +93,13 @@ class Arena:
             self.file = os.memfd_create("metal-workbench")
         # For finalisers. A forked child sets it to -1, since the memory is still the parent's.
         self.descriptor = ctypes.c_int(self.file)
+        self.inherited = False
         self.spare_bytes = 0
         self._most_spare = memory_size() // 8
         self._starts = itertools.cycle(320 * n % _STAGGER for n in range(1, 64))
         self._end = 0
         self._spare: list[Block] = []  # The one used longest ago is first.
         self._lock = threading.RLock()
-
-    @property
-    def inherited(self) -> bool:
-        return self.descriptor.value < 0
 
     def allocate(self, nbytes: int, stagger: bool = False) -> Block:
         """With ``stagger``, large blocks start at different places in a page. A kernel that walks
@@ -195,7 +192,8 @@ def _hole_puncher(file: ctypes.c_int, offset: int, size: int) -> Callable[[], ob
 
 def _disown() -> None:
     while _current:
-        _current.pop().descriptor.value = -1
+        arena = _current.pop()
+        arena.descriptor.value, arena.inherited = -1, True
 
 
 os.register_at_fork(after_in_child=_disown)

@@ -39,11 +39,14 @@ class Transfer(HostCopies):
         self.places: list[Placed | bytes | None] = []
         arrays: dict[int, Argument] = {}
         for index, argument in enumerate(launch.arguments):
+            if argument.storage and not private:
+                self.places.append(None)
+                continue
             is_inline = argument.is_constant and (
                 len(data := argument.data) <= _MAX_INLINE or type(argument) is Table
             )
             self.places.append(data if is_inline else None)
-            if not is_inline and (private or argument.storage is None):
+            if not is_inline:
                 arrays[index] = argument
         if arrays:
             self._require_room(arrays.values())
