@@ -20,6 +20,8 @@ from workbench.errors import LaunchError, did_you_mean
 
 def by_output(given: Any, outputs: tuple[str, ...]) -> dict[str, Any]:
     """The arrays of ``into=``, by the name of their output."""
+    if type(given) is Buffer and len(outputs) == 1:  # As in a loop, where microseconds count.
+        return {outputs[0]: given}
     option, names = spelt("into="), ", ".join(outputs)
     if not isinstance(given, Mapping):
         listed = given if isinstance(given, list | tuple) else [given]
