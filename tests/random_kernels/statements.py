@@ -356,7 +356,7 @@ class Statements(Expressions):
         """A loop whose counter stays under ``most``."""
         k, (limit, f) = f"k{scope.depth}", bound
         type = self.pick("uint", "uint", "int", "int", "ushort", "ulong")
-        form = self.pick("for", "for", "for", "while", "do", *["strided"] * (not together))
+        form = self.pick("for", "for", "endless", "while", "do", *["strided"] * (not together))
         self.counters[k] = most, together
         inner = scope._replace(
             depth=depth, together=together, loop="together" if together else "apart"
@@ -368,6 +368,7 @@ class Statements(Expressions):
             "for": f"for ({type} {k} = 0; {test}; ++{k}) {{\n{body.text}\n}}",
             "strided": f"for ({type} {k} = t; {test}; {k} += n) {{\n{body.text}\n}}",
             "while": f"{{\n{type} {k} = {type}(-1);\nwhile (++{test}) {{\n{body.text}\n}}\n}}",
+            "endless": f"for ({type} {k} = 0;; ++{k}) {{\nif (!({test})) break;\n{body.text}\n}}",
             "do": f"{{\n{type} {k} = 0;\ndo {{\n{body.text}\n}} while (++{test});\n}}",
         }[form]
 
