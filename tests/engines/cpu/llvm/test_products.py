@@ -73,3 +73,30 @@ def test_a_result_that_only_the_next_product_needs_is_not_copied():
     first, second = (each.operands for each in regions if each.callee == "__wb_multiply")
     assert first[6:8] == second[:2]
     assert first[:2] == first[2:4] == second[2:4]
+
+
+# A round of a loop, and what it makes of the factor `m` and the sum `s`.
+ROUNDS = {
+    "ADD(s, m, m, s);": lambda m, s: (m, m @ m + s),
+    "ADD(s, s, m, s); ADD(s, m, s, m);": lambda m, s: (m, m @ (s @ m + s) + m),
+    "auto old = s; ADD(s, m, m, s); ADD(m, old, m, m);": lambda m, s: (s @ m + m, m @ m + s),
+    "auto old = s; int n = 0; do ADD(s, m, m, old); while (++n < x[1]);": lambda m, s: (
+        m,
+        m @ m + s,
+    ),
+}
+
+
+@pytest.mark.parametrize("round", ROUNDS)
+def test_a_running_sum_keeps_its_old_value_while_that_is_needed(round, each_way):
+    source = f"""
+    simdgroup_float8x8 m, s(1);
+    simdgroup_load(m, x, 8);
+    for (int k = 0; k < x[0]; ++k) {{ {round.replace("ADD", "simdgroup_multiply_accumulate")} }}
+    simdgroup_store(s, out, 8);"""
+    x = np.random.default_rng(0).random(64, np.float32)
+    x[:2] = 3, 2
+    m, s = x.reshape(8, 8).astype(float), np.eye(8)
+    for _ in range(3):
+        m, s = ROUNDS[round](m, s)
+    np.testing.assert_allclose(run(source, x, grid=32).reshape(8, 8), s, rtol=1e-5)

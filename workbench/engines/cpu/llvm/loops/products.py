@@ -24,6 +24,25 @@ def word(access: Instruction) -> str:
     return access.result or access.operands[0]
 
 
+def running_sums(graph: Graph, in_place: set[Instruction]) -> dict[str, str]:
+    """Each result that a loop's next round starts from, with the phi whose array it can take over.
+
+    That phi is only given to products, and none of them comes after the result.
+    """
+    found = {}
+    for header, body in graph.loops.items():
+        inner = set().union(*(other for other in graph.loops.values() if header not in other))
+        for phi in graph.phis(header):
+            result, *others = {value for label, value in phi.incoming.items() if label in body}
+            made, users = graph.definitions.get(result), graph.users.get(phi.result, [])
+            if others or made is None or not users or not in_place.issuperset([made, *users]):
+                continue
+            places = [graph.rank[graph.block_of[each]] for each in users]
+            if (label := graph.block_of[made]) in body - inner and max(places) < graph.rank[label]:
+                found[result] = phi.result
+    return found
+
+
 def _by_row(graph: Graph, label: str, op: str) -> dict[int, Instruction]:
     found = {}
     for each in graph.blocks[label]:

@@ -39,11 +39,14 @@ class Writer:
         self._reserve("%wb.states", 4)
         for number, size in enumerate(locals):
             self._reserve(f"%wb.local{number}", size)
+        sums = products.running_sums(self.graph, regions.in_place)
         for value, type in self._types.items():
             if regions.is_uniform(value):
                 self._emit(f"{value}.slot = alloca {type}")
-            else:
+            elif value not in sums:
                 self._reserve(f"{value}.slot", module.layout(_in_memory(type))[0])
+        for value, phi in sums.items():
+            self._emit(f"{value}.slot = getelementptr inbounds i8, ptr {phi}.slot, i64 0")
         self._emit(f"br label {self.graph.entry}.stop")
         self._write_dispatch()
         for stop in regions.blocks:
