@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -46,3 +49,15 @@ def test_a_large_result_stays_in_a_compiled_function():
     compiled = mx.compile(lambda x: x + count(shape=SIZE, dtype=mx.int32))
     for start in (1, 2):
         assert mx.array_equal(compiled(mx.array(start)), mx.arange(SIZE) + start)
+
+
+def test_a_forked_child_gets_a_large_result():
+    script = f"""if True:
+        import os, signal, mlx.core as mx, numpy as np, workbench as wb
+        mx.eval(mx.ones(4) + 1)
+        if not os.fork():
+            signal.alarm(60)
+            x = np.arange({SIZE})
+            os._exit(not np.array_equal(wb.kernel({BACKWARDS!r}, "x", "out")(x), x[::-1]))
+        raise SystemExit(os.wait()[1] != 0)"""
+    subprocess.run([sys.executable, "-c", script], check=True)

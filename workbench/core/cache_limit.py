@@ -4,6 +4,8 @@ import threading
 
 import mlx.core as mx
 
+from workbench.core.forks import is_forked
+
 NO_LIMIT = 1 << 62
 # Where MLX's CPU back end starts. Nobody chose it, and it would slow every large launch.
 _CPU_DEFAULT = 32 << 20
@@ -30,6 +32,7 @@ def write(limit: int) -> None:
 
 def room(freed: int) -> int:
     """The bytes that an engine may keep, as it frees ``freed`` more."""
-    if freed >= _WORTH_ASKING and threading.current_thread() is threading.main_thread():
+    is_main = threading.current_thread() is threading.main_thread()
+    if freed >= _WORTH_ASKING and is_main and not is_forked():
         read()
     return _last if _last == NO_LIMIT else max(0, _last - mx.get_cache_memory())

@@ -9,6 +9,8 @@ import threading
 import mlx.core as mx
 import numpy as np
 
+from workbench.core.forks import is_forked
+
 LARGE = 16 << 20
 _MOST_THREADS = 8
 
@@ -42,7 +44,7 @@ def start_array(shape: tuple[int, ...], dtype: mx.Dtype) -> mx.array | None:
     was freed last, and advice on any other place does no harm.
     """
     nbytes = math.prod(shape) * dtype.size
-    if nbytes < LARGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if nbytes < LARGE or not hasattr(mmap, "MADV_HUGEPAGE") or is_forked():
         return None
     array = mx.zeros(shape, mx.uint16 if dtype == mx.bfloat16 else dtype, stream=mx.cpu)
     place = np.empty(nbytes, np.uint8).ctypes.data & -mmap.PAGESIZE
