@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import fake_mac
 import mlx.core as mx
@@ -105,11 +106,21 @@ def test_run_async_reports_a_fault():
 
 
 @off_a_mac
-def test_cancelling_run_async_stops_the_kernel():
-    call = wb.compile(SPIN).spin.run_async(wb.Buffer.zeros(1, mx.uint32), 0, grid=1)
+@pytest.mark.parametrize("timeout", [None, 600])
+def test_cancelling_run_async_stops_the_kernel_and_its_buffer_says_so(timeout):
+    spin, held = wb.compile(SPIN).spin, wb.Buffer.zeros(1, mx.uint32)
+    spin(held, 1, grid=1, timeout=600)
     with pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(call, 0.2))
+        asyncio.run(asyncio.wait_for(spin.run_async(held, 0, grid=1, timeout=timeout), 1))
+    with pytest.raises(wb.LaunchError, match="interrupt"):
+        held.array()
     assert mx.array_equal(SQUARE(X), X * X)
+
+
+@off_a_mac
+def test_a_result_from_a_new_thread_is_already_computed():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(SQUARE, np.arange(4.0)).result().tolist() == [0, 1, 4, 9]
 
 
 def test_run_async_works_in_a_forked_child():

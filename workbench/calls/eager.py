@@ -74,6 +74,9 @@ def _probe(*_: mx.array) -> None:
 
 def _may_be_traced(arrays: list[mx.array]) -> bool:
     """MLX has no way to ask, but a compiled function runs its Python whenever it gets a tracer."""
-    before = _traces
-    _probe(*arrays)
-    return _traces != before
+    for _ in range(2):  # It also runs it once for each thread and type.
+        before = _traces
+        _probe(*arrays)
+        if _traces == before:
+            return False
+    return True

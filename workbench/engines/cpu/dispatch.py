@@ -66,7 +66,7 @@ class Dispatch(Job):
             for offset, target, _ in argument.addresses
         ]
         self._path = str(library(False))
-        self._queued_by: threading.Thread | None = None
+        self.caller: threading.Thread | None = None  # Unless it runs on private copies.
 
     def run(self, repeats: int = 1, silent: bool = False) -> float:
         """Returns the seconds that the kernel ran. ``silent`` drops what it prints."""
@@ -82,7 +82,6 @@ class Dispatch(Job):
     def queue(self) -> None:
         with self._runner.worker.lock:
             self._runner.worker.post(self._request(1), self)
-            self._queued_by = threading.current_thread()
 
     def invoke(self, function: str, data: bytes = b"") -> bytes:
         """Call another function of the library (see handlers.py). Hold the worker's lock across."""
@@ -96,7 +95,7 @@ class Dispatch(Job):
 
     def abandon(self, cause: str, reported: bool) -> None:
         """Unless its own thread hears of it, the Buffers that it would have written must tell."""
-        if self._queued_by and not (reported and self._queued_by is threading.current_thread()):
+        if self.caller and not (reported and self.caller is threading.current_thread()):
             for block in self._written():
                 block.stale = block.stale or f"{self.name} was queued, and never finished: {cause}"
 

@@ -1,6 +1,7 @@
 """Runs Metal kernels as native code on the host's cores."""
 
 import platform
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -71,6 +72,7 @@ class CpuEngine(Engine):
         if events.listeners:
             _announce_copy(f"to {launch.name}", transfer.started, transfer.places)
         dispatch, code = self._dispatch(launch, transfer)
+        dispatch.caller = threading.current_thread()
         if not (transfer.written or code.prints or launch.timeout is not None):
             dispatch.done = partial(self._finished, launch, code, transfer)
             dispatch.queue()

@@ -198,7 +198,8 @@ class Worker:
                 lost = len(self._queued) - 1
                 after = f" Launches queued after it did not run ({lost})." if lost else ""
                 cause = self._cause_of_death(job)
-                self.stop(cause, job)
+                # Whoever interrupts a wait has stopped listening for its error.
+                self.stop(cause, None if self._interrupted is self._process else job)
                 raise KernelFault(cause + after) from None
             except BaseException:
                 self.stop()
