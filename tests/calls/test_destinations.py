@@ -184,3 +184,18 @@ def test_init_reaches_every_element_of_any_type(dtype, init, size):
     held = wb.Buffer(mx.full(size, 7 * (dtype != mx.bool_)).astype(dtype))
     wb.kernel("", [], ["out"])(into=held, init=init)
     assert held.array().tolist() == [init] * size
+
+
+@pytest.mark.parametrize("hold", [np.array, wb.Buffer])
+def test_a_checked_emulation_minds_a_read_of_the_array_and_not_what_is_left_unwritten(hold):
+    held = hold(X)
+    with wb.emulate(check=True) as partly:
+        double()(X, into=held, grid=100)
+    assert not partly.findings
+    np.testing.assert_array_equal(np.asarray(held), np.where(X < 100, 2 * X, X))
+    adding = wb.kernel(I + "out[i] += x[i];", ["x"], ["out"])
+    with wb.emulate(check=True) as filled:
+        adding(X, into=held, init=0)
+    with wb.emulate(check=True) as reading:
+        adding(X, into=held)
+    assert filled.ok and [finding.kind for finding in reading.findings] == ["uninitialized"]

@@ -165,3 +165,16 @@ def test_a_tensor_that_torch_has_yet_to_negate_is_negated(place):
     image = torch.full((1, 1), 1 + 2j, device=place).conj().imag
     wb.compile(IMAGES).read(out := np.zeros(4, np.float32), image, grid=1)
     assert out.tolist() == [-2, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: x.to_sparse(), "not sparse"),
+        (lambda x: x.to("meta"), "or meta"),
+        (lambda x: x.to(torch.float8_e4m3fn), "float8_e4m3fn"),
+    ],
+)
+def test_a_tensor_that_no_kernel_could_read_is_refused(change, message):
+    with pytest.raises(wb.LaunchError, match=message):
+        wb.kernel(ADD, ["a", "b"], ["out"])(change(torch.ones(4)), torch.ones(4))

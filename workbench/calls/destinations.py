@@ -121,10 +121,14 @@ def _in_place(call: Call, held: Mapping[str, Any]) -> list[Argument]:
 
 
 def _argument(output: Output, holder: Buffer | np.ndarray) -> Argument:
+    argument: Argument
     if isinstance(holder, Buffer):
-        return holder._resident(output.name, writable=True)
-    bits = holder.view(np.uint16) if output.dtype == mx.bfloat16 else holder
-    return InPlace(output.name, bits, output.dtype, writable=True)
+        argument = holder._resident(output.name, writable=True)
+    else:
+        bits = holder.view(np.uint16) if output.dtype == mx.bfloat16 else holder
+        argument = InPlace(output.name, bits, output.dtype, writable=True)
+    argument.replaces_output = output.is_unset
+    return argument
 
 
 def _overwritten(arguments: list[Argument]) -> list[Argument]:

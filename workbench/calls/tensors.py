@@ -9,7 +9,7 @@ import mlx.core as mx
 
 from workbench.calls.buffer import Buffer
 from workbench.calls.call import Call
-from workbench.calls.values import is_struct, is_tensor, members_of, resolved
+from workbench.calls.values import is_struct, is_tensor, members_of, resolved, to_dtype
 from workbench.core.arguments import Resident
 from workbench.engines import engine_for
 from workbench.errors import LaunchError
@@ -24,6 +24,13 @@ def among(values: tuple) -> list[Any]:
 def device_of(tensors: list[Any]) -> str | None:
     """The card of the first that is on one."""
     return next((str(tensor.device) for tensor in tensors if tensor.is_cuda), None)
+
+
+def _check(tensor: Any) -> None:
+    if tensor.is_meta or tensor.is_nested or tensor.layout != sys.modules["torch"].strided:
+        raise LaunchError("a tensor must be dense and hold its data: not sparse, nested or meta.")
+    if str(tensor.dtype) not in ("torch.float64", "torch.complex128"):
+        to_dtype(tensor.dtype, "a tensor's type")
 
 
 def viewed(value: Any) -> Any:
@@ -73,6 +80,7 @@ class Loans:
         if not is_tensor(value):
             return value
         if id(value) not in self._lent:
+            _check(value)
             self._lent[id(value)] = value, self._held(value.detach())
         return self._lent[id(value)][1]
 

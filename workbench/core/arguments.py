@@ -83,6 +83,7 @@ class Argument:
     writable: bool = False
     contiguous: bool = True  # False if the kernel applies the array's own strides.
     is_output: bool = False  # Whether the call returns it.
+    replaces_output: bool = False  # If so, the kernel may not read what it holds at the start.
     is_constant: bool = False  # Whether it is a few bytes, its `data`, and no array.
     data: bytes
     storage: Storage | None = None  # Its memory, if that is on a device already.

@@ -91,8 +91,8 @@ def _numpy(parameter: Parameter, array: np.ndarray) -> Argument:
     name, writable = parameter.name, parameter.writable
     if writable and not array.flags.writeable:
         raise LaunchError(
-            f"the kernel may write to {name!r}, but its NumPy array is read-only."
-            " Pass a copy, or declare the parameter const."
+            f"the kernel may write to {name!r}, but its NumPy array is read-only, or its tensor is"
+            " expanded. Pass a copy, or declare the parameter const."
         )
     if is_record(array):
         _check_records(parameter, array.dtype)

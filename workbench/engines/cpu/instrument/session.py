@@ -98,7 +98,7 @@ class Run:
                 shape=found.shape and (size // found.itemsize,),
                 writable=found.writable
                 and (place.writable if type(place) is Placed else may_change),
-                unset=argument.is_unset,
+                unset=argument.is_unset or argument.replaces_output,
             )
         sizes = dict(launch.threadgroup_memory)
         for number, declared in enumerate(self.code.lowered.threadgroups, len(self._places) + 1):

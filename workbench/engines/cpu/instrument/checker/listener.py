@@ -84,8 +84,9 @@ def _loses(race: Fault) -> bool:
 
 
 def _unwritten(run: Run) -> Iterator[Fault]:
-    for number, item in enumerate(run.objects[: len(run.launch.arguments) + 1]):
-        if item.unset:
+    for number, argument in enumerate(run.launch.arguments, 1):
+        if argument.is_unset:
+            item = run.objects[number]
             answer = run.ask("unwritten", struct.pack("2I", number, item.itemsize))
             bits, count = np.frombuffer(answer, np.uint8, offset=4), item.size // item.itemsize
             if bits.any():
