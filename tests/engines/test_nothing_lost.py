@@ -215,14 +215,18 @@ def test_no_finaliser_swallows_an_interrupt(make, no_second_chance):
 
 @pytest.mark.skipif("cuda" not in {d.kind for d in wb.devices()}, reason="needs a card")
 def test_nor_on_a_card(no_second_chance):
-    from workbench.engines.cuda import storage
-
     def mapping():
         held = one("cuda")
-        return storage._Mapping(held._engine.context, held._held.memory())
+        return held._held._mapping()
 
+    def twin():
+        held = one("cuda")
+        (made := held._held.twin())._mapping()
+        return made
+
+    gc.collect()
     before = wb.memory("cuda").buffers
-    assert interrupt_arrives(partial(one, "cuda")) and interrupt_arrives(mapping)
+    assert all(map(interrupt_arrives, (partial(one, "cuda"), mapping, twin)))
     assert wb.memory("cuda").buffers == before
 
 
