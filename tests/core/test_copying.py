@@ -25,6 +25,14 @@ def test_every_element_of_a_large_array_arrives(monkeypatch, order, cores):
     assert np.array_equal(target, source)
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_so_does_every_element_of_a_matrix():
+    source = np.asmatrix(np.arange(2 * SIZE, dtype=np.int32).reshape(2, SIZE))
+    copying.copy(target := np.zeros(source.shape, np.int32), source)
+    copying.copy(back := np.zeros_like(source), target)
+    assert np.array_equal(back, source)
+
+
 @pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16, mx.int32, mx.complex64])
 def test_a_large_result_is_the_callers_own(dtype):
     x = (mx.arange(SIZE) % 251).astype(dtype)

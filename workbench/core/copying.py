@@ -26,7 +26,7 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
         target[...] = source
         return
     count = min(cores(), _MOST_THREADS)
-    targets, sources = (np.array_split(each.reshape(-1), count) for each in (target, source))
+    targets, sources = (np.array_split(np.ravel(each), count) for each in (target, source))
     first, *rest = zip(targets, sources, strict=True)
     helpers = [threading.Thread(target=np.copyto, args=pair) for pair in rest]
     for helper in helpers:

@@ -107,7 +107,9 @@ def test_static_threadgroup_memory_counts_towards_the_limit(mac):
         k(y, grid=1, threadgroup_memory={0: 16}, defines={"SIZE": 9000})
 
 
-@pytest.mark.parametrize("name", ["safe maths is precise in a file", "timing a body"])
+@pytest.mark.parametrize(
+    "name", ["safe maths is precise in a file", "timing a body", "a body writes in place"]
+)
 def test_the_selftest_of_the_runtime(mac, name):
     (case,) = (case for case in selftest.cases() if case.name == f"runtime/{name}")
     assert not any(check.problem for check in case.run("metal"))

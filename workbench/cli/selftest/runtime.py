@@ -33,6 +33,19 @@ def timing(device: str) -> Checks:
     staged.close()
 
 
+@case("runtime/a body writes in place")
+def in_place(device: str) -> Checks:
+    kernel = wb.kernel(_INDEX + "out[i] = by * x[x_shape[0] - 1 - i];", ["x", "by"], ["out"])
+    x = np.arange(100, dtype=np.float32)
+    with wb.Buffer(x, device=device) as one, wb.Buffer(x, device=device) as other:
+        for by in (2.0, 3.0, 2.0):
+            yield equal(f"a Buffer, times {by}", kernel(one, by, into=other).array(), by * x[::-1])
+        kernel(one, 1.0, into=other, init=-1.5, grid=10)
+        yield equal("with init", other.array(), np.where(x < 10, x[::-1], -1.5))
+        yield equal("its own input", kernel(one, 2.0, into=one).array(), 2 * x[::-1])
+    yield equal("a NumPy array", kernel(x, 2.0, into=x.copy(), device=device), 2 * x[::-1])
+
+
 @case("runtime/memory")
 def memory(device: str) -> Checks:
     engine, count = engine_for(device), 1 << 24
