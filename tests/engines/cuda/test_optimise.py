@@ -9,11 +9,10 @@ import pytest
 
 import workbench as wb
 from workbench.msl import toolchain
-from workbench.msl.lowering.lower import lower
 
 pytest.importorskip("cuda.core")
 
-from workbench.engines.cuda import compiler, engine, optimise
+from card_code import optimised_ptx
 
 HAS_CARD = any(device.kind == "cuda" for device in wb.devices())
 needs_a_card = pytest.mark.skipif(not HAS_CARD, reason="there is no NVIDIA card")
@@ -112,34 +111,24 @@ def kernel(body, scalar):
     return wb.compile(f"using T = {scalar}; {text}").entry
 
 
-@pytest.fixture
-def ptx_of(monkeypatch):
-    def compiled(body, scalar="float", architecture="sm_90", threadgroup=64):
-        seen, optimised = [], optimise.optimised
-        monkeypatch.setattr(
-            optimise, "optimised", lambda *a: seen.append(optimised(*a)) or seen[-1]
-        )
-        x, out, y = (mx.zeros(256, dtype) for dtype in (TYPES[scalar], mx.float32, TYPES[scalar]))
-        out, y = wb.Buffer(out), wb.Buffer(y)
-        fresh = kernel(f"{body} struct v{uuid.uuid4().hex};", scalar)
-        launch = fresh._bind(x, out, y, 1, groups=1, threadgroup=threadgroup)[1]
-        variant = compiler.variant(launch, engine.passing(launch), architecture)
-        assert compiler.binary(lower(launch.source, launch.entry, ()), variant).cubin
-        return seen[-1]
-
-    return compiled
+def ptx_of(body, scalar="float", architecture="sm_90", threadgroup=64):
+    x, out, y = (mx.zeros(256, dtype) for dtype in (TYPES[scalar], mx.float32, TYPES[scalar]))
+    out, y = wb.Buffer(out), wb.Buffer(y)
+    fresh = kernel(f"{body} struct v{uuid.uuid4().hex};", scalar)
+    launch = fresh._bind(x, out, y, 1, groups=1, threadgroup=threadgroup)[1]
+    return optimised_ptx(launch, architecture)
 
 
 @pytest.mark.parametrize(
     ("scalar", "architecture", "count"),
     [("half", "sm_75", 1), ("bfloat", "sm_75", 0), ("bfloat", "sm_80", 1), ("float", "sm_90", 0)],
 )
-def test_two_narrow_products_are_one_mma_on_a_card_that_has_it(ptx_of, scalar, architecture, count):
+def test_two_narrow_products_are_one_mma_on_a_card_that_has_it(scalar, architecture, count):
     body = LOADS + PRODUCTS["two with one right factor"][0] + STORES
     assert ptx_of(body, scalar, architecture).count("mma.sync") == count
 
 
-def test_floats_go_to_the_tensor_cores_only_if_they_were_halves(ptx_of):
+def test_floats_go_to_the_tensor_cores_only_if_they_were_halves():
     assert ptx_of(LOADS + PRODUCTS["made floats first"][0] + STORES, "half").count("mma.sync") == 1
 
 
@@ -154,7 +143,7 @@ def test_floats_go_to_the_tensor_cores_only_if_they_were_halves(ptx_of):
         ("int k = 0; if (x[lane] > 0) y[0] = k = 1;", "k == n", True),
     ],
 )
-def test_a_branch_has_a_vote_only_if_lanes_may_part(ptx_of, before, condition, votes):
+def test_a_branch_has_a_vote_only_if_lanes_may_part(before, condition, votes):
     assert ("/* part" in ptx_of(f"{before} if ({condition}) out[t] += simd_sum(x[t]);")) == votes
 
 
@@ -163,7 +152,7 @@ ONE_BY_ONE = """float rounds = 0;
     out[t] = rounds + simd_shuffle_xor(rounds, 1);"""
 
 
-def test_lanes_that_leave_a_loop_vote_with_those_that_stay(ptx_of):
+def test_lanes_that_leave_a_loop_vote_with_those_that_stay():
     last_turn = ptx_of(ONE_BY_ONE).rpartition("/* part")[2].partition("shfl.sync")[0]
     assert last_turn.count("mov.b32 __wb_lanes") == 1  # Only the loop's own mask is put back.
 
@@ -183,12 +172,12 @@ def test_lanes_that_leave_a_loop_one_by_one_meet_again():
         ("y += 4 * t; float v = y[0] * y[1]; out[n] = v; out[t] = y[2] * y[3];", False),
     ],
 )
-def test_neighbours_are_read_together_where_that_is_safe_and_may_pay(ptx_of, body, is_wide):
+def test_neighbours_are_read_together_where_that_is_safe_and_may_pay(body, is_wide):
     assert (".v4.b32" in ptx_of(body)) == is_wide
 
 
 @pytest.mark.parametrize("tile", TILES)
-def test_a_right_factor_is_turned_as_it_is_loaded_if_it_is_aligned(ptx_of, tile):
+def test_a_right_factor_is_turned_as_it_is_loaded_if_it_is_aligned(tile):
     ptx = ptx_of(LOADS + THROUGH_A_TILE.format(tile, "SYNC") + STORES, "half")
     assert ("ldmatrix" in ptx, "movmatrix" in ptx) == (TILES[tile], not TILES[tile])
 
@@ -226,7 +215,7 @@ FIELDS = """ushort word = as_type<ushort>(x[t]);
     }"""
 
 
-def test_a_short_becomes_a_float_with_no_conversion(ptx_of):
+def test_a_short_becomes_a_float_with_no_conversion():
     assert "cvt.rn.f32.u16" not in (ptx := ptx_of(FIELDS, "half")) and "0x4b00" in ptx
 
 

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.msl.lowering.lower import lower
 
 pytest.importorskip("cuda.core")
 
-from workbench.engines.cuda import compiler, engine, optimise
+from card_code import optimised_ptx
 
 FILE = """
 #include <metal_stdlib>
@@ -115,33 +114,22 @@ def test_each_lane_reads_where_its_own_pointer_is(name):
     np.testing.assert_array_equal(np.asarray(arguments[2]), a[:, :32] @ b[k + k // 8 * 2 * (k & 4)])
 
 
-@pytest.fixture
-def ptx_of(monkeypatch):
-    def compiled(choices):
-        seen, optimised = [], optimise.optimised
-        monkeypatch.setattr(
-            optimise, "optimised", lambda *a: seen.append(optimised(*a)) or seen[-1]
-        )
-        kernel, arguments, _ = bound(choices, 64, f"{FILE} struct v{uuid.uuid4().hex};")
-        launch = kernel._bind(*arguments, groups=1, threadgroup=128)[1]
-        variant = compiler.variant(launch, engine.passing(launch), "sm_90")
-        assert compiler.binary(lower(launch.source, launch.entry, ()), variant).cubin
-        return seen[-1]
-
-    return compiled
+def ptx_of(choices):
+    kernel, arguments, _ = bound(choices, 64, f"{FILE} struct v{uuid.uuid4().hex};")
+    return optimised_ptx(kernel._bind(*arguments, groups=1, threadgroup=128)[1])
 
 
 @pytest.mark.parametrize("copy", range(len(CHOICES["COPY"])))
-def test_lanes_that_part_to_copy_a_tile_multiply_it_together(ptx_of, copy):
+def test_lanes_that_part_to_copy_a_tile_multiply_it_together(copy):
     ptx = ptx_of(USUAL | {"COPY": CHOICES["COPY"][copy]})
     assert (ptx.count("mma.sync"), ptx.count("ldmatrix"), ptx.count("movmatrix")) == (2, 2, 0)
 
 
 @pytest.mark.parametrize("name", DRIFTING)
-def test_a_pointer_whose_lanes_drift_apart_is_read_lane_by_lane(ptx_of, name):
+def test_a_pointer_whose_lanes_drift_apart_is_read_lane_by_lane(name):
     assert "ldmatrix" not in ptx_of(drifting(name))
 
 
-def test_lanes_that_have_left_are_not_waited_for(ptx_of):
+def test_lanes_that_have_left_are_not_waited_for():
     ptx = ptx_of(USUAL | {"LOAD": "if (lane > depth) return;" + USUAL["LOAD"]})
     assert "shfl.sync.idx" in ptx

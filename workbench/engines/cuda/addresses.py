@@ -70,6 +70,10 @@ class Registers:
     def __getitem__(self, operand: str) -> Value:
         return self._read(operand) or UNKNOWN
 
+    def by_warp(self, numbers: Any) -> Any:
+        """A number for each thread, or one for all, as a row for each warp."""
+        return np.broadcast_to(numbers, self.threads.shape).reshape(-1, SIMD_WIDTH)
+
     def _read(self, operand: str) -> Value | None:
         """None for a register that nothing has set yet."""
         if operand in self._values or operand in self._sources:

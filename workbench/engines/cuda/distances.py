@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.core.launch import SIMD_WIDTH
 from workbench.engines.cuda import uniform
 from workbench.engines.cuda.addresses import ANYWHERE, Registers
 from workbench.engines.cuda.ptx import Instruction, Kernel
@@ -42,12 +41,12 @@ class Distances:
 
     def __getitem__(self, operand: str) -> Any:
         """None if they may change."""
-        value, shape = self._registers[operand], self._registers.threads.shape
+        value = self._registers[operand]
         if value.modulus or value.base == ANYWHERE:
             if operand not in self._lanes.alike:
                 return self._found.get(operand)
-            return np.zeros(shape, np.int32).reshape(-1, SIMD_WIDTH)
-        warps = np.broadcast_to(value.residues, shape).reshape(-1, SIMD_WIDTH)
+            return self._registers.by_warp(np.int32(0))
+        warps = self._registers.by_warp(value.residues)
         return (warps - warps[:, :1]).astype(np.int32)
 
     def _of(self, each: Instruction) -> Any:

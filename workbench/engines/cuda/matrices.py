@@ -14,7 +14,6 @@ from workbench.engines.cuda.ptx import Block, Editor, Instruction, Kernel
 
 _FIRST_CARD = {"f16": 75, "bf16": 80}
 _ZEROS = {"0", "0f00000000"}
-_ACTIVATE = "mov", "__wb_lanes"
 _FROM_BFLOAT = re.compile(r"\{0, (%\w+)\}")
 
 _Pair = tuple[str, ...]  # A lane's two elements.
@@ -121,7 +120,7 @@ class _Schedule:
             elif not (self.owed and self._converts(place, each)):
                 touched = (*each.sources, *each.results, *self._shadows(each))
                 leaves = each.name in ("bra", "brx", "ret", "exit", "bar", "barrier", "call")
-                parts = each.name == "part" or (each.name, *each.operands[:1]) == _ACTIVATE
+                parts = each.name == "part" or each.sets_lanes
                 if (
                     not self.owed.keys().isdisjoint(touched)
                     or (leaves and "warp" not in each.suffixes)

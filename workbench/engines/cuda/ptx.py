@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from workbench.core.flow import spread
 
+LANES = "__wb_lanes"  # The mask of active lanes, as in lanes.h.
+
 _ITEM = re.compile(
     r"""//\ (?P<probe>probe\ \w+) | //.* | (?P<label>[$\w]+):(?!:)
       | /\*\ (?P<macro>\w+) (?P<arguments>[^*]*) \*/.*
@@ -67,6 +69,11 @@ class Instruction(NamedTuple):
     def sources(self) -> list[str]:
         """The registers that it reads."""
         return _REGISTER.findall(" ".join((self.guard, *self.operands[bool(self.results) :])))
+
+    @property
+    def sets_lanes(self) -> bool:
+        """Whether it is an `activate` of lanes.h."""
+        return self.name == "mov" and self.operands[0] == LANES
 
     @property
     def space(self) -> str:

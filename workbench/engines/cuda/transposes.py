@@ -124,19 +124,15 @@ def _strides(
     one, other = (registers[base] for base in bases)
     if one.base in ("", ANYWHERE) or one.base != other.base or one.modulus % 16:
         return None
-    first, second = (
-        np.broadcast_to(each, registers.threads.shape).reshape(-1, SIMD_WIDTH)
-        for each in (one.residues + pair[0].offset, other.residues + pair[1].offset)
-    )
-    gaps = second - first
+    first = registers.by_warp(one.residues + pair[0].offset)
+    gaps = registers.by_warp(other.residues + pair[1].offset) - first
     if one.modulus or other.modulus:  # A loop moves it.
         if bases[0] != bases[1] or (apart := distances()[bases[0]]) is None:
             return None
     else:
         apart = first - first[:, :1]
     row, column = int(apart[0, 4]), int(gaps[0, 0])
-    is_regular = (apart == _LANE // 4 * row + _LANE % 4 * 2 * column).all() and (
-        gaps == column
-    ).all()
+    regular = _LANE // 4 * row + _LANE % 4 * 2 * column
+    is_regular = (apart == regular).all() and (gaps == column).all()
     is_aligned = not (first[:, 0] % 16).any() and max(row, column) % 16 == 0
     return (row, column) if is_regular and is_aligned and min(row, column) == 2 else None

@@ -4,14 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from workbench.core.flow import spread
-from workbench.core.launch import SIMD_WIDTH
 from workbench.engines.cuda.addresses import Registers
-from workbench.engines.cuda.ptx import PURE, Block, Instruction, Kernel
+from workbench.engines.cuda.ptx import LANES, PURE, Block, Instruction, Kernel
 
-_LANES = "__wb_lanes"  # As in lanes.h.
 _SHARED_BY_A_GROUP = {"%ctaid", "%ntid", "%nctaid"}
 _NAME = re.compile(r"(?<![%\w.$])[A-Za-z_$][\w$]*")
 
@@ -34,10 +30,11 @@ def analyse(kernel: Kernel, block: Sequence[int]) -> Lanes:
         at: [(each, each.sources, set(each.results) - steady) for each in at.instructions]
         for at in kernel.blocks
     }
+    start, *restores = (each for each in kernel.instructions if each.sets_lanes)
     forks, divergent = set[Block](), set[Block]()
     votes, size = set[Instruction](), -1
     while size < (size := len(varying) + len(forks) + len(votes)):
-        apart = _apart(kernel, votes)
+        apart = _apart(kernel, start, votes)
         for at in kernel.blocks:
             for each, sources, results in flows[at]:
                 differs = at in divergent or not varying.isdisjoint(sources)
@@ -53,21 +50,18 @@ def analyse(kernel: Kernel, block: Sequence[int]) -> Lanes:
                         after = joins[at] - {at}
                         divergent |= spread(onward[at], onward, set(after)) - after
     needless = [each for each in kernel.instructions if each.name == "part" and each not in votes]
-    moves = [each for each in kernel.instructions if each.name == "mov" and each not in apart]
-    needless += [each for each in moves if each.operands[0] == _LANES][1:]
+    needless += [each for each in restores if each not in apart]
     partial = {each for each in apart if each.name == "multiply"}
     together = {at for at in kernel.blocks if partial.isdisjoint(at.instructions)}
-    whole = [each for each in moves if each.operands[1] == _LANES]
+    reads = (
+        each for each in kernel.instructions if each.name == "mov" and each.operands[1] == LANES
+    )
+    whole = [each for each in reads if each not in apart]
     return Lanes(needless, whole, together, divergent, written - varying)
 
 
-def _apart(kernel: Kernel, votes: set[Instruction]) -> set[Instruction]:
+def _apart(kernel: Kernel, start: Instruction, votes: set[Instruction]) -> set[Instruction]:
     """Where lanes may be missing: from a vote, until a mask that was saved with all is put back."""
-    start = next(
-        each
-        for each in kernel.instructions
-        if each.opcode == "mov.b32" and each.operands[0] == _LANES
-    )
     setters = [each for each in kernel.instructions if each.results]
     # What holds the starting mask, as far as has been seen.
     whole = {"-1", *(r for each in setters for r in each.results)}
@@ -79,9 +73,9 @@ def _apart(kernel: Kernel, votes: set[Instruction]) -> set[Instruction]:
             for each in at.instructions:
                 was_apart, is_apart = is_apart, is_apart or each in votes
                 if each.name == "mov" and each is not start:
-                    target, source = each.operands
-                    lacks = is_apart if source == _LANES else source not in whole
-                    if target == _LANES:
+                    source = each.operands[1]
+                    lacks = is_apart if source == LANES else source not in whole
+                    if each.sets_lanes:
                         is_apart = lacks or (is_apart and bool(each.guard))
                     elif lacks:
                         whole.difference_update(each.results)
@@ -95,7 +89,7 @@ def _is_uniform(kernel: Kernel, each: Instruction, is_apart: bool) -> bool:
     """Whether lanes that give it the same operands get the same result."""
     names = set(_NAME.findall(" ".join(each.operands))) - kernel.spaces.keys()
     names = {name for name in names if not name.startswith("__wb_kernel_param_")}
-    if each.name in ("vote", "match") or names == {_LANES}:
+    if each.name in ("vote", "match") or names == {LANES}:
         return not is_apart
     # Other memory may change between one lane's read and another's.
     is_fixed = each.name == "ld" and (each.space in ("param", "const") or "nc" in each.suffixes)
@@ -110,7 +104,7 @@ def _steady(kernel: Kernel, block: Sequence[int]) -> set[str]:
     registers, found = Registers(kernel, [block], wanted), set()
     for register in wanted:
         if not (value := registers[register]).modulus:
-            warps = np.broadcast_to(value.residues, registers.threads.shape).reshape(-1, SIMD_WIDTH)
+            warps = registers.by_warp(value.residues)
             if (warps == warps[:, :1]).all():
                 found.add(register)
     return found

@@ -78,7 +78,7 @@ def _without_idle_waits(text: str) -> str:
                     editor.replace(idle, idle, [])
             elif each.name == "ld" and _PLAIN.fullmatch(".".join(each.suffixes)):
                 has_read |= has_waited and not _is_fixed(each)
-            elif each.name not in PURE or each.operands[0] == "__wb_lanes":
+            elif each.name not in PURE or each.sets_lanes:
                 has_waited, has_read, last = False, False, None
     return editor.text()
 

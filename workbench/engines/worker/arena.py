@@ -93,7 +93,7 @@ class Arena:
             self.file = os.memfd_create("metal-workbench")
         # For finalisers. A forked child sets it to -1, since the memory is still the parent's.
         self.descriptor = ctypes.c_int(self.file)
-        self.inherited = False
+        self.inherited = False  # The same fact, quicker: a launch asks it of each Buffer.
         self.spare_bytes = 0
         self._most_spare = memory_size() // 8
         self._starts = itertools.cycle(320 * n % _STAGGER for n in range(1, 64))
